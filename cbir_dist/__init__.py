@@ -1,0 +1,1 @@
+"""Find images that look like a given one, among millions."""

@@ -1,0 +1,67 @@
+"""What every descriptor provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from cbir_dist.arrays import Array, Floats, Pixels
+from cbir_dist.descriptors.model import Model
+
+#: Arrays fixed when an index is created and stored in it, such as Φ or a hash of weights.
+Assets: TypeAlias = Mapping[str, Array]
+#: Decoded images of any shapes to raw features, shape (n, width). Safe to call from threads.
+Extractor: TypeAlias = Callable[[Sequence[Pixels]], Array]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """What the reduction knows of a collection. It does not depend on the partitioning."""
+
+    images: int
+    #: Shannon entropy of each raw column over all images, in bits.
+    entropies: Array
+    #: Raw features of the `sample_size` images with the smallest distinct content hashes.
+    sample: Floats
+
+
+@dataclass(frozen=True)
+class Descriptor(ABC):
+    """A way to describe images. Its fields are its parameters: bool, int, float, str or None."""
+
+    name: ClassVar[str]
+    #: Raise it when the same image and parameters start to give other features.
+    version: ClassVar[int] = 1
+    #: The type in which extractors return raw features and the index stores them.
+    dtype: ClassVar[type[np.generic]] = np.float32
+    #: How many rows `fit` wants in `Corpus.sample`.
+    sample_size: ClassVar[int] = 0
+    #: Parameters that only `fit` reads. Changing them decodes no image.
+    model_parameters: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    @abstractmethod
+    def working_pixels(self) -> int:
+        """The area that the extractor needs; larger images are reduced towards it on decoding."""
+
+    @abstractmethod
+    def parts(self, assets: Assets) -> dict[str, int]:
+        """The name and width of each run of raw columns, in order."""
+
+    def create_assets(self) -> dict[str, Array]:
+        """Called once per index. Equal parameters should give equal assets."""
+        return {}
+
+    @abstractmethod
+    def extractor(self, assets: Assets) -> Extractor:
+        """Load what describing needs. Called once per process."""
+
+    @abstractmethod
+    def fit(self, corpus: Corpus, assets: Assets) -> Model:
+        """Turn the reduction's result into the map from raw features to search vectors."""
+
+    def spec(self) -> dict[str, Any]:
+        """A JSON object that `descriptor_from_spec` turns back into this descriptor."""
+        return {"name": self.name, "version": self.version, "parameters": asdict(self)}

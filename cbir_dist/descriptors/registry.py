@@ -1,0 +1,80 @@
+"""Descriptors by name, with their parameters checked."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.metadata import entry_points
+from numbers import Integral, Real
+from pkgutil import resolve_name
+from typing import Any, get_args, get_type_hints
+
+from cbir_dist.descriptors.base import Descriptor
+from cbir_dist.errors import NotAnIndexError, UsageError
+
+DEFAULT = "cdh"
+ENTRY_POINT_GROUP = "cbir_dist.descriptors"
+_BUILT_IN = {
+    "cdh": "cbir_dist.descriptors.cdh:Cdh",
+}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def descriptor_names() -> list[str]:
+    return sorted({*_BUILT_IN, *entry_points(group=ENTRY_POINT_GROUP).names})
+
+
+def get_descriptor(name: str = DEFAULT, /, **parameters: Any) -> Descriptor:
+    """A descriptor by name. Parameters may be given as text, as on the command line."""
+    kind = _descriptor_class(name.lower())
+    types = get_type_hints(kind)
+    known = [field.name for field in dataclasses.fields(kind)]
+    if unknown := sorted(parameters.keys() - known):
+        raise UsageError(
+            f"{name} has no parameter {unknown[0]!r}; it has {', '.join(known) or 'none'}."
+        )
+    return kind(**{key: _convert(key, value, types[key]) for key, value in parameters.items()})
+
+
+def descriptor_from_spec(spec: Mapping[str, Any]) -> Descriptor:
+    """The descriptor that an index records, if this installation computes the same features."""
+    installed = _descriptor_class(spec["name"]).version
+    if installed != spec["version"]:
+        raise NotAnIndexError(
+            f"The index holds version {spec['version']} of {spec['name']} features and this "
+            f"installation computes version {installed}; install the release that wrote it, or "
+            f"run `cbir update INDEX --descriptor {spec['name']} --change-descriptor`."
+        )
+    return get_descriptor(spec["name"], **spec["parameters"])
+
+
+def _descriptor_class(name: str) -> type[Descriptor]:
+    kind: type[Descriptor]
+    if name in _BUILT_IN:
+        kind = resolve_name(_BUILT_IN[name])
+    elif found := entry_points(group=ENTRY_POINT_GROUP, name=name):
+        kind = found[name].load()
+    else:
+        raise UsageError(
+            f"There is no descriptor {name!r}; choose from {', '.join(descriptor_names())}, "
+            "or install the package that provides it."
+        )
+    return kind
+
+
+def _convert(key: str, value: Any, annotation: Any) -> Any:
+    kind, *others = get_args(annotation) or (annotation,)
+    text = str(value).strip().lower()
+    if type(None) in others and text == "none":
+        return None
+    with suppress(KeyError, ValueError):
+        if kind is bool:
+            return _BOOLEANS[text]
+        if kind is int and isinstance(value, str | Integral):
+            return int(text)
+        if kind is float and isinstance(value, str | Real) and math.isfinite(float(text)):
+            return float(text)
+        if kind is str:
+            return str(value)
+    raise UsageError(f"Parameter {key} must be {_EXPECTED[kind]}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Distances, and the scans that find the nearest rows under them."""
