@@ -1,0 +1,97 @@
+"""Each pixel as a point in colour space, with its colour level C and its grey value.
+
+Every array here has one entry per pixel, in a flat run, so that the loops compile to SIMD.
+"""
+
+import numpy as np
+from numpy import float32, int32
+
+from cbir_dist.arrays import Array, Floats, Pixels
+from cbir_dist.jit import kernel
+
+# Hue, saturation and value are fractions with a denominator of at most 1530. Less than 1/1530,
+# this lifts one that lies exactly on the edge of a level clear of float32's rounding.
+_NUDGE = float32(3e-4)
+# L*, a* and b* in hundreds: where the levels start, and how far they reach. sRGB fits inside.
+_LAB_START = np.array([[0.0], [-1.1], [-1.1]])
+_LAB_SPAN = np.array([[1.0], [2.2], [2.2]])
+
+
+@kernel
+def pad(pixels: Pixels, margin: int, padded: Array) -> None:
+    """Copy an image into the middle of `padded`, and repeat its edges outwards."""
+    height, width, _ = pixels.shape
+    for y in range(height + 2 * margin):
+        source = pixels[min(max(y - margin, 0), height - 1)].reshape(-1)
+        row = padded[y].reshape(-1)
+        middle = row[3 * margin :]
+        for i in range(3 * width):
+            middle[i] = source[i]
+        for i in range(3 * margin):
+            row[i] = source[i % 3]
+            middle[3 * width + i] = source[3 * width - 3 + i % 3]
+
+
+@kernel
+def grey_values(rgb: Array, grey: Array) -> None:
+    """ITU-R BT.601 luma of interleaved bytes, rounded as Pillow rounds it."""
+    for i in range(len(grey)):
+        luma = int32(19595 * rgb[3 * i] + 38470 * rgb[3 * i + 1] + 7471 * rgb[3 * i + 2] + 32768)
+        grey[i] = luma >> 16
+
+
+@kernel
+def hsv_points(rgb: Array, levels: tuple[int, int, int], points: Floats, colour: Array) -> None:
+    """H, S and V from 0 to 1, and the colour level, of interleaved bytes."""
+    hues, saturations, values = float32(levels[0]), float32(levels[1]), float32(levels[2])
+    hue, saturation, value = points[0], points[1], points[2]
+    for i in range(len(colour)):
+        red, green, blue = float32(rgb[3 * i]), float32(rgb[3 * i + 1]), float32(rgb[3 * i + 2])
+        high = max(red, green, blue)
+        spread = high - min(red, green, blue)
+        sixths = float32(4) * spread + red - green
+        sixths = float32(2) * spread + blue - red if green == high else sixths
+        sixths = green - blue if red == high else sixths
+        sixths = sixths + float32(6) * spread if sixths < float32(0) else sixths
+        h = sixths / max(float32(6) * spread, float32(1))
+        s = spread / max(high, float32(1))
+        v = high * float32(1 / 255)
+        hue[i], saturation[i], value[i] = h, s, v
+        level = _level(h, hues) * saturations + _level(s, saturations)
+        colour[i] = int32(level * values + _level(v, values))
+
+
+@kernel
+def _level(fraction: float32, levels: float32) -> float32:
+    level: float32 = np.floor(min(fraction * levels + _NUDGE, levels - float32(1)))
+    return level
+
+
+@kernel
+def wrap_hue(points: Floats) -> None:
+    """Turn (H, S, V) into the cylinder's (S cos H, S sin H, V), where 1° is next to 359°."""
+    first, second = points[0], points[1]
+    for i in range(len(first)):
+        # Taylor series of half of the angle from cyan: calls to sin and cos would not vectorise.
+        x = (first[i] - float32(0.5)) * float32(np.pi)
+        xx = x * x
+        sine = float32(1 / 362880) - xx * float32(1 / 39916800)
+        sine = float32(1 / 120) - xx * (float32(1 / 5040) - xx * sine)
+        sine = x * (float32(1) - xx * (float32(1 / 6) - xx * sine))
+        cosine = float32(1 / 40320) - xx * float32(1 / 3693000)  # also stands for the next term
+        cosine = float32(1 / 24) - xx * (float32(1 / 720) - xx * cosine)
+        cosine = float32(1) - xx * (float32(1 / 2) - xx * cosine)
+        radius = second[i]
+        first[i] = radius * (sine * sine - cosine * cosine)
+        second[i] = radius * float32(-2) * sine * cosine
+
+
+def lab_points(rgb: Array, levels: tuple[int, int, int], points: Floats, colour: Array) -> None:
+    """L*, a* and b* in hundreds, and the colour level, of interleaved bytes."""
+    from skimage.color import rgb2lab
+
+    lab = rgb2lab(rgb.reshape(-1, 3)).T / 100
+    points[:] = lab
+    # Greys lie a rounding error to either side of a* = b* = 0, which may be the edge of a level.
+    steps = ((lab - _LAB_START) / _LAB_SPAN + 1e-4) * np.reshape(levels, (3, 1))
+    colour[:] = np.ravel_multi_index(tuple(steps.astype(np.intp)), levels, mode="clip")

@@ -1,0 +1,133 @@
+"""The `cdh` descriptor: its parameters, and the steps from pixels to features."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cbir_dist.arrays import Floats, Pixels
+from cbir_dist.descriptors.base import Assets, Corpus, Descriptor, Extractor
+from cbir_dist.descriptors.cdh.colour import grey_values, hsv_points, lab_points, pad, wrap_hue
+from cbir_dist.descriptors.cdh.histograms import label_pixels, sum_differences
+from cbir_dist.descriptors.cdh.structure import local_binary_patterns, orientations
+from cbir_dist.descriptors.entropy import select_columns
+from cbir_dist.descriptors.model import Model
+from cbir_dist.errors import UsageError
+from cbir_dist.images.resize import resize
+
+_SPACES = {"hsv": hsv_points, "lab": lab_points}
+_MOST_COLOURS = 4096
+_LIMITS = {
+    "texture_levels": (1, 256),
+    "edge_texture_levels": (1, 256),
+    "orientation_levels": (1, 256),
+    "distance": (1, 32),
+    "floor": (0, 1),
+    "area": (64, 4_000_000),
+}
+
+
+@dataclass(frozen=True)
+class Cdh(Descriptor):
+    """Colour differences between neighbours, summed by colour, texture and edge orientation."""
+
+    name = "cdh"
+    model_parameters = ("keep",)
+
+    #: "hsv" or "lab".
+    space: str = "hsv"
+    #: Levels of H, S and V, or of L*, a* and b*.
+    colour_levels: str = "15x5x5"
+    #: Levels of the local binary pattern in Eq. 7 and 8.
+    texture_levels: int = 32
+    #: Levels of the local binary pattern in Eq. 9 and 10.
+    edge_texture_levels: int = 36
+    orientation_levels: int = 16
+    #: How far away a pixel's eight neighbours are.
+    distance: int = 1
+    #: Take differences on the HSV cylinder. False subtracts hues as Eq. 7 is written.
+    wrap_hue: bool = True
+    #: What each pixel adds to its colour's bin. At 0, all flat images have the same features.
+    floor: float = 0.004
+    #: Images are resampled to about this many pixels.
+    area: int = 24_000
+    #: How many columns to search. None chooses by the share of entropy that they hold.
+    keep: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.space not in _SPACES:
+            raise UsageError(f"Parameter space must be hsv or lab, not {self.space!r}.")
+        for key, (low, high) in {**_LIMITS, "keep": (1, sum(self.widths))}.items():
+            value = getattr(self, key)
+            if value is not None and not low <= value <= high:
+                raise UsageError(f"Parameter {key} must be from {low} to {high}, not {value}.")
+
+    @cached_property
+    def channel_levels(self) -> tuple[int, int, int]:
+        if match := re.fullmatch(r"(\d{1,3})x(\d{1,3})x(\d{1,3})", self.colour_levels):
+            first, second, third = levels = [int(text) for text in match.groups()]
+            if max(levels) <= 256 and 0 < math.prod(levels) <= _MOST_COLOURS:
+                return first, second, third
+        raise UsageError(
+            "Parameter colour_levels must be three numbers from 1 to 256 with a product of at "
+            f"most {_MOST_COLOURS}, such as 15x5x5, not {self.colour_levels!r}."
+        )
+
+    @cached_property
+    def widths(self) -> tuple[int, int, int, int]:
+        """The lengths of the four histograms."""
+        colours = math.prod(self.channel_levels)
+        return colours, self.texture_levels, self.edge_texture_levels, self.orientation_levels
+
+    @property
+    def working_pixels(self) -> int:
+        return self.area
+
+    def parts(self, assets: Assets) -> dict[str, int]:
+        names = ("colour", "texture", "edge texture", "orientation")
+        return dict(zip(names, self.widths, strict=True))
+
+    def extractor(self, assets: Assets) -> Extractor:
+        def extract(images: Sequence[Pixels]) -> Floats:
+            features = np.empty((len(images), sum(self.widths)), np.float32)
+            for row, pixels in zip(features, images, strict=True):
+                height, width, _ = pixels.shape
+                scale = math.sqrt(self.area / (height * width))
+                if not 0.95 < scale < 1.05:
+                    pixels = resize(pixels, math.ceil(height * scale), math.ceil(width * scale))
+                row[:] = self.histograms(pixels)
+            return features
+
+        return extract
+
+    def fit(self, corpus: Corpus, assets: Assets) -> Model:
+        from cbir_dist.metrics.canberra import Canberra
+
+        return Model(Canberra(), select_columns(corpus.entropies, self.keep))
+
+    def histograms(self, pixels: Pixels) -> Floats:
+        """Eq. 11 for an image at the size given, divided by its number of pixels."""
+        height, width, _ = pixels.shape
+        stride, rows = width + 2 * self.distance, height + 2 * self.distance
+        size, centre = rows * stride, stride + 1
+        rgb = np.empty((rows, stride, 3), np.uint8)
+        points = np.empty((3, size), np.float32)
+        colour, orientation = np.empty((2, size), np.int32)
+        grey, patterns = np.empty((2, size), np.uint8)
+        labels = np.empty((4, size), np.uint16)
+
+        pad(np.require(pixels, requirements="CW"), self.distance, rgb)
+        _SPACES[self.space](rgb.ravel(), self.channel_levels, points, colour)
+        if self.space == "hsv" and self.wrap_hue:
+            wrap_hue(points)
+        grey_values(rgb.ravel(), grey)
+        local_binary_patterns(grey, stride, patterns[centre:])
+        orientations(points, stride, self.orientation_levels, orientation[centre:])
+        label_pixels(colour, patterns, orientation, self.widths, stride, self.distance, labels)
+        totals = sum_differences(
+            points, labels, stride, self.distance, sum(self.widths), float(self.floor)
+        )
+        return (totals / (height * width)).astype(np.float32)
