@@ -1,0 +1,156 @@
+"""The numbered snapshots of an index. Creating the next number is the commit."""
+
+import random
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+from uuid import uuid4
+
+from msgspec.structs import replace
+
+from cbir_dist.errors import (
+    CommitUnknownError,
+    DamagedIndexError,
+    NotAnIndexError,
+    SnapshotExpiredError,
+    StorageError,
+    UsageError,
+)
+from cbir_dist.store.records import Snapshot, decode, encode
+from cbir_dist.store.store import MARKER, Store
+
+T = TypeVar("T")
+_RACES = 20
+_COMMIT_TRIES = 3
+
+
+class LostRaceError(Exception):
+    """Another writer committed first. Start again from its snapshot."""
+
+
+def snapshot_name(number: int) -> str:
+    return f"snapshots/{number:010d}.json"
+
+
+def latest_number(store: Store) -> int:
+    """0 before the first commit."""
+    names = store.children("snapshots")
+    return max((int(n[:10]) for n in names if re.fullmatch(r"[0-9]{10}\.json", n)), default=0)
+
+
+def read_snapshot(store: Store, number: int) -> Snapshot:
+    name = snapshot_name(number)
+    data = store.read_if_present(name)
+    if data is None:
+        raise store.damaged(name, "is missing")
+    with suppress(ValueError):
+        snapshot = decode(bytes(data), Snapshot)
+        if snapshot.number == number:
+            return snapshot
+    raise store.damaged(name, "fails its checksum")
+
+
+def readable_snapshots(store: Store, first: int, last: int) -> list[Snapshot]:
+    found = []
+    for number in range(max(first, 1), last + 1):
+        with suppress(DamagedIndexError):
+            found.append(read_snapshot(store, number))
+    return found
+
+
+def head(store: Store) -> Snapshot:
+    """The latest snapshot."""
+    if number := latest_number(store):
+        return read_snapshot(store, number)
+    if MARKER in store.children(""):
+        raise NotAnIndexError(
+            f"No run has finished at {store.location} yet; run `cbir index` again to finish it."
+        )
+    raise NotAnIndexError(
+        f"There is no index at {store.location}; check the location, "
+        "or make one with `cbir index SOURCE --to INDEX`."
+    )
+
+
+def salvaged_head(store: Store) -> Snapshot:
+    """The latest snapshot that is not damaged, renumbered so that a commit can follow it."""
+    latest = latest_number(store)
+    for number in range(latest, 0, -1):
+        with suppress(DamagedIndexError):
+            return replace(read_snapshot(store, number), number=latest)
+    if latest:
+        raise DamagedIndexError(
+            f"Every snapshot in {store.location} is damaged; restore the index from a backup, "
+            "or index the images again into a new folder."
+        )
+    return head(store)
+
+
+def retained_snapshot(store: Store, number: int, latest: Snapshot) -> Snapshot:
+    """An earlier snapshot, if its files are still there."""
+    if not 1 <= number <= latest.number:
+        raise UsageError(
+            f"There is no snapshot {number}; choose from {latest.oldest} to {latest.number}."
+        )
+    if number < latest.oldest:
+        raise SnapshotExpiredError(
+            f"Snapshot expired: vacuum has deleted snapshot {number}; call refresh(), "
+            f"or open one from {latest.oldest} to {latest.number}."
+        )
+    return read_snapshot(store, number)
+
+
+def commit(
+    store: Store,
+    parent: int,
+    state: Snapshot,
+    operation: str,
+    counts: dict[str, int] | None = None,
+    doomed: tuple[str, ...] = (),
+) -> Snapshot:
+    """Make `state` the snapshot after `parent`, or raise LostRaceError."""
+    snapshot = replace(
+        state,
+        number=parent + 1,
+        run=uuid4().hex,
+        time=time.time(),
+        operation=operation,
+        counts=counts or {},
+        doomed=doomed,
+    )
+    name, data = snapshot_name(snapshot.number), encode(snapshot)
+    for attempt in range(_COMMIT_TRIES):
+        failure = StorageError(f"{name} can be neither created nor read; check the storage.")
+        try:
+            with store.access("commit to") as backend:
+                if backend.create(name, data):
+                    return snapshot
+        except StorageError as error:
+            failure = error
+        # A request whose reply was lost may have worked, and its retry then conflicts with it.
+        try:
+            stored = store.read_if_present(name)
+        except StorageError as error:
+            raise CommitUnknownError(
+                f"Storage failed while snapshot {snapshot.number} was being committed, so it may "
+                f"or may not exist; either way the index is whole. {error}"
+            ) from error
+        if stored is not None:
+            if bytes(stored) == data:
+                return snapshot
+            raise LostRaceError
+        time.sleep(0.05 * 2**attempt)
+    raise failure
+
+
+def until_committed(attempt: Callable[[], T]) -> T:
+    """Repeat an operation, which must read the head anew, while it loses the race to commit."""
+    for race in range(_RACES):
+        with suppress(LostRaceError):
+            return attempt()
+        time.sleep(random.uniform(0, 0.05 * race))
+    raise StorageError(
+        f"Other runs committed first {_RACES} times in a row; run fewer writers at once."
+    )

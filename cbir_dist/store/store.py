@@ -1,0 +1,165 @@
+"""Checksummed files of one index, with storage's failures turned into this package's errors."""
+
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from xxhash import xxh3_64_hexdigest as checksum
+
+from cbir_dist.arrays import Array
+from cbir_dist.errors import (
+    CbirError,
+    DamagedIndexError,
+    NotAnIndexError,
+    StorageError,
+    UsageError,
+)
+from cbir_dist.locations import PathLike, StorageOptions, join, reason_of, recordable
+from cbir_dist.store.backends import SCRATCH, Backend, backend_for
+from cbir_dist.store.records import Marker, Stored, StoredArray, decode, encode
+
+MARKER = "cbir-index.json"
+#: What an empty folder may hold without its owner knowing.
+_LITTER = {SCRATCH, ".DS_Store", "Thumbs.db", "lost+found"}
+
+
+def new_name(folder: str, suffix: str = "") -> str:
+    return f"{folder}/{uuid4().hex}{suffix}"
+
+
+@dataclass(frozen=True)
+class Store:
+    location: str
+    # Dask logs the arguments of a task that fails.
+    storage_options: StorageOptions = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def at(cls, location: PathLike, storage_options: StorageOptions = None) -> "Store":
+        return cls(recordable(location), storage_options)
+
+    @cached_property
+    def _backend(self) -> Backend:
+        return backend_for(self.location, self.storage_options)
+
+    @contextmanager
+    def access(self, verb: str) -> Iterator[Backend]:
+        try:
+            yield self._backend
+        except CbirError:
+            raise
+        except NotADirectoryError as error:
+            raise NotAnIndexError(f"{self.location} is a file; an index is a folder.") from error
+        except Exception as error:  # each storage library has its own root exception
+            raise StorageError(
+                f"Cannot {verb} the index at {self.location}: {reason_of(error)}; "
+                "check the storage, its free space and your access to it, then try again."
+            ) from error
+
+    def children(self, folder: str) -> list[str]:
+        with self.access("list") as backend:
+            return backend.children(folder)
+
+    def read_if_present(self, name: str) -> memoryview | None:
+        with self.access("read") as backend:
+            try:
+                return backend.read(name)
+            except FileNotFoundError:
+                return None
+
+    def read(self, file: Stored) -> memoryview:
+        data = self.read_if_present(file.name)
+        if data is None or checksum(data) != file.checksum:
+            raise self.damaged(file.name, "is missing" if data is None else "fails its checksum")
+        return data
+
+    def write(self, name: str, data: bytes | memoryview) -> Stored:
+        with self.access("write to") as backend:
+            backend.write(name, data)
+        return Stored(name, checksum(data))
+
+    def delete(self, name: str) -> None:
+        with self.access("delete from") as backend:
+            backend.delete(name)
+
+    def damaged(self, name: str, fault: str) -> DamagedIndexError:
+        return DamagedIndexError(
+            f"{join(self.location, name)} {fault}; restore it from a backup, "
+            "or run `cbir update INDEX --repair` to make it again from the images."
+        )
+
+    def identity(self) -> str | None:
+        """The id in the marker, by which workers know that they see the client's index."""
+        data = self.read_if_present(MARKER)
+        try:
+            return None if data is None else decode(bytes(data), Marker).id
+        except ValueError:
+            return None
+
+    def check_unused(self) -> None:
+        """Refuse to start an index among somebody else's files."""
+        names = set(self.children(""))
+        if MARKER not in names and names - _LITTER:
+            raise UsageError(
+                f"{self.location} is not empty and is not an index; choose a new or empty folder."
+            )
+
+    def claim(self) -> str:
+        """Mark the location as an index, prove that commits are safe there, and return its id."""
+        with self.access("write to") as backend:
+            backend.create(MARKER, encode(Marker(uuid4().hex)))
+            if backend.create(MARKER, bytes(backend.read(MARKER))):
+                raise StorageError(
+                    f"The storage at {self.location} ignores create-if-absent, so overlapping "
+                    "runs could lose a commit; keep the index on a disk or on S3."
+                )
+        if (identity := self.identity()) is None:
+            raise DamagedIndexError(
+                f"{join(self.location, MARKER)} is damaged; delete it and run the update again."
+            )
+        return identity
+
+    def write_table(self, name: str, table: pa.Table) -> Stored:
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="zstd", use_dictionary=False)
+        return self.write(name, memoryview(sink.getvalue()))
+
+    def read_table(self, file: Stored, columns: list[str] | None = None) -> pa.Table:
+        parquet = pq.ParquetFile(pa.BufferReader(self.read(file)))
+        return parquet.read(columns, use_threads=False)
+
+    def write_array(self, folder: str, array: Array) -> StoredArray:
+        """A Zarr array of one uncompressed chunk, which can therefore be memory-mapped."""
+        import zarr
+
+        array = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+        documents: dict[str, Any] = {}
+        zarr.create_array(
+            documents,
+            shape=array.shape,
+            chunks=tuple(max(length, 1) for length in array.shape),
+            dtype=array.dtype,
+            compressors=None,
+            chunk_key_encoding={"name": "default", "separator": "."},
+        )
+        self.write(f"{folder}/zarr.json", documents["zarr.json"].to_bytes())
+        chunk = self.write(f"{folder}/c{'.0' * array.ndim}", array.reshape(-1).view(np.uint8).data)
+        return StoredArray(chunk.name, chunk.checksum, array.shape, array.dtype.str)
+
+    def read_array(self, file: StoredArray) -> Array:
+        return np.frombuffer(self.read(file), file.dtype).reshape(file.shape)
+
+    def write_bundle(self, folder: str, arrays: Mapping[str, Array]) -> Stored:
+        """Small named arrays in one .npz file."""
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **arrays)
+        return self.write(new_name(folder, ".npz"), buffer.getvalue())
+
+    def read_bundle(self, file: Stored) -> dict[str, Array]:
+        return dict(np.load(io.BytesIO(self.read(file)), allow_pickle=False))

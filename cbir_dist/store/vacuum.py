@@ -1,0 +1,82 @@
+"""Deleting the files that no retained snapshot needs."""
+
+import re
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cbir_dist.store import history
+from cbir_dist.store.backends import SCRATCH, FileInfo
+from cbir_dist.store.records import Snapshot
+from cbir_dist.store.store import Store
+
+_ID = "[0-9a-f]{32}"
+_ZARR = r"\w+\.zarr/(?:zarr\.json|c(?:\.0)*)"
+#: The names that an index gives its files, by folder. A group is a unit: files that go together.
+_OUR_NAMES = {
+    "segments": rf"(segments/[0-9]{{10}}/{_ID})/(?:rows\.parquet|manifest\.json|{_ZARR})",
+    "vectors": rf"(vectors/{_ID})/{_ZARR}",
+    "models": rf"(models/{_ID}\.npz)",
+    "assets": rf"(assets/{_ID}\.npz)",
+    "catalogues": rf"(catalogues/{_ID}\.parquet)",
+    SCRATCH: rf"({SCRATCH}/{_ID})",
+}
+
+
+@dataclass(frozen=True)
+class VacuumReport:
+    #: How many files were deleted (or would be, in a dry run), and their size.
+    files: int
+    bytes: int
+    #: The oldest snapshot that can still be opened.
+    oldest: int
+
+
+def vacuum(store: Store, keep_seconds: float, dry_run: bool) -> VacuumReport:
+    """Commit what will be deleted, so that no writer can use it, and only then delete it."""
+    latest = history.head(store)
+    cutoff = time.time() - keep_seconds
+    retained = _current_since(store, latest, cutoff)
+    needed = {_unit_of(file.name) for snapshot in retained for file in snapshot.files()}
+    doomed = {
+        unit: files
+        for unit, files in _units(store).items()
+        if unit not in needed and max(file.modified for file in files) <= cutoff
+    }
+    files = [file for unit in doomed.values() for file in unit]
+    oldest = retained[-1].number if files else latest.oldest
+    if files and not dry_run:
+        store.claim()
+        state = replace(latest, oldest=oldest)
+        history.commit(store, latest.number, state, "vacuum", doomed=tuple(sorted(doomed)))
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(store.delete, (file.name for file in files)))
+    return VacuumReport(len(files), sum(file.size for file in files), oldest)
+
+
+def _current_since(store: Store, latest: Snapshot, cutoff: float) -> list[Snapshot]:
+    """The snapshots, newest first, that were the head at some time after the cutoff."""
+    retained = [latest]
+    for number in range(latest.number - 1, latest.oldest - 1, -1):
+        if retained[-1].time <= cutoff:
+            break
+        retained += history.readable_snapshots(store, number, number)
+    return retained
+
+
+def _units(store: Store) -> dict[str, list[FileInfo]]:
+    units = defaultdict(list)
+    with store.access("list") as backend:
+        for folder in _OUR_NAMES:
+            for file in backend.walk(folder):
+                if unit := _unit_of(file.name):
+                    units[unit].append(file)
+    return units
+
+
+def _unit_of(name: str) -> str | None:
+    match = re.fullmatch(_OUR_NAMES[name.partition("/")[0]], name)
+    return match[1] if match else None
