@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from cbir_dist.errors import UsageError
@@ -18,12 +20,27 @@ _USER_INFO = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@")
 _WEB_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
 _SIGNED = re.compile(r"[?&][\w-]*(signature|sig|token|credential|api_?key)=", re.IGNORECASE)
 WEB_PROTOCOLS = ("http", "https")
+S3_PROTOCOLS = ("s3", "s3a")
+
+Client = TypeVar("Client")
+#: A worker may outlive the credentials that a client read from a file.
+_CLIENT_SECONDS = 600
+_clients: dict[tuple[Any, ...], tuple[float, Any]] = {}
+_clients_lock = threading.Lock()
 
 
 def protocol_of(location: str) -> str | None:
     """The URL's protocol, or None for a local path."""
     match = _URL.match(location)
     return match[1].lower() if match else None
+
+
+def origin_of(location: str) -> str:
+    """A URL up to its host or bucket, or "" for a local path."""
+    match = _URL.match(location)
+    if match is None:
+        return ""
+    return f"{match[1].lower()}://{location[match.end() :].partition('/')[0]}"
 
 
 def absolute(location: PathLike) -> str:
@@ -91,6 +108,12 @@ def options_for(protocol: str, storage_options: StorageOptions) -> dict[str, Any
 
 def filesystem(url: str, storage_options: StorageOptions) -> tuple[Any, str]:
     """The fsspec file system of a URL, with no listing cache, and the URL's path in it."""
+    files = shared_client(_filesystem_at, origin_of(url), storage_options)
+    return files, files._strip_protocol(url)
+
+
+def new_filesystem(url: str, options: Mapping[str, Any]) -> Any:
+    """A file system that nothing else holds, from the options of its own protocol."""
     import fsspec
 
     protocol = protocol_of(url)
@@ -99,5 +122,27 @@ def filesystem(url: str, storage_options: StorageOptions) -> tuple[Any, str]:
         kind = fsspec.get_filesystem_class(protocol)
     except (ImportError, ValueError) as error:
         raise UsageError(f"Cannot use {protocol}:// locations: {reason_of(error)}.") from error
-    options = kind._get_kwargs_from_urls(url) | options_for(protocol, storage_options)
-    return kind(**options | {"use_listings_cache": False}), kind._strip_protocol(url)
+    fresh = {"use_listings_cache": False, "skip_instance_cache": True}
+    return kind(**kind._get_kwargs_from_urls(url) | dict(options) | fresh)
+
+
+def shared_client(
+    connect: Callable[[str, StorageOptions], Client], origin: str, storage_options: StorageOptions
+) -> Client:
+    """`connect(origin, storage_options)`, reused for a while if the AWS variables stay the same."""
+    variables = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    key = (connect, origin, repr(storage_options or {}), *variables, os.getpid())
+    with _clients_lock:
+        now = time.monotonic()
+        for stale in [other for other, (expiry, _) in _clients.items() if expiry < now]:
+            del _clients[stale]
+        known = _clients.get(key)
+    # Connecting can take long, and must not hold up other storage.
+    known = known or (now + _CLIENT_SECONDS, connect(origin, storage_options))
+    with _clients_lock:
+        client: Client = _clients.setdefault(key, known)[1]
+    return client
+
+
+def _filesystem_at(origin: str, storage_options: StorageOptions) -> Any:
+    return new_filesystem(origin, options_for(origin.partition(":")[0], storage_options))

@@ -1,0 +1,202 @@
+"""Catalogues: sources that name their images in a table, with metadata beside each."""
+
+import os
+import posixpath
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.columns import column
+from cbir_dist.errors import SourceError, UsageError
+from cbir_dist.images.exclusion import Exclusion
+from cbir_dist.images.listing import FILES, Listing
+from cbir_dist.images.metadata import (
+    RESERVED,
+    metadata_json,
+    metadata_table,
+    storable,
+    typed_from_text,
+)
+from cbir_dist.images.reading import read_statuses
+from cbir_dist.images.tables import (
+    PARQUET,
+    TABLE_EXTENSIONS,
+    extension_of,
+    read_table,
+    standard_names,
+)
+from cbir_dist.locations import (
+    PathLike,
+    StorageOptions,
+    absolute,
+    join,
+    origin_of,
+    protocol_of,
+    reason_of,
+    recordable,
+    redact,
+)
+
+__all__ = ["catalogue_files", "fill_tokens", "is_catalogue", "load_catalogue", "metadata_table"]
+
+_PATHS = (str, bytes, os.PathLike)
+
+
+def is_catalogue(location: PathLike) -> bool:
+    """Whether a source is a table of paths rather than a folder."""
+    place = absolute(location)
+    if extension_of(place) not in TABLE_EXTENSIONS:
+        return False
+    return protocol_of(place) is not None or not Path(place).is_dir()
+
+
+def load_catalogue(source: Any, storage_options: StorageOptions = None) -> pa.Table:
+    """A catalogue file, DataFrame or Arrow table as `path`, perhaps `version`, and typed metadata.
+
+    Paths are absolute and distinct. They are text, or bytes if one of them is not UTF-8.
+    """
+    from_text = False
+    if isinstance(source, str | os.PathLike):
+        place = absolute(source)
+        name, folder = redact(place), folder_of(place)
+        table, from_text = read_table(place, storage_options), extension_of(place) not in PARQUET
+    else:
+        name, folder, table = "The catalogue", str(Path.cwd()), _from_frame(source)
+    paths = [
+        _located(path, folder, name, row) for row, path in enumerate(table["path"].to_pylist(), 1)
+    ]
+    try:
+        columns = {"path": column(paths, pa.string())}
+    except UnicodeEncodeError:
+        columns = {"path": column(list(map(os.fsencode, paths)), pa.binary())}
+    for heading in table.drop_columns("path").column_names:
+        values = storable(table[heading])
+        if heading.lower() == "version" and "version" not in columns:
+            columns["version"] = _versions(values)
+            continue
+        while heading.lower() in RESERVED or heading in columns:
+            heading = f"meta_{heading}"
+        columns[heading] = typed_from_text(values) if from_text else values
+    return _without_repeats(pa.Table.from_arrays([*columns.values()], [*columns]), paths, name)
+
+
+def folder_of(location: str) -> str:
+    """Where the relative paths in a table at this location start."""
+    return location.rpartition("/")[0] or "/"
+
+
+def resolve(path: str, folder: str) -> str:
+    """The absolute location of a path in a table."""
+    if protocol_of(path) or path.startswith(("/", "~/")):
+        return absolute(path)
+    origin = origin_of(folder)
+    if origin and "/." not in "/" + path:
+        return join(folder, path)  # an object's name may hold "//"
+    return origin + posixpath.normpath(join(folder[len(origin) :] or "/", path))
+
+
+def catalogue_files(table: pa.Table, exclude: Sequence[str] = ()) -> tuple[Listing, dict[str, str]]:
+    """A loaded catalogue as a listing, and its metadata's types. Storage is not asked."""
+    ignored: Counter[str] = Counter()
+    if exclude:
+        matches = Exclusion.anywhere(exclude).matches
+        kept = [not matches(os.fsdecode(path)) for path in table["path"].to_pylist()]
+        ignored += Counter(excluded=kept.count(False))
+        table = table.filter(column(kept, pa.bool_()))
+    tokens = pa.nulls(len(table), pa.string())
+    if "version" in table.column_names:
+        versions = table["version"].to_pylist()
+        tokens = column([f"version:{text}" if text else None for text in versions], pa.string())
+    others = [name for name in table.column_names if name not in ("path", "version")]
+    metadata, types = metadata_json(table.select(others))
+    arrays = [table["path"].cast(pa.binary()), pa.nulls(len(table), pa.int64()), tokens, metadata]
+    return Listing(pa.Table.from_arrays(arrays, schema=FILES), ignored=ignored), types
+
+
+def fill_tokens(files: pa.Table, storage_options: StorageOptions = None) -> Listing:
+    """Ask storage about the rows that have no token. Those with no answer become `unproven`."""
+    if not files["token"].null_count:
+        return Listing(files)
+    paths, sizes, tokens = (files[name].to_pylist() for name in ("path", "size", "token"))
+    asked = [row for row, token in enumerate(tokens) if token is None]
+    statuses = read_statuses([os.fsdecode(paths[row]) for row in asked], storage_options)
+    unproven = {}
+    for row, status in zip(asked, statuses, strict=True):
+        if isinstance(status, Exception):
+            unproven[paths[row]] = reason_of(status)
+        else:
+            sizes[row], tokens[row] = status
+    for name, values in (("size", sizes), ("token", tokens)):
+        field = FILES.field(name)
+        files = files.set_column(files.column_names.index(name), field, column(values, field.type))
+    return Listing(files.filter(files["token"].is_valid()), unproven=unproven)
+
+
+def _from_frame(frame: Any) -> pa.Table:
+    pandas = sys.modules.get("pandas")
+    if not (pandas and isinstance(frame, pandas.DataFrame)):
+        if hasattr(frame, "__dask_graph__"):
+            return _from_frame(frame.compute())
+        if not hasattr(frame, "__arrow_c_stream__"):
+            raise UsageError(
+                f"A {type(frame).__name__} is not a source; give a folder, a catalogue file or a "
+                "DataFrame with a path column."
+            )
+        table = pa.table(frame)
+        return table.rename_columns(standard_names(table.column_names, ["path"]))
+    frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame)
+    names = standard_names([str(name) for name in frame.columns], ["path"])
+    arrays = []
+    for name, (_, values) in zip(names, frame.items(), strict=True):
+        if name == "path":
+            paths = [os.fsencode(v) if isinstance(v, _PATHS) else None for v in values]
+            arrays.append(column(paths, pa.binary()))
+            continue
+        try:
+            arrays.append(pa.array(values, from_pandas=True))
+        except (pa.ArrowException, OverflowError):  # objects of mixed or unknown types
+            arrays.append(pa.array(values.astype("string"), from_pandas=True))
+    return pa.Table.from_arrays(arrays, names)
+
+
+def _located(path: object, folder: str, name: str, row: int) -> str:
+    text = os.fsdecode(path) if isinstance(path, str | bytes) else ""
+    if not text or "\0" in text:
+        raise SourceError(f"{name} has no usable path in row {row}; fill it in or drop the row.")
+    location = resolve(text, folder)
+    try:
+        return location if location[0] == "/" else recordable(location)
+    except UsageError as error:
+        raise UsageError(f"{name}, row {row}: {error}") from error
+
+
+def _versions(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As text, and the same whether pandas held 3 or, beside a missing value, 3.0."""
+    if pa.types.is_floating(values.type) or pa.types.is_list(values.type):
+        texts = [None if v is None else str(v).removesuffix(".0") for v in values.to_pylist()]
+        return column(texts, pa.string())
+    return values.cast(pa.string())
+
+
+def _without_repeats(table: pa.Table, paths: list[str], name: str) -> pa.Table:
+    if len(set(paths)) == len(paths):
+        return table
+    first_rows: dict[str, int] = {}
+    firsts = np.array([first_rows.setdefault(path, row) for row, path in enumerate(paths)])
+    repeats = np.flatnonzero(firsts != np.arange(len(paths)))
+    earlier, later = (
+        metadata_json(table.drop_columns("path").take(column(rows, pa.int64())))[0].to_pylist()
+        for rows in (firsts[repeats], repeats)
+    )
+    for row, one, other in zip(repeats, earlier, later, strict=False):
+        if one != other:
+            raise SourceError(
+                f"{name} lists {redact(paths[row])} in rows {firsts[row] + 1} and {row + 1} with "
+                "different values; keep one of them."
+            )
+    return table.take(column(list(first_rows.values()), pa.int64()))

@@ -1,0 +1,68 @@
+"""Which files and folders of a source are left out, and under which heading they are counted."""
+
+import re
+from collections.abc import Sequence
+
+from cbir_dist.errors import UsageError
+from cbir_dist.images.formats import EXTENSIONS
+
+#: Thumbnail stores, bins and snapshots of Synology, QNAP, Windows, macOS and Linux, in lower case.
+SYSTEM_NAMES = frozenset(
+    {
+        *("@eadir", "@tmp", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb"),
+        *("$recycle.bin", "recycler", "system volume information", "thumbs.db", "desktop.ini"),
+        *("__macosx", "lost+found", "~snapshot"),
+    }
+)
+_UNANCHORED = re.compile(r"^(!?+)(\./)?+(?!/|\w+://|$)")
+
+
+class Exclusion:
+    """Judges one path, relative to the root. The caller has judged the folders above it."""
+
+    def __init__(self, patterns: Sequence[str], root: str = "") -> None:
+        self._spec = None
+        if patterns:
+            from pathspec import GitIgnoreSpec
+
+            try:
+                self._spec = GitIgnoreSpec.from_lines(_as_line(text, root) for text in patterns)
+            except ValueError as error:
+                raise UsageError(f"{error}; write --exclude patterns as in .gitignore.") from error
+
+    @classmethod
+    def anywhere(cls, patterns: Sequence[str]) -> "Exclusion":
+        """For whole locations, which have no root to anchor a relative pattern such as a/b."""
+        return cls([_UNANCHORED.sub(r"\1**/", pattern) for pattern in patterns])
+
+    def matches(self, path: str) -> bool:
+        """Whether a pattern covers the path. A folder's path ends with a slash."""
+        return self._spec is not None and self._spec.match_file(path)
+
+    def of_folder(self, parent: str, name: str) -> str | None:
+        """The heading for a folder that is left out. `parent` is "" or ends with a slash."""
+        return _litter(name) or ("excluded" if self.matches(f"{parent}{name}/") else None)
+
+    def of_file(self, parent: str, name: str) -> str | None:
+        """The heading for a file that is left out."""
+        dot = name.rfind(".")
+        extension = name[dot:].lower() if dot >= 0 else "(no extension)"
+        if extension not in EXTENSIONS or name[0] == ".":
+            heading = _litter(name) or ("excluded" if self.matches(parent + name) else extension)
+            return heading.encode(errors="replace").decode()
+        return "excluded" if self._spec is not None and self.matches(parent + name) else None
+
+
+def _litter(name: str) -> str | None:
+    if name.startswith("."):
+        return "hidden"
+    return "system" if name.lower() in SYSTEM_NAMES else None
+
+
+def _as_line(pattern: str, root: str) -> str:
+    """A .gitignore line. On a command line, people also give paths, and # starts no comment."""
+    negation, pattern = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
+    for start in (root.removesuffix("/"), "."):
+        if pattern.startswith(start + "/"):
+            pattern = pattern.removeprefix(start)
+    return negation + ("\\" if pattern.startswith("#") else "") + pattern

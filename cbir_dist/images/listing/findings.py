@@ -1,0 +1,105 @@
+"""What a listing found, and the record that a walk keeps on the way."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from cbir_dist.columns import column
+from cbir_dist.errors import SourceError, UsageError
+from cbir_dist.images.exclusion import Exclusion
+from cbir_dist.locations import reason_of, redact, relative_to
+
+FILES = pa.schema(
+    [("path", pa.binary()), ("size", pa.int64()), ("token", pa.string()), ("metadata", pa.string())]
+)
+_ROWS_PER_CHUNK = 16_384
+
+Row = tuple[str, int | None, str]
+
+
+@dataclass
+class Listing:
+    """Paths are relative to the root, in bytes, with no trailing slash; the root itself is b""."""
+
+    #: `FILES` rows, in no particular order.
+    files: pa.Table
+    #: Folders still to list, neighbours next to each other.
+    remaining: list[bytes] = field(default_factory=list)
+    #: Files and folders at or below which an image may exist unlisted, and why.
+    unproven: dict[bytes, str] = field(default_factory=dict)
+    mounts: list[bytes] = field(default_factory=list)
+    #: Files and folders left out, by extension or as "hidden", "system" and "excluded".
+    ignored: Counter[str] = field(default_factory=Counter)
+
+
+class Findings:
+    """During a walk paths are text, and a folder's is "" for the root or ends with a slash."""
+
+    def __init__(self, root: str, exclusion: Exclusion, budget: int) -> None:
+        self.root, self.exclusion = root, exclusion
+        self.remaining: list[str] = []
+        self.mounts: set[str] = set()
+        self.ignored: Counter[str] = Counter()
+        self._unproven: dict[bytes, str] = {}
+        self._rows: list[Row] = []
+        self._chunks: list[pa.RecordBatch] = []
+        self._budget = max(1, budget)
+
+    @property
+    def full(self) -> bool:
+        return self._budget <= 0
+
+    def add(self, rows: Sequence[Row]) -> None:
+        self._budget -= len(rows)
+        self._rows += rows
+        if len(self._rows) >= _ROWS_PER_CHUNK:
+            self._pack()
+
+    def keeps(self, heading: str | None) -> bool:
+        """Count what `Exclusion` left out."""
+        if heading:
+            self.ignored[heading] += 1
+        return not heading
+
+    def doubt(self, path: str, reason: Exception | str) -> None:
+        if isinstance(reason, UsageError):
+            raise reason
+        if not path and isinstance(reason, NotADirectoryError):
+            raise SourceError(
+                f"{redact(self.root)} is a file; give the folder that holds the images, or a "
+                "catalogue (.txt, .csv, .tsv or .parquet) of their paths."
+            )
+        self._unproven[_encoded(path)] = reason if isinstance(reason, str) else reason_of(reason)
+
+    def folders_at(self, locations: Sequence[str]) -> set[str]:
+        """Those of some locations that lie below the root, as folders."""
+        return {path + "/" for place in locations if (path := relative_to(self.root, place))}
+
+    def listing(self) -> Listing:
+        self._pack()
+        return Listing(
+            pa.Table.from_batches(self._chunks, FILES),
+            [_encoded(folder) for folder in sorted(self.remaining)],
+            self._unproven,
+            sorted(map(_encoded, self.mounts)),
+            self.ignored,
+        )
+
+    def _pack(self) -> None:
+        rows, self._rows = self._rows, []
+        codec = sys.getfilesystemencoding()
+        columns = [
+            column([row[0].encode(codec, "surrogateescape") for row in rows], pa.binary()),
+            column([row[1] for row in rows], pa.int64()),
+            column([row[2] for row in rows], pa.string()),
+            pa.nulls(len(rows), pa.string()),
+        ]
+        self._chunks.append(pa.RecordBatch.from_arrays(columns, schema=FILES))
+
+
+def _encoded(path: str) -> bytes:
+    return os.fsencode(path.removesuffix("/"))

@@ -1,0 +1,143 @@
+"""A catalogue's other columns: typed in a table, one JSON object for each row in an index."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from cbir_dist.columns import column
+
+#: Names that results use themselves.
+RESERVED = frozenset(
+    {"path", "query", "rank", "distance", "size", "width", "height", "taken", "sha256", "id"}
+)
+#: Text is converted only if nothing is lost, so 007, +44 and 20-digit numbers stay as they are.
+_TEXT_TYPES = (
+    (r"^(0|-?[1-9]\d{0,17})$", pa.int64()),
+    (r"^-?(0|[1-9]\d{0,14})(\.\d+([eE][+-]?\d\d?)?|[eE][+-]\d\d)?$", pa.float64()),
+    (r"(?i)^(true|false)$", pa.bool_()),
+)
+_UTC = pa.timestamp("us", "UTC")
+_ROWS_PER_CHUNK = 65_536
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
+
+
+def typed_from_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column of a text file as integers, numbers or booleans, if all of it reads so."""
+    import pyarrow.compute as pc
+
+    for pattern, kind in _TEXT_TYPES:
+        if pc.all(pc.match_substring_regex(values, pattern)).as_py():
+            return values.cast(kind)
+    return values
+
+
+def storable(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column in one of the few types that survive JSON; anything else becomes text."""
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if kind := _storable_type(values.type):
+        return values.cast(kind, safe=False)
+    texts = [
+        None if value is None else _encode(value) if isinstance(value, dict | list) else str(value)
+        for value in values.to_pylist()
+    ]
+    return pa.chunked_array([column(texts, pa.string())])
+
+
+def metadata_json(table: pa.Table) -> tuple[pa.ChunkedArray, dict[str, str]]:
+    """Each row as JSON that depends on neither column order nor empty cells, and the types."""
+    types = {field.name: _name_of(field.type) for field in table.schema}
+    names, chunks = sorted(types), []
+    for start in range(0, table.num_rows, _ROWS_PER_CHUNK):
+        part = table.slice(start, _ROWS_PER_CHUNK)
+        cells = [part[name].cast(_in_json(part[name].type)).to_pylist() for name in names]
+        rows = (
+            {name: value for name, value in zip(names, row, strict=True) if _is_given(value)}
+            for row in zip(*cells, strict=True)
+        )
+        texts = [_encode(row) if row else None for row in rows]
+        chunks.append(column(texts, pa.string()) if names else pa.nulls(len(part), pa.string()))
+    return pa.chunked_array(chunks, pa.string()), types
+
+
+def metadata_table(json_column: pa.Array | pa.ChunkedArray, types: Mapping[str, str]) -> pa.Table:
+    """The inverse of `metadata_json`. What a row lacks, or holds in an unusable type, is null."""
+    from pyarrow import json as arrow_json
+
+    schema = pa.schema([(name, _type_named(kind)) for name, kind in types.items()])
+    if not types or not len(json_column):
+        return pa.table([json_column], ["json"]).select([]) if not types else _no_rows(schema)
+    lines = [text or "{}" for text in json_column.to_pylist()]
+    try:
+        return arrow_json.read_json(
+            pa.BufferReader("\n".join(lines).encode()),
+            arrow_json.ReadOptions(
+                use_threads=False, block_size=max(1 << 20, 8 * max(map(len, lines)))
+            ),
+            arrow_json.ParseOptions(
+                pa.schema([field.with_type(_in_json(field.type)) for field in schema]),
+                unexpected_field_behavior="ignore",
+            ),
+        ).cast(schema)
+    except pa.ArrowInvalid:  # a column has changed type since some row was written
+        rows = list(map(json.loads, lines))
+        arrays = [
+            pa.array([_converted(row.get(field.name), field.type) for row in rows], field.type)
+            for field in schema
+        ]
+        return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def _no_rows(schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_batches([], schema)
+
+
+def _is_given(value: Any) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else value is not None
+
+
+def _converted(value: Any, kind: pa.DataType) -> Any:
+    if value is not None and kind == pa.string():
+        return value if isinstance(value, str) else _encode(value)
+    with suppress(pa.ArrowException, OverflowError):
+        return None if value is None else pa.array([value]).cast(kind)[0].as_py()
+    return None
+
+
+def _storable_type(kind: pa.DataType) -> pa.DataType | None:
+    is_ = pa.types
+    if kind in (pa.bool_(), pa.uint64()):
+        return kind
+    if is_.is_integer(kind):
+        return pa.int64()
+    if is_.is_floating(kind) or is_.is_decimal(kind):
+        return pa.float64()
+    if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+        return pa.string()
+    if is_.is_timestamp(kind):
+        return _UTC if kind.tz else pa.timestamp("us")
+    if is_.is_date(kind):
+        return pa.date32()
+    if is_.is_list(kind) or is_.is_large_list(kind) or is_.is_fixed_size_list(kind):
+        item = _storable_type(kind.value_type)
+        return pa.list_(item) if item and item == _in_json(item) else None
+    return None
+
+
+def _in_json(kind: pa.DataType) -> pa.DataType:
+    return pa.string() if pa.types.is_temporal(kind) else kind
+
+
+def _name_of(kind: pa.DataType) -> str:
+    return f"list<{_name_of(kind.value_type)}>" if pa.types.is_list(kind) else str(kind)
+
+
+def _type_named(name: str) -> pa.DataType:
+    if item := re.fullmatch(r"list<(.*)>", name):
+        return pa.list_(_type_named(item[1]))
+    return _UTC if name == str(_UTC) else pa.type_for_alias(name)
