@@ -1,60 +1,129 @@
 """File bytes, PIL images and arrays to the sRGB pixels that a person would see."""
 
-import io
 from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile
 
 from cbir_dist.arrays import Array, Pixels
 from cbir_dist.errors import BadImageError, UsageError
-from cbir_dist.images.resize import resize_to_area, shape_with_area
+from cbir_dist.images import containers, geometry, jpeg
+from cbir_dist.images.colour import changes_colours, to_srgb
+from cbir_dist.images.exif import Exif, read_exif
+from cbir_dist.images.flatten import flatten, image_from_array
+from cbir_dist.images.formats import MAX_BYTES
+from cbir_dist.images.geometry import Region
+from cbir_dist.images.isolation import isolated_pillow
 
-Region = tuple[int, int, int, int]
+__all__ = ["DecodedImage", "Region", "decode", "decode_object"]
 
 
 @dataclass(frozen=True, eq=False)
 class DecodedImage:
+    #: Writable, and shared with nothing.
     pixels: Pixels
-    #: The original's size as displayed, that is, after EXIF rotation.
+    #: The whole original's size as displayed, that is, after EXIF rotation.
     width: int
     height: int
+    #: By the camera's clock, which has no time zone.
     taken: datetime | None
 
 
 def decode(data: bytes, working_pixels: int, region: Region | None = None) -> DecodedImage:
-    """Decode a file, reduced towards `working_pixels`."""
+    """Decode a file of any supported format, whatever its name.
+
+    The image is halved for as long as `working_pixels` remain, so the result has up to four
+    times that area. `region` is (left, top, right, bottom) in the displayed original's pixels.
+    Raises `BadImageError` when the bytes are at fault.
+    """
     if not data:
         raise BadImageError("empty file")
-    try:
-        image = Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"])
-        width, height = image.size
-        if region is None:
-            image.draft(None, shape_with_area(height, width, working_pixels)[::-1])
-        image.load()
-    except Image.UnidentifiedImageError:
-        raise BadImageError("not an image") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise BadImageError(str(error)) from None
-    if image.getexif().get(0x0112, 1) in (5, 6, 7, 8):
-        width, height = height, width
-    return DecodedImage(decode_object(image, working_pixels, region).pixels, width, height, None)
+    if len(data) > MAX_BYTES:
+        raise BadImageError(f"too large: {len(data):,} bytes, and the limit is {MAX_BYTES:,}")
+    data = bytes(data)
+    if data.startswith(jpeg.SIGNATURE):
+        return _decode_jpeg(data, working_pixels, region)
+    kind = containers.identify(data)
+    image = containers.load(data, kind)
+    # A TIFF file is its own EXIF block, and Pillow has already turned it upright.
+    exif = Exif(taken=read_exif(data).taken) if kind == "TIFF" else _exif_of(image)
+    return _decode_loaded(image, kind, exif, working_pixels, region)
 
 
 def decode_object(
     image: Image.Image | Array, working_pixels: int, region: Region | None = None
 ) -> DecodedImage:
-    """Like `decode`, for an image that is already in memory."""
+    """Like `decode`, for a PIL image or an array, which is left as it is.
+
+    Arrays are grey, RGB or RGBA with channels last, of type bool, uint8, uint16 or float in 0..1.
+    """
     if isinstance(image, np.ndarray):
-        image = Image.fromarray(image)
-    pixels = np.array(ImageOps.exif_transpose(image).convert("RGB"))
-    height, width = pixels.shape[:2]
+        image = image_from_array(np.asarray(image))
+    if not isinstance(image, Image.Image):
+        raise UsageError(f"A {type(image).__name__} is not an image; give a PIL image or an array.")
+    if 0 in image.size:
+        raise UsageError("The image has no pixels; give one of at least 1x1.")
+    if (data := _unread_jpeg(image)) is not None:
+        return decode(data, working_pixels, region)
+    kind = image.format or "image"
+    if isinstance(image, ImageFile.ImageFile) and image.tile and image.fp is None:
+        raise UsageError("The image's file was closed before it was read; query while it is open.")
+    with isolated_pillow(kind):
+        image.load()
+    return _decode_loaded(image, kind, _exif_of(image), working_pixels, region)
+
+
+def _decode_jpeg(data: bytes, working_pixels: int, region: Region | None) -> DecodedImage:
+    header = jpeg.read_header(data)
+    orientation, taken = read_exif(header.exif)
+    stored = geometry.stored_region(region, header.width, header.height, orientation)
+    factor = geometry.reduction(stored, working_pixels)
+    while_decoding = min(factor, jpeg.MAX_REDUCTION)
+    pixels = jpeg.read_pixels(data, header, while_decoding)
     if region is not None:
-        left, top, right, bottom = region
-        if not (0 <= left < right <= width and 0 <= top < bottom <= height):
-            raise UsageError(f"The region {region} is outside the {width}x{height} image.")
+        left, top, right, bottom = geometry.reduced_region(stored, while_decoding)
         pixels = pixels[top:bottom, left:right].copy()
-    if pixels.size > 12 * working_pixels:
-        pixels = resize_to_area(pixels, 2 * working_pixels)
-    return DecodedImage(pixels, width, height, None)
+    if factor > while_decoding or header.channels == 4 or changes_colours(header.profile):
+        size = pixels.shape[1], pixels.shape[0]
+        image = Image.frombytes("CMYK" if header.channels == 4 else "RGB", size, pixels.data)
+        image = flatten(image, (0, 0, *size), factor // while_decoding)
+        if header.channels == 1:
+            image = image.convert("L")
+        pixels = np.array(to_srgb(image, header.profile))
+    width, height = geometry.displayed_size(header.width, header.height, orientation)
+    return DecodedImage(geometry.upright(pixels, orientation), width, height, taken)
+
+
+def _decode_loaded(
+    image: Image.Image, kind: str, exif: Exif, working_pixels: int, region: Region | None
+) -> DecodedImage:
+    stored = geometry.stored_region(region, *image.size, exif.orientation)
+    factor = geometry.reduction(stored, working_pixels)
+    with isolated_pillow(kind):
+        flat = flatten(image, stored, factor)
+    pixels = np.array(to_srgb(flat, _metadata(image, "icc_profile")))
+    width, height = geometry.displayed_size(*image.size, exif.orientation)
+    return DecodedImage(geometry.upright(pixels, exif.orientation), width, height, exif.taken)
+
+
+def _exif_of(image: Image.Image) -> Exif:
+    return read_exif(_metadata(image, "exif"))
+
+
+def _metadata(image: Image.Image, key: str) -> bytes:
+    value = image.info.get(key)
+    return value if isinstance(value, bytes) else b""
+
+
+def _unread_jpeg(image: Image.Image) -> bytes | None:
+    """The file of a JPEG that is only opened. Decoding that gives just the pixels of the index."""
+    if not isinstance(image, ImageFile.ImageFile) or image.format not in ("JPEG", "MPO"):
+        return None
+    if not image.tile or image.decoderconfig or image.tell() or not image.fp or image.fp.closed:
+        return None  # loaded, reduced by `draft`, on a later frame, or closed
+    position = image.fp.tell()
+    image.fp.seek(0)
+    data = image.fp.read(MAX_BYTES + 1)
+    image.fp.seek(position)
+    return data

@@ -2,6 +2,8 @@
 
 from functools import cache
 
+from cbir_dist.errors import BadImageError, CbirError
+
 #: Extensions choose the files to read. Their content chooses the decoder.
 EXTENSIONS: frozenset[str] = frozenset(
     {
@@ -12,6 +14,8 @@ EXTENSIONS: frozenset[str] = frozenset(
 )
 #: Above a 200-megapixel phone photo (16,320 x 12,240) and stitched panoramas.
 MAX_PIXELS = 256_000_000
+#: Decoders spend memory on each row and column, however thin the image.
+MAX_SIDE = 1_000_000
 MAX_BYTES = 1 << 30
 
 #: Raise it when a file that was refused may now be decoded.
@@ -31,3 +35,23 @@ def decoder_version() -> str:
         except PackageNotFoundError:
             parts.append(f"{library}=none")
     return " ".join(parts)
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise BadImageError(
+            f"too large: {width}x{height} pixels, and the limits are {MAX_PIXELS:,} in all "
+            f"and {MAX_SIDE:,} a side"
+        )
+
+
+@cache
+def require_feature(name: str) -> None:
+    """A part that Pillow was built without is the installation's fault, never the file's."""
+    from PIL import features
+
+    if not features.check(name):
+        raise CbirError(
+            f"This build of Pillow lacks {name}; "
+            "run `pip install --force-reinstall --only-binary :all: pillow`."
+        )

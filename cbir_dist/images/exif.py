@@ -1,0 +1,57 @@
+"""The two facts that are needed from EXIF. Pillow's reader takes longer than a small decode."""
+
+import re
+import struct
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+PREFIX = b"Exif\0\0"
+
+_ORIENTATION, _EXIF_DIRECTORY, _TAKEN, _DIGITISED = 0x0112, 0x8769, 0x9003, 0x9004
+_BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
+_SHORT = 3
+_TIME = re.compile(rb"(\d{4})\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)")
+
+
+class Exif(NamedTuple):
+    #: 1 to 8: how the stored pixels are turned and mirrored for display.
+    orientation: int = 1
+    taken: datetime | None = None
+
+
+def read_exif(block: bytes) -> Exif:
+    """Read an EXIF block or a whole TIFF file. What is damaged counts as absent."""
+    while block.startswith(PREFIX):  # some writers repeat it
+        block = block[len(PREFIX) :]
+    order = _BYTE_ORDERS.get(block[:4])
+    if order is None or len(block) < 8:
+        return Exif()
+    main = _directory(block, order, struct.unpack_from(order + "I", block, 4)[0])
+    orientation = main.get(_ORIENTATION, 1)
+    details = _directory(block, order, main[_EXIF_DIRECTORY]) if _EXIF_DIRECTORY in main else main
+    return Exif(
+        orientation if 1 <= orientation <= 8 else 1,
+        _time(block, details.get(_TAKEN)) or _time(block, details.get(_DIGITISED)),
+    )
+
+
+def _directory(block: bytes, order: str, offset: int) -> dict[int, int]:
+    """Each tag's value if it is one number, else the value's offset."""
+    if offset + 2 > len(block):
+        return {}
+    (count,) = struct.unpack_from(order + "H", block, offset)
+    count = min(count, (len(block) - offset - 2) // 12)
+    entries = struct.iter_unpack(order + "HH4xI", block[offset + 2 : offset + 2 + 12 * count])
+    shift = 16 if order == ">" else 0  # a short fills the first half of its field
+    return {
+        tag: (value >> shift) & 0xFFFF if kind == _SHORT else value for tag, kind, value in entries
+    }
+
+
+def _time(block: bytes, offset: int | None) -> datetime | None:
+    if offset is not None and (match := _TIME.match(block, offset)):
+        year, month, day, hour, minute, second = map(int, match.groups())
+        with suppress(ValueError):  # a camera whose clock was never set writes zeros
+            return datetime(year, month, day, hour, minute, second)
+    return None

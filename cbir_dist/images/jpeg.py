@@ -1,0 +1,148 @@
+"""JPEG through libjpeg-turbo, which can reduce an image while decoding it."""
+
+import io
+import re
+import struct
+from dataclasses import dataclass, field
+
+import numpy as np
+import simplejpeg
+
+from cbir_dist.arrays import Array
+from cbir_dist.errors import BadImageError
+from cbir_dist.images import exif
+from cbir_dist.images.formats import check_size
+from cbir_dist.images.isolation import isolated_pillow
+
+SIGNATURE = b"\xff\xd8\xff"
+MAX_REDUCTION = 8
+
+# Markers, from ITU-T T.81, table B.1.
+_APP0, _APP1, _APP2, _APP14, _SCAN = 0xE0, 0xE1, 0xE2, 0xEE, 0xDA
+_SEQUENTIAL, _PROGRESSIVE = {0xC0, 0xC1, 0xC9}, {0xC2, 0xCA}
+_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_TABLES = {0xC4, 0xCC, 0xDB, 0xDD}
+#: A marker that has a length, or the end of the image.
+_SEGMENT = re.compile(rb"\xff(?:([\xc0-\xcf\xda-\xfe])..|\xd9)", re.DOTALL)
+_ICC_PREFIX = b"ICC_PROFILE\0"
+_PLAIN_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
+#: Encoders write about ten. Each costs a pass over the image, so thousands would stall a worker.
+_MAX_SCANS = 256
+#: libjpeg's words for data that is missing or wrong, as opposed to untidy.
+_TRUNCATED = re.compile("premature end", re.IGNORECASE)
+_UNTIDY_OR_UNUSUAL = re.compile("extraneous bytes|subsampling|SOS parameters", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Header:
+    width: int = 0
+    height: int = 0
+    channels: int = 0
+    progressive: bool = False
+    exif: bytes = b""
+    profile: bytes = b""
+    #: Marker, start and end of each segment, up to the header of the first scan.
+    segments: list[tuple[int, int, int]] = field(default_factory=list)
+
+
+def read_header(data: bytes) -> Header:
+    header = Header()
+    profile_parts = []
+    marker, end = 0, 2
+    while marker != _SCAN:
+        found = _SEGMENT.search(data, end)
+        if found is None:
+            raise BadImageError("truncated JPEG")
+        if found[1] is None:
+            raise BadImageError("damaged JPEG: it holds no pixels")
+        start, body = found.span()
+        marker = data[start + 1]
+        end = max(start + 2 + (data[start + 2] << 8 | data[start + 3]), body)
+        if end > len(data):
+            raise BadImageError("truncated JPEG")
+        header.segments.append((marker, start, end))
+        if marker == _APP1 and not header.exif and data.startswith(exif.PREFIX, body):
+            header.exif = data[body + len(exif.PREFIX) : end]
+        elif marker == _APP2 and data.startswith(_ICC_PREFIX, body):
+            profile_parts.append(data[body + len(_ICC_PREFIX) : end])  # number, total, bytes
+        elif marker in _FRAMES and not header.channels:
+            _read_frame(header, marker, data[body:end])
+    if not (header.width and header.height and header.channels in (1, 3, 4)):
+        raise BadImageError("damaged JPEG: its header gives no usable size")
+    check_size(header.width, header.height)
+    if header.progressive and data.count(b"\xff\xda\x00", end) > _MAX_SCANS:
+        raise BadImageError(f"too large: a JPEG with over {_MAX_SCANS} scans")
+    header.profile = b"".join([part[2:] for part in sorted(profile_parts)])
+    return header
+
+
+def read_pixels(data: bytes, header: Header, reduction: int) -> Array:
+    """RGB, or CMYK if the file has four channels, with sides divided by 1, 2, 4 or 8."""
+    try:
+        return _read_strictly(data, header, reduction)
+    except ValueError:
+        pass
+    # libjpeg reports only its first complaint, so a harmless one could hide a truncation.
+    _, scan, _ = header.segments[-1]
+    only_scan = not header.progressive and data.startswith(bytes([header.channels]), scan + 4)
+    data = _tidied(data, header)
+    try:
+        # A file that lacks only its end marker passes here. One that lacks pixels does not.
+        return _read_strictly(data + b"\xff\xd9" if only_scan else data, header, reduction)
+    except ValueError as error:
+        complaint = str(error)
+    if "memory" in complaint:
+        raise MemoryError(complaint)
+    if _TRUNCATED.search(complaint):
+        raise BadImageError("truncated JPEG")
+    if not _UNTIDY_OR_UNUSUAL.search(complaint):
+        raise BadImageError(f"damaged JPEG: {complaint}")
+    return _read_leniently(data, header, reduction)
+
+
+def _read_frame(header: Header, marker: int, body: bytes) -> None:
+    if len(body) < 6:
+        raise BadImageError("damaged JPEG: its frame header is too short")
+    bits, header.height, header.width, header.channels = struct.unpack_from(">BHHB", body)
+    header.progressive = marker in _PROGRESSIVE
+    if bits != 8 or not (header.progressive or marker in _SEQUENTIAL):
+        raise BadImageError("unsupported JPEG: lossless, hierarchical or not 8-bit")
+
+
+def _read_strictly(data: bytes, header: Header, reduction: int) -> Array:
+    height, width = -(-header.height // reduction), -(-header.width // reduction)
+    pixels: Array = simplejpeg.decode_jpeg(
+        data, "CMYK" if header.channels == 4 else "RGB", min_height=height, min_width=width
+    )
+    return np.invert(pixels) if header.channels == 4 else pixels  # Adobe stores ink inverted
+
+
+def _read_leniently(data: bytes, header: Header, reduction: int) -> Array:
+    """Pillow passes over stray bytes and knows every chroma layout, yet needs all the scans."""
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    with isolated_pillow("JPEG"):
+        image = JpegImageFile(io.BytesIO(data))
+        image.draft(None, (max(header.width // reduction, 1), max(header.height // reduction, 1)))
+        image.load()
+        # A side shorter than the reduction holds `draft` back.
+        remaining = reduction // image.decoderconfig[0]
+        return np.array(image.reduce(remaining).convert("CMYK" if header.channels == 4 else "RGB"))
+
+
+def _tidied(data: bytes, header: Header) -> bytes:
+    """The file without the faults that cameras and editors commit and that spoil no pixel."""
+    parts = [data[:2]]
+    for marker, start, end in header.segments:
+        segment = data[start:end]
+        if marker == _APP0 and segment.startswith(b"JFIF\0", 4):
+            parts.append(_PLAIN_JFIF)
+        elif marker == _APP14 and segment.startswith(b"Adobe", 4):
+            # An unknown colour transform means the usual one: YCbCr, or YCCK.
+            usual = b"\2" if header.channels == 4 else b"\1"
+            parts.append(segment[:15] + usual + segment[16:] if any(segment[15:16]) else segment)
+        elif marker == _SCAN and not header.progressive:
+            parts.append(segment[:-3] + b"\x00\x3f\x00")  # unused fields, which some phones zero
+        elif marker in _FRAMES or marker in _TABLES or marker == _SCAN:
+            parts.append(segment)
+    return b"".join([*parts, data[header.segments[-1][2] :]])
