@@ -20,7 +20,7 @@ _PER_SIGN = 32 * 4
 BINS = 2 * _PER_SIGN + 1
 
 #: The part of the total entropy that the selected columns hold.
-SHARE = 0.99
+SHARE = 0.95
 # If no column tells this many images apart, the collection is too small or too uniform to show
 # which columns a query will need.
 _LEAST_VARIETY = 21

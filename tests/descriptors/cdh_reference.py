@@ -16,7 +16,7 @@ def reference_cdh(
     orientation_levels=16,
     distance=1,
     wrap_hue=True,
-    floor=0.004,
+    floor=0.1,
 ):
     """Eq. 11 for an RGB image at the size given, divided by its number of pixels."""
     levels = np.array(colour_levels.split("x"), int)

@@ -4,7 +4,7 @@ Every array here has one entry per pixel, in a flat run, so that the loops compi
 """
 
 import numpy as np
-from numpy import float32, int32
+from numpy import float32, int32, uint64
 
 from cbir_dist.arrays import Array, Floats, Pixels
 from cbir_dist.jit import kernel
@@ -18,35 +18,41 @@ _LAB_SPAN = np.array([[1.0], [2.2], [2.2]])
 
 
 @kernel
-def pad(pixels: Pixels, margin: int, padded: Array) -> None:
-    """Copy an image into the middle of `padded`, and repeat its edges outwards."""
+def padded_planes(pixels: Pixels, margin: int) -> Array:
+    """The red, green and blue planes, shape (3, n), with their edges repeated outwards."""
     height, width, _ = pixels.shape
+    stride, source = width + 2 * margin, pixels.reshape(-1)
+    rgb = np.empty((3, (height + 2 * margin) * stride), np.uint8)
     for y in range(height + 2 * margin):
-        source = pixels[min(max(y - margin, 0), height - 1)].reshape(-1)
-        row = padded[y].reshape(-1)
-        middle = row[3 * margin :]
-        for i in range(3 * width):
-            middle[i] = source[i]
-        for i in range(3 * margin):
-            row[i] = source[i % 3]
-            middle[3 * width + i] = source[3 * width - 3 + i % 3]
+        row = uint64(min(max(y - margin, 0), height - 1) * width)
+        start = uint64(y * stride + margin)
+        for x in range(uint64(width)):
+            for channel in range(3):
+                rgb[channel, start + x] = source[uint64(3) * (row + x) + uint64(channel)]
+        first, last = y * stride + margin, y * stride + margin + width - 1
+        for x in range(1, margin + 1):
+            for channel in range(3):
+                rgb[channel, first - x] = rgb[channel, first]
+                rgb[channel, last + x] = rgb[channel, last]
+    return rgb
 
 
 @kernel
-def grey_values(rgb: Array, grey: Array) -> None:
-    """ITU-R BT.601 luma of interleaved bytes, rounded as Pillow rounds it."""
+def grey_values(rgb: Array) -> Array:
+    """ITU-R BT.601 luma, rounded as Pillow rounds it."""
+    grey = np.empty(rgb.shape[1], np.uint8)
     for i in range(len(grey)):
-        luma = int32(19595 * rgb[3 * i] + 38470 * rgb[3 * i + 1] + 7471 * rgb[3 * i + 2] + 32768)
-        grey[i] = luma >> 16
+        grey[i] = int32(19595 * rgb[0, i] + 38470 * rgb[1, i] + 7471 * rgb[2, i] + 32768) >> 16
+    return grey
 
 
 @kernel
 def hsv_points(rgb: Array, levels: tuple[int, int, int], points: Floats, colour: Array) -> None:
-    """H, S and V from 0 to 1, and the colour level, of interleaved bytes."""
+    """H, S and V from 0 to 1, and the colour level."""
     hues, saturations, values = float32(levels[0]), float32(levels[1]), float32(levels[2])
     hue, saturation, value = points[0], points[1], points[2]
     for i in range(len(colour)):
-        red, green, blue = float32(rgb[3 * i]), float32(rgb[3 * i + 1]), float32(rgb[3 * i + 2])
+        red, green, blue = float32(rgb[0, i]), float32(rgb[1, i]), float32(rgb[2, i])
         high = max(red, green, blue)
         spread = high - min(red, green, blue)
         sixths = float32(4) * spread + red - green
@@ -87,10 +93,10 @@ def wrap_hue(points: Floats) -> None:
 
 
 def lab_points(rgb: Array, levels: tuple[int, int, int], points: Floats, colour: Array) -> None:
-    """L*, a* and b* in hundreds, and the colour level, of interleaved bytes."""
+    """L*, a* and b* in hundreds, and the colour level."""
     from skimage.color import rgb2lab
 
-    lab = rgb2lab(rgb.reshape(-1, 3)).T / 100
+    lab = rgb2lab(rgb.T).T / 100
     points[:] = lab
     # Greys lie a rounding error to either side of a* = b* = 0, which may be the edge of a level.
     steps = ((lab - _LAB_START) / _LAB_SPAN + 1e-4) * np.reshape(levels, (3, 1))

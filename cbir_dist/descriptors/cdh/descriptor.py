@@ -10,13 +10,25 @@ import numpy as np
 
 from cbir_dist.arrays import Floats, Pixels
 from cbir_dist.descriptors.base import Assets, Corpus, Descriptor, Extractor
-from cbir_dist.descriptors.cdh.colour import grey_values, hsv_points, lab_points, pad, wrap_hue
-from cbir_dist.descriptors.cdh.histograms import label_pixels, sum_differences
-from cbir_dist.descriptors.cdh.structure import local_binary_patterns, orientations
+from cbir_dist.descriptors.cdh.colour import (
+    grey_values,
+    hsv_points,
+    lab_points,
+    padded_planes,
+    wrap_hue,
+)
+from cbir_dist.descriptors.cdh.histograms import (
+    UNIT,
+    colour_differences,
+    mark_margins,
+    sum_differences,
+)
+from cbir_dist.descriptors.cdh.structure import local_binary_patterns, orientations, textures
 from cbir_dist.descriptors.entropy import select_columns
 from cbir_dist.descriptors.model import Model
 from cbir_dist.errors import UsageError
-from cbir_dist.images.resize import resize
+from cbir_dist.images.resize import resize_to_area
+from cbir_dist.metrics.canberra import Canberra
 
 _SPACES = {"hsv": hsv_points, "lab": lab_points}
 _MOST_COLOURS = 4096
@@ -51,9 +63,9 @@ class Cdh(Descriptor):
     #: Take differences on the HSV cylinder. False subtracts hues as Eq. 7 is written.
     wrap_hue: bool = True
     #: What each pixel adds to its colour's bin. At 0, all flat images have the same features.
-    floor: float = 0.004
-    #: Images are resampled to about this many pixels.
-    area: int = 24_000
+    floor: float = 0.1
+    #: Images are resampled to about this many pixels, so that a thumbnail finds its original.
+    area: int = 15_000
     #: How many columns to search. None chooses by the share of entropy that they hold.
     keep: int | None = None
 
@@ -94,40 +106,37 @@ class Cdh(Descriptor):
         def extract(images: Sequence[Pixels]) -> Floats:
             features = np.empty((len(images), sum(self.widths)), np.float32)
             for row, pixels in zip(features, images, strict=True):
-                height, width, _ = pixels.shape
-                scale = math.sqrt(self.area / (height * width))
-                if not 0.95 < scale < 1.05:
-                    pixels = resize(pixels, math.ceil(height * scale), math.ceil(width * scale))
-                row[:] = self.histograms(pixels)
+                row[:] = self.histograms(resize_to_area(pixels, self.area))
             return features
 
         return extract
 
     def fit(self, corpus: Corpus, assets: Assets) -> Model:
-        from cbir_dist.metrics.canberra import Canberra
-
         return Model(Canberra(), select_columns(corpus.entropies, self.keep))
 
     def histograms(self, pixels: Pixels) -> Floats:
         """Eq. 11 for an image at the size given, divided by its number of pixels."""
         height, width, _ = pixels.shape
-        stride, rows = width + 2 * self.distance, height + 2 * self.distance
-        size, centre = rows * stride, stride + 1
-        rgb = np.empty((rows, stride, 3), np.uint8)
-        points = np.empty((3, size), np.float32)
-        colour, orientation = np.empty((2, size), np.int32)
-        grey, patterns = np.empty((2, size), np.uint8)
-        labels = np.empty((4, size), np.uint16)
+        distance, spare = self.distance, max(self.widths)
+        stride = width + 2 * distance
+        rgb = padded_planes(np.require(pixels, requirements="CW"), distance)
 
-        pad(np.require(pixels, requirements="CW"), self.distance, rgb)
-        _SPACES[self.space](rgb.ravel(), self.channel_levels, points, colour)
+        points = np.empty(rgb.shape, np.float32)
+        labels, differences = np.empty((2, 4, rgb.shape[1]), np.uint16)
+        _SPACES[self.space](rgb, self.channel_levels, points, labels[0])
         if self.space == "hsv" and self.wrap_hue:
             wrap_hue(points)
-        grey_values(rgb.ravel(), grey)
-        local_binary_patterns(grey, stride, patterns[centre:])
-        orientations(points, stride, self.orientation_levels, orientation[centre:])
-        label_pixels(colour, patterns, orientation, self.widths, stride, self.distance, labels)
-        totals = sum_differences(
-            points, labels, stride, self.distance, sum(self.widths), float(self.floor)
-        )
-        return (totals / (height * width)).astype(np.float32)
+        patterns, centres = local_binary_patterns(grey_values(rgb), stride), labels[:, stride + 1 :]
+        textures(patterns, self.texture_levels, centres[1])
+        textures(patterns, self.edge_texture_levels, centres[2])
+        orientations(points, stride, self.orientation_levels, centres[3])
+        mark_margins(labels, stride, distance, spare)
+
+        down = distance * stride
+        steps = (distance, down - distance, down, down + distance)
+        for step, row in zip(steps, differences, strict=True):
+            colour_differences(points, step, row)
+        totals = np.zeros((4, spare + 1), np.int64)
+        sum_differences(differences, labels, steps, round(self.floor * UNIT), totals)
+        joined = np.concatenate([totals[part, :n] for part, n in enumerate(self.widths)])
+        return (joined / (UNIT * height * width)).astype(np.float32)

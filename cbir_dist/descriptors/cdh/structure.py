@@ -15,10 +15,11 @@ _FLAT = float32(1e-10)
 
 
 @kernel
-def local_binary_patterns(grey: Array, stride: int, patterns: Array) -> None:
+def local_binary_patterns(grey: Array, stride: int) -> Array:
     """Section 3.1: a bit for each neighbour that is at least as bright, clockwise from top left."""
     top, middle, bottom = grey, grey[stride:], grey[2 * stride :]
-    for i in range(len(bottom) - 2):
+    patterns = np.empty(len(bottom) - 2, np.uint8)
+    for i in range(len(patterns)):
         centre = middle[i + 1]
         patterns[i] = (
             (top[i] >= centre) << 7
@@ -30,6 +31,14 @@ def local_binary_patterns(grey: Array, stride: int, patterns: Array) -> None:
             | (bottom[i] >= centre) << 1
             | (middle[i] >= centre)
         )
+    return patterns
+
+
+@kernel
+def textures(patterns: Array, levels: int, texture: Array) -> None:
+    """Cut the patterns' range of 256 into equal levels."""
+    for i in range(len(patterns)):
+        texture[i] = np.uint16(patterns[i] * np.uint16(levels)) >> 8
 
 
 @kernel
