@@ -1,8 +1,16 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+import cbir_dist
+from cbir_dist import cli
+from cbir_dist.cluster import Cluster
+from tests.support import Finished, write_collection
+
+pytest_plugins = ["tests.s3"]
 
 os.environ.update(
     AWS_ACCESS_KEY_ID="testtest",
@@ -23,3 +31,46 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("CBIR_TEST_DATA does not name the folder of sample images")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def _cluster():
+    with Cluster(workers=2).connect() as client:
+        yield client
+
+
+@pytest.fixture
+def client(_cluster):
+    """Two real worker processes, shared by all tests. It is not Dask's default client."""
+    _cluster.wait_for_workers(2)
+    return _cluster
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """A folder of 24 distinct images in 3 classes."""
+    return write_collection(tmp_path / "photos", 24)
+
+
+@pytest.fixture
+def build(client):
+    """`cbir_dist.build` on the shared workers."""
+    return partial(cbir_dist.build, client=client, progress=False)
+
+
+@pytest.fixture
+def update(client):
+    return partial(cbir_dist.update, client=client, progress=False)
+
+
+@pytest.fixture
+def cbir(client, capfd):
+    """Run the command in this process, on the shared workers."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        with client.as_current():
+            status = cli.run(list(map(str, arguments)))
+        return Finished(status, *capfd.readouterr())
+
+    return run

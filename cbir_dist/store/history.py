@@ -64,11 +64,15 @@ def head(store: Store) -> Snapshot:
     """The latest snapshot."""
     if number := latest_number(store):
         return read_snapshot(store, number)
+    raise no_index(store)
+
+
+def no_index(store: Store) -> NotAnIndexError:
     if MARKER in store.children(""):
-        raise NotAnIndexError(
+        return NotAnIndexError(
             f"No run has finished at {store.location} yet; run `cbir index` again to finish it."
         )
-    raise NotAnIndexError(
+    return NotAnIndexError(
         f"There is no index at {store.location}; check the location, "
         "or make one with `cbir index SOURCE --to INDEX`."
     )
@@ -85,7 +89,7 @@ def salvaged_head(store: Store) -> Snapshot:
             f"Every snapshot in {store.location} is damaged; restore the index from a backup, "
             "or index the images again into a new folder."
         )
-    return head(store)
+    raise no_index(store)
 
 
 def retained_snapshot(store: Store, number: int, latest: Snapshot) -> Snapshot:

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -14,6 +14,7 @@ from cbir_dist.arrays import Array, Mask
 from cbir_dist.errors import NotAnIndexError
 
 FORMAT_VERSION = 1
+SourceKind: TypeAlias = Literal["folder", "catalogue", "dataframe"]
 R = TypeVar("R", bound=Struct)
 
 
@@ -35,7 +36,7 @@ class Source(Struct, frozen=True):
     """Where images come from. `id` stays the same when the source moves."""
 
     id: str
-    kind: Literal["folder", "catalogue", "dataframe"]
+    kind: SourceKind
     location: str
     exclude: tuple[str, ...] = ()
     #: Mount points seen below a folder. An empty one proves nothing about its images.

@@ -1,6 +1,7 @@
 """Reading one snapshot, partition by partition."""
 
 import os
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from cbir_dist.arrays import Array, Mask
 from cbir_dist.descriptors import Assets, Descriptor, Model, descriptor_from_spec
 from cbir_dist.errors import DamagedIndexError
 from cbir_dist.locations import join
-from cbir_dist.metrics import Block
+from cbir_dist.metrics import Block, Metric, metric_from_spec
 from cbir_dist.store import history
 from cbir_dist.store.models import read_model
 from cbir_dist.store.records import Segment, Snapshot, Source
@@ -79,9 +80,10 @@ class Partition:
         with _reading(self.store, self.snapshot):
             return {k: self.store.read_array(v) for k, v in self.segment.vectors.items()}
 
-    def may_hold(self, path: bytes) -> bool:
-        """Whether an absolute path falls in this partition's range."""
-        return self._prefix + self.segment.first_path <= path <= self._prefix + self.segment.last_path
+    def may_hold(self, paths: list[bytes]) -> list[bytes]:
+        """Those of some sorted, absolute paths that fall in this partition's range."""
+        first, last = self._prefix + self.segment.first_path, self._prefix + self.segment.last_path
+        return paths[bisect_left(paths, first) : bisect_right(paths, last)]
 
     @cached_property
     def _prefix(self) -> bytes:
@@ -122,6 +124,14 @@ class View:
     def partitions(self) -> list[Partition]:
         """The partitions that hold a searchable image, in the order of their ids."""
         return [p for p in self.all_partitions if p.segment.live_images]
+
+    @cached_property
+    def images(self) -> int:
+        return self.snapshot.images
+
+    @cached_property
+    def metric(self) -> Metric:
+        return metric_from_spec(self.snapshot.model.metric)
 
     @cached_property
     def descriptor(self) -> Descriptor:

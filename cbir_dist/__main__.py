@@ -1,0 +1,3 @@
+from cbir_dist.cli import main
+
+main()

@@ -1,0 +1,107 @@
+"""A snapshot as lazy Dask collections, with one task for each partition."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import pandas as pd
+import pyarrow as pa
+
+from cbir_dist.api.export import image_table, live_features, live_vectors
+from cbir_dist.arrays import Array
+from cbir_dist.search import Scan, Searcher
+from cbir_dist.search.columns import metadata_types, path_text, readable
+from cbir_dist.search.scan import ranks
+from cbir_dist.store import Partition, View
+from cbir_dist.store.view import IMAGES
+
+_NEIGHBOURS = pa.schema(
+    [
+        ("query", pa.string()),
+        ("rank", pa.int64()),
+        ("path", pa.string()),
+        ("distance", pa.float32()),
+    ]
+)
+#: With NumPy's types, a column would change type in the partitions where it has a null.
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+
+
+class _Opaque:
+    """A task's input that Dask neither looks into nor hashes."""
+
+    def __init__(self, name: str, function: Callable[[], Any]) -> None:
+        self._name, self._function = name, function
+
+    def __call__(self) -> Any:
+        return self._function()
+
+    def __dask_tokenize__(self) -> str:
+        return self._name
+
+
+def images(view: View) -> dd.DataFrame:
+    types = metadata_types(view.snapshot.sources)
+    schema = readable(IMAGES.empty_table(), types).schema
+    return _frame(view, "images", partial(image_table, types=types), schema)
+
+
+def neighbours(view: View, k: int) -> dd.DataFrame:
+    task = partial(_neighbours, View(view.store, view.snapshot), k)
+    return _frame(view, f"neighbours-{k}", task, _NEIGHBOURS)
+
+
+def features(view: View) -> da.Array:
+    stored = view.partitions[0].segment.features
+    return _array(view, "features", live_features, stored.shape[1], stored.dtype)
+
+
+def vectors(view: View) -> da.Array:
+    read = partial(live_vectors, metric=view.metric)
+    return _array(view, "vectors", read, view.snapshot.model.dimensions, "float32")
+
+
+def _tasks(view: View, name: str, read: Callable[[Partition], Any]) -> list[_Opaque]:
+    return [
+        _Opaque(f"{name}-{view.snapshot.run}-{position}", partial(read, partition))
+        for position, partition in enumerate(view.partitions)
+    ]
+
+
+def _frame(
+    view: View, name: str, read: Callable[[Partition], pa.Table], schema: pa.Schema
+) -> dd.DataFrame:
+    meta = schema.empty_table().to_pandas(types_mapper=_NULLABLE.get)
+    frame: dd.DataFrame = dd.from_map(_as_pandas, _tasks(view, name, read), meta=meta)
+    return frame
+
+
+def _as_pandas(read: _Opaque) -> pd.DataFrame:
+    return read().to_pandas(types_mapper=_NULLABLE.get)
+
+
+def _array(
+    view: View, name: str, read: Callable[[Partition], Array], width: int, dtype: str
+) -> da.Array:
+    blocks = [
+        da.from_delayed(dask.delayed(_call, pure=True)(task), (p.segment.live_images, width), dtype)
+        for task, p in zip(_tasks(view, name, read), view.partitions, strict=True)
+    ]
+    array: da.Array = da.concatenate(blocks)
+    return array
+
+
+def _call(task: _Opaque) -> Any:
+    return task()
+
+
+def _neighbours(view: View, k: int, partition: Partition) -> pa.Table:
+    paths = partition.table()["path"].filter(partition.live)
+    scan = Scan(live_vectors(partition, view.metric), k, columns=("path",))
+    hits = Searcher(view).search(scan, [{path} for path in paths.to_pylist()])
+    queries = hits["query"].to_numpy()
+    columns = [path_text(paths).take(queries), ranks(queries) + 1, path_text(hits["path"])]
+    return pa.table([*columns, hits["distance"]], schema=_NEIGHBOURS)

@@ -1,0 +1,273 @@
+"""A read-only handle on one snapshot of an index."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.api import info as describing
+from cbir_dist.api.inputs import Embedder, as_list
+from cbir_dist.api.results import Query, Results
+from cbir_dist.arrays import Floats
+from cbir_dist.cluster import Cluster
+from cbir_dist.cluster.connect import dial
+from cbir_dist.cluster.local import usable_cores
+from cbir_dist.errors import UsageError
+from cbir_dist.images.decode import Region
+from cbir_dist.locations import PathLike, StorageOptions, absolute
+from cbir_dist.search import Scan, Searcher, Selection, feedback
+from cbir_dist.store import Store, View
+
+if TYPE_CHECKING:
+    import dask.array as da
+    import dask.dataframe as dd
+    from distributed import Client
+
+    from cbir_dist.evaluation import Evaluation
+
+
+def open_index(
+    location: PathLike,
+    *,
+    snapshot: int | None = None,
+    storage_options: StorageOptions = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+) -> Index:
+    """Open the latest snapshot, or an earlier one.
+
+    Queries go to the `client`, the `scheduler` or the active Dask client. With none of them they
+    run in this process, on `workers` threads: by default one for each core.
+    """
+    cluster = Cluster(client, scheduler, workers)
+    return Index(View.open(Store.at(location, storage_options), snapshot), cluster)
+
+
+class Index:
+    """Its answers stay the same, whatever is written to the index, until `refresh`."""
+
+    def __init__(self, view: View, cluster: Cluster) -> None:
+        self._threads = cluster.workers or usable_cores()
+        self._client = cluster.existing_client()
+        self._release = None
+        if cluster.scheduler is not None:
+            self._client = dial(cluster.scheduler)
+            self._release = weakref.finalize(self, self._client.close)
+        self._cluster = Cluster(self._client) if self._client else cluster
+        self._use(view)
+
+    def _use(self, view: View) -> None:
+        self._searcher = Searcher(view, self._client, self._threads)
+        self._embed = Embedder(self._searcher, self._threads)
+
+    @property
+    def _view(self) -> View:
+        return self._searcher.view
+
+    @property
+    def location(self) -> str:
+        return self._view.store.location
+
+    @property
+    def snapshot(self) -> int:
+        return self._view.snapshot.number
+
+    def __len__(self) -> int:
+        return self._view.images
+
+    def __repr__(self) -> str:
+        name = self._view.snapshot.descriptor["name"]
+        return f"<Index {self.location!r}: {len(self):,} images, {name}, snapshot {self.snapshot}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Hang up on a `scheduler`. Nothing else needs closing."""
+        if self._release is not None:
+            self._release()
+
+    def refresh(self) -> Self:
+        """Move on to the latest snapshot."""
+        latest = View.open(self._view.store)
+        if latest.snapshot.run != self._view.snapshot.run:
+            self._use(latest)
+        return self
+
+    def query(
+        self,
+        image: Any,
+        k: int = 12,
+        *,
+        under: PathLike | None = None,
+        where: str | None = None,
+        max_distance: float | None = None,
+        exclude_self: bool = False,
+        region: Region | None = None,
+        like: Any = (),
+        unlike: Any = (),
+        expand: bool = False,
+        skip_bad: bool = False,
+    ) -> Results:
+        """The k images nearest to an image, or to each of a list. Ties are ordered by path.
+
+        An image is a path, URL, bytes, array or PIL image; or a `Hit` or an id, which is not read.
+
+        under, where: search only below a folder, or where a SQL condition holds.
+        exclude_self: leave out the indexed image that has the query's path.
+        region: use only (left, top, right, bottom) of the image, in pixels.
+        like, unlike: images to move towards and away from. Those unlike are never returned.
+        expand: search again with the mean of the query and its first results.
+        skip_bad: list unusable images in `Results.failed`, and answer for the others.
+        """
+        given = self._embed(image, region, skip_bad)
+        liked, unliked = self._embed(like), self._embed(unlike)
+        vectors = feedback.steer(self._view.metric, given.vectors, liked.vectors, unliked.vectors)
+        rejected = _locations(unliked.queries)
+        excluded = [rejected | _locations([q] if exclude_self else []) for q in given.queries]
+        scan = self._scan(vectors, k, under, where, max_distance)
+        if expand:
+            scan = replace(scan, queries=feedback.expand(self._searcher, scan, excluded))
+        hits = self._searcher.search(scan, excluded)
+        return Results(self._view, given.queries, hits, given.failed)
+
+    def search(
+        self,
+        vectors: Any,
+        k: int = 12,
+        *,
+        under: PathLike | None = None,
+        where: str | None = None,
+        max_distance: float | None = None,
+    ) -> Results:
+        """Like `query`, for search vectors of shape (n, d), such as rows of `vectors()`."""
+        dimensions = self._view.snapshot.model.dimensions
+        try:
+            queries = np.array(vectors, np.float32, ndmin=2, order="C")
+        except (TypeError, ValueError):
+            raise UsageError("Search vectors are numbers; use query() for an image.") from None
+        if queries.shape[1:] != (dimensions,):
+            raise UsageError(
+                f"Search vectors must have shape (n, {dimensions}), not {queries.shape}; "
+                "embed() makes them from images."
+            )
+        if not np.isfinite(queries).all():
+            raise UsageError("A search vector holds NaN or infinity; give finite numbers.")
+        scan = self._scan(self._view.metric.canonical(queries), k, under, where, max_distance)
+        labels = [Query(position) for position in range(len(queries))]
+        return Results(self._view, labels, self._searcher.search(scan))
+
+    def embed(self, image: Any) -> Floats:
+        """The search vectors of an image or a list of them, shape (n, d)."""
+        return self._embed(image).vectors
+
+    def find(self, images: PathLike | int | Iterable[PathLike | int]) -> Results:
+        """Indexed images by path or id, each as its own only hit, without reading them."""
+        items = as_list(images)
+        paths = [absolute(item) for item in items if not isinstance(item, Integral)]
+        by_path = iter(self._searcher.ids(paths))
+        rows = self._searcher.rows(
+            [int(i) if isinstance(i, Integral) else next(by_path) for i in items]
+        )
+        queries = [Query(path, path) for path in map(os.fsdecode, rows["path"].to_pylist())]
+        rows = rows.append_column("query", pa.array(np.arange(len(rows))))
+        rows = rows.append_column("distance", pa.array(np.zeros(len(rows), np.float32)))
+        return Results(self._view, queries, rows)
+
+    def evaluate(
+        self,
+        labels: PathLike | Mapping[str, str] = "folder",
+        k: int = 12,
+        *,
+        count_query: bool = False,
+        expand: bool = False,
+        max_queries: int = 10_000,
+        progress: bool = False,
+    ) -> Evaluation:
+        """Precision, recall, F and mAP, with each labelled image as a query.
+
+        `labels` is "folder" for the name of each image's folder, a table with the columns path
+        and label, or a dict. `count_query` counts an image among its own results, as papers do.
+        """
+        from cbir_dist.evaluation import evaluate
+
+        _check_count("k", k)
+        _check_count("The number of queries", max_queries)
+        return evaluate(self._searcher, labels, k, count_query, expand, max_queries, progress)
+
+    def images(self) -> dd.DataFrame:
+        """A lazy frame of the images and their metadata, row for row with the arrays below."""
+        from cbir_dist.api import collections
+
+        return collections.images(self._view)
+
+    def features(self) -> da.Array:
+        """A lazy array of the descriptor's raw features."""
+        from cbir_dist.api import collections
+
+        return collections.features(self._view)
+
+    def vectors(self) -> da.Array:
+        """A lazy array of the search vectors."""
+        from cbir_dist.api import collections
+
+        return collections.vectors(self._view)
+
+    def neighbours(self, k: int = 12) -> dd.DataFrame:
+        """A lazy frame of each image's k nearest others. Its cost grows with the images squared."""
+        from cbir_dist.api import collections
+
+        _check_count("k", k)
+        return collections.neighbours(self._view, k)
+
+    def export(self, folder: PathLike, *, features: bool = False) -> None:
+        """Write the images and their search vectors to a new folder as plain Parquet."""
+        from cbir_dist.api.export import export
+
+        export(self._view, folder, features, self._client, self._threads)
+
+    def info(self) -> dict[str, Any]:
+        """A summary of the snapshot, as plain data."""
+        return describing.summary(self._view)
+
+    def skipped(self) -> list[dict[str, str]]:
+        """The path and reason of each file that is not a usable image."""
+        return describing.skipped(self._view)
+
+    def history(self) -> list[dict[str, Any]]:
+        """The snapshots that can still be opened, oldest first."""
+        return describing.snapshots(self._view.store)
+
+    def _scan(
+        self,
+        vectors: Floats,
+        k: int,
+        under: PathLike | None,
+        where: str | None,
+        max_distance: float | None,
+    ) -> Scan:
+        _check_count("k", k)
+        if max_distance is not None and not max_distance >= 0:
+            raise UsageError(f"The greatest distance must be 0 or more, not {max_distance}.")
+        limit = float("inf") if max_distance is None else float(max_distance)
+        return Scan(vectors, int(k), limit, Selection.of(self._view, under, where))
+
+
+def _locations(queries: Iterable[Query]) -> set[bytes]:
+    return {os.fsencode(query.location) for query in queries if query.location}
+
+
+def _check_count(name: str, value: object) -> None:
+    if not isinstance(value, Integral) or value < 1:
+        raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}.")

@@ -1,0 +1,71 @@
+"""An index described in plain data."""
+
+import math
+import os
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from cbir_dist.search.columns import metadata_types
+from cbir_dist.store import Snapshot, Store, View, history
+from cbir_dist.store.records import StoredArray
+
+
+def summary(view: View) -> dict[str, Any]:
+    snapshot = view.snapshot
+    arrays = [file for file in snapshot.files() if isinstance(file, StoredArray)]
+    return {
+        "location": view.store.location,
+        "snapshot": snapshot.number,
+        "time": _time(snapshot),
+        "total": snapshot.images,
+        "skipped": snapshot.skipped,
+        "descriptor": snapshot.descriptor["name"],
+        "parameters": snapshot.descriptor["parameters"],
+        "features": len(view.entropies),
+        "selected": len(view.model.columns),
+        "dimensions": snapshot.model.dimensions,
+        "metric": snapshot.model.metric["name"],
+        "fitted_on": snapshot.model.fitted_on,
+        "changes_since_fit": snapshot.model.changes,
+        "model_borrowed": snapshot.model.pinned,
+        "partitions": len(snapshot.segments),
+        "array_bytes": sum(math.prod(a.shape) * np.dtype(a.dtype).itemsize for a in arrays),
+        "metadata": metadata_types(snapshot.sources),
+        "sources": [
+            {
+                "location": source.location,
+                "kind": source.kind,
+                "images": sum(s.live_images for s in snapshot.segments if s.source == source.id),
+                "exclude": list(source.exclude),
+            }
+            for source in snapshot.sources
+        ],
+    }
+
+
+def skipped(view: View) -> list[dict[str, str]]:
+    partitions = [p for p in view.all_partitions if p.segment.live_rows > p.segment.live_images]
+    rows = [row for partition in partitions for row in partition.skipped().to_pylist()]
+    rows.sort(key=lambda row: row["path"])
+    return [row | {"path": os.fsdecode(row["path"])} for row in rows]
+
+
+def snapshots(store: Store) -> list[dict[str, Any]]:
+    latest = history.salvaged_head(store)
+    return [
+        {
+            "snapshot": snapshot.number,
+            "time": _time(snapshot),
+            "operation": snapshot.operation,
+            "descriptor": snapshot.descriptor["name"],
+            "total": snapshot.images,
+        }
+        | snapshot.counts
+        for snapshot in history.readable_snapshots(store, latest.oldest, latest.number)
+    ]
+
+
+def _time(snapshot: Snapshot) -> str:
+    return datetime.fromtimestamp(snapshot.time, UTC).isoformat(timespec="seconds")

@@ -1,0 +1,87 @@
+"""Operations on an index that read no image."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from cbir_dist.cluster import Cluster
+from cbir_dist.errors import DamagedIndexError, UsageError
+from cbir_dist.indexing import sources
+from cbir_dist.indexing.damage import find_damage
+from cbir_dist.locations import PathLike, StorageOptions
+from cbir_dist.store import Store, history
+from cbir_dist.store import vacuum as vacuuming
+from cbir_dist.store.verify import damaged_files
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def move_source(
+    index: PathLike, old: PathLike, new: PathLike, *, storage_options: StorageOptions = None
+) -> int:
+    """Record that a source is now somewhere else. Returns the new snapshot's number."""
+    store = Store.at(index, storage_options)
+    return history.until_committed(lambda: sources.move_source(store, old, new)).number
+
+
+def remove_source(
+    index: PathLike, source: PathLike, *, storage_options: StorageOptions = None
+) -> int:
+    """Drop a source and its images from the index. Returns the new snapshot's number."""
+    store = Store.at(index, storage_options)
+    return history.until_committed(lambda: sources.remove_source(store, source)).number
+
+
+def rollback(index: PathLike, snapshot: int, *, storage_options: StorageOptions = None) -> int:
+    """Commit an earlier snapshot again. Returns the new snapshot's number."""
+    store = Store.at(index, storage_options)
+
+    def attempt() -> int:
+        latest = history.salvaged_head(store)
+        earlier = history.retained_snapshot(store, snapshot, latest)
+        state = replace(earlier, oldest=latest.oldest, adopt_from=latest.adopt_from)
+        store.claim()
+        return history.commit(store, latest.number, state, f"rollback to {snapshot}").number
+
+    return history.until_committed(attempt)
+
+
+def vacuum(
+    index: PathLike,
+    *,
+    keep_days: float = 7,
+    dry_run: bool = False,
+    storage_options: StorageOptions = None,
+) -> vacuuming.VacuumReport:
+    """Delete the index's own files that are older than `keep_days` and that no snapshot needs.
+
+    Every snapshot that was current in that time stays readable.
+    """
+    if not 0 <= keep_days <= timedelta.max.days:
+        raise UsageError(f"The days to keep must be 0 or more, not {keep_days}.")
+    store, seconds = Store.at(index, storage_options), timedelta(keep_days).total_seconds()
+    return history.until_committed(lambda: vacuuming.vacuum(store, seconds, dry_run))
+
+
+def verify(
+    index: PathLike,
+    *,
+    storage_options: StorageOptions = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+) -> list[str]:
+    """Check the latest snapshot. Returns a message, with the repair, for each damaged file."""
+    store, cluster = Store.at(index, storage_options), Cluster(client, scheduler, workers)
+    try:
+        snapshot = history.head(store)
+    except DamagedIndexError as error:
+        return [str(error)]
+    if cluster == Cluster() and cluster.existing_client() is None:
+        return list(damaged_files(store, snapshot.files()).values())
+    with cluster.connect() as connected:
+        return list(find_damage(connected, store, snapshot).values())

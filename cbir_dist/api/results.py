@@ -1,0 +1,127 @@
+"""What a query returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.arrays import Pixels
+from cbir_dist.search.columns import metadata_types, readable
+from cbir_dist.search.scan import ranks
+from cbir_dist.store import View
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LEADING = ["query", "rank", "path", "distance"]
+_SHOWN = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    #: The path as it was given; for any other form, the position in the list of queries.
+    label: str | int
+    location: str | None = field(default=None, repr=False)
+    pixels: Pixels | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Hit:
+    """An indexed image. Given to `Index.query`, it is searched for without being read again."""
+
+    query: str | int
+    rank: int
+    path: str
+    distance: float
+    #: Names the image within the snapshot that it came from.
+    id: int
+    size: int
+    width: int
+    height: int
+    taken: datetime | None
+    sha256: str
+    metadata: dict[str, Any]
+
+
+class Results(Sequence[Hit]):
+    """The hits of one or more queries, in the order of query and rank."""
+
+    def __init__(
+        self,
+        view: View,
+        queries: Sequence[Query],
+        hits: pa.Table,
+        failed: Mapping[str | int, str] | None = None,
+    ) -> None:
+        self._view, self._table = view, hits
+        self.queries = queries
+        #: With `skip_bad`, the reason for each query image that could not be used.
+        self.failed = failed or {}
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @overload
+    def __getitem__(self, position: int) -> Hit: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Hit]: ...
+    def __getitem__(self, position: int | slice) -> Hit | list[Hit]:
+        return self._hits[position]
+
+    def __iter__(self) -> Iterator[Hit]:
+        return iter(self._hits)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{hit.query!r} {hit.rank} {hit.distance:.4f} {hit.path!r}" for hit in self[:_SHOWN]
+        ]
+        return "\n".join([f"<{len(self)} hits for {len(self.queries)} queries>", *lines])
+
+    @property
+    def paths(self) -> list[str]:
+        return list(map(os.fsdecode, self._table["path"].to_pylist()))
+
+    def records(self) -> list[dict[str, Any]]:
+        """A flat dict for each hit. Paths can be opened even if they are not UTF-8."""
+        records: list[dict[str, Any]] = self._columns().to_pylist()
+        for record, path in zip(records, self.paths, strict=True):
+            record.update(query=self.queries[record["query"]].label, path=path)
+        return records
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Columns: query, rank, path, distance, facts about the image, then its metadata."""
+        import pandas as pd
+
+        frame = self._columns().to_pandas()
+        labels = np.array([query.label for query in self.queries], object)[frame["query"]]
+        # pandas' own text type, like Arrow's, cannot hold a name that is not UTF-8.
+        frame["query"] = pd.Series(labels, dtype=object)
+        frame["path"] = pd.Series(self.paths, dtype=object)
+        return frame
+
+    def to_arrow(self) -> pa.Table:
+        """The columns of `to_pandas`. `query` is text unless every label is a position."""
+        table, labels = self._columns(), [query.label for query in self.queries]
+        if any(isinstance(label, str) for label in labels):
+            labels = [os.fsencode(str(label)).decode(errors="backslashreplace") for label in labels]
+        return table.set_column(0, "query", pa.array(labels).take(table["query"]))
+
+    def _columns(self) -> pa.Table:
+        table = readable(self._table, metadata_types(self._view.snapshot.sources))
+        table = table.append_column("rank", pa.array(ranks(table["query"].to_numpy()) + 1))
+        return table.select([*_LEADING, *(n for n in table.column_names if n not in _LEADING)])
+
+    @cached_property
+    def _hits(self) -> list[Hit]:
+        names = list(metadata_types(self._view.snapshot.sources))
+        return [
+            Hit(metadata={name: record.pop(name) for name in names}, **record)
+            for record in self.records()
+        ]

@@ -1,0 +1,106 @@
+"""`cbir index` and `cbir update`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import cbir_dist
+from cbir_dist.cli.options import cluster_options, index_argument, json_option, together
+from cbir_dist.cli.output import counted, print_json, say
+
+if TYPE_CHECKING:
+    from cbir_dist import Report
+
+
+def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair:
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
+    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+_run_options = together(
+    click.option(
+        "--descriptor", metavar="NAME", help="fusion (the default), cdh, hcs-1 to hcs-4, or dinov2."
+    ),
+    click.option(
+        "--param",
+        "params",
+        multiple=True,
+        callback=_parameters,
+        metavar="KEY=VALUE",
+        help="Set a parameter of the descriptor.",
+    ),
+    click.option(
+        "--exclude",
+        multiple=True,
+        callback=lambda _, __, patterns: (
+            [pattern for pattern in patterns if pattern] if patterns else None
+        ),
+        metavar="GLOB",
+        help="Leave out matching files, now and in updates. '' clears the patterns.",
+    ),
+    click.option(
+        "--model-from", metavar="INDEX", help="Use that index's model, so that distances compare."
+    ),
+    click.option(
+        "--refit",
+        type=click.Choice(["auto", "now", "never"], case_sensitive=False),
+        default="auto",
+        help="When to fit the model again. auto: once 10% of the images have changed.",
+    ),
+    click.option(
+        "--change-descriptor", is_flag=True, help="Confirm that all images may be described anew."
+    ),
+    click.option(
+        "--allow-removal", is_flag=True, help="Confirm that most of a source may be removed."
+    ),
+    click.option("--repair", is_flag=True, help="Make damaged files of the index again."),
+    click.option("--dry-run", is_flag=True, help="Show the plan; read no image and write nothing."),
+    click.option("--partition-size", type=int, metavar="N", help="Files in each task."),
+    json_option,
+    cluster_options,
+)
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--to", required=True, metavar="INDEX", help="The index's folder or URL.")
+@_run_options
+def index(sources: tuple[str, ...], to: str, as_json: bool, **options: Any) -> None:
+    """Index folders, URLs or catalogues of images.
+
+    If the index exists, the sources are added to its own and it is updated.
+    """
+    print_report(cbir_dist.build(sources, to, **options), as_json)
+
+
+@click.command()
+@index_argument
+@_run_options
+def update(index: str, as_json: bool, **options: Any) -> None:
+    """Bring an index up to date with its sources."""
+    print_report(cbir_dist.update(index, **options), as_json)
+
+
+def print_report(report: Report, as_json: bool) -> None:
+    """Exits 1 after an incomplete run."""
+    if as_json:
+        print_json([report.to_dict()])
+    else:
+        names = ("added", "changed", "moved", "removed", "unchanged", "skipped", "failed")
+        counts = counted({name: getattr(report, name) for name in names})
+        heading = "Would hold" if report.dry_run else f"Snapshot {report.snapshot} holds"
+        click.echo(f"{heading} {report.total:,} images: {counts}. Took {report.seconds:.1f} s.")
+        if report.refitted and report.snapshot > 1:
+            say("The model was fitted again, so distances have changed.")
+        if report.ignored:
+            say(f"Left out: {counted(report.ignored)}.")
+        if report.skipped:
+            say("`cbir info INDEX --skipped` lists the skipped files and why.")
+    for place, reason in report.failures.items():
+        say(f"Could not read {place}: {reason}.")
+    if not report.complete:
+        raise click.exceptions.Exit(1)

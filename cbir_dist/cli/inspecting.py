@@ -1,0 +1,64 @@
+"""`cbir info` and `cbir export`."""
+
+from typing import Any
+
+import click
+
+import cbir_dist
+from cbir_dist.cli.options import (
+    at_most_one,
+    cluster_options,
+    index_argument,
+    json_option,
+    snapshot_option,
+    uses_arrow,
+)
+from cbir_dist.cli.output import cell, print_json, print_table, say
+
+_HISTORY = ["snapshot", "time", "operation", "total", "added", "changed", "moved", "removed"]
+
+
+@click.command()
+@index_argument
+@click.option("--skipped", is_flag=True, help="List the files that are not usable, and why.")
+@click.option("--history", is_flag=True, help="List the snapshots.")
+@json_option
+@snapshot_option
+@uses_arrow
+def info(index: str, skipped: bool, history: bool, as_json: bool, snapshot: int | None) -> None:
+    """Describe an index."""
+    at_most_one(skipped=skipped, history=history)
+    opened = cbir_dist.open_index(index, snapshot=snapshot)
+    records = opened.skipped() if skipped else opened.history() if history else [opened.info()]
+    if as_json:
+        print_json(records)
+    elif not records:
+        say("No file was skipped.")
+    elif skipped or history:
+        print_table(records, ["path", "reason"] if skipped else _HISTORY)
+    else:
+        _print_summary(records[0])
+
+
+@click.command()
+@index_argument
+@click.argument("folder")
+@click.option("--features", is_flag=True, help="Add the raw features.")
+@snapshot_option
+@cluster_options
+def export(index: str, folder: str, features: bool, **options: Any) -> None:
+    """Write the images and their vectors to FOLDER as plain Parquet."""
+    with cbir_dist.open_index(index, **options) as opened:
+        opened.export(folder, features=features)
+        say(f"Exported {len(opened):,} images to {folder}.")
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    sources = [
+        f"{source['location']} ({source['images']:,} images)" for source in summary["sources"]
+    ]
+    lines = [(name, value) for name, value in summary.items() if name != "sources" and value != {}]
+    for name, value in lines + [("source", source) for source in sources]:
+        if isinstance(value, dict):
+            value = ", ".join(f"{key}={item}" for key, item in value.items())
+        click.echo(f"{name.replace('_', ' '):18} {cell(value)}")

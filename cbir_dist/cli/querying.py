@@ -1,0 +1,158 @@
+"""`cbir query` and `cbir evaluate`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import cbir_dist
+from cbir_dist.cli.options import (
+    at_most_one,
+    cluster_options,
+    index_argument,
+    json_option,
+    snapshot_option,
+)
+from cbir_dist.cli.output import print_csv, print_json, print_table, save, say
+
+if TYPE_CHECKING:
+    from cbir_dist import Results
+
+_k_option = click.option("-k", default=12, show_default=True, help="Results for each query.")
+_expand_option = click.option(
+    "--expand", is_flag=True, help="Search again with the mean of the query and its first results."
+)
+
+
+def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    try:
+        left, top, right, bottom = map(int, text.replace(",", " ").split())
+    except ValueError:
+        raise click.BadParameter("give four whole numbers, such as 0,0,640,480.") from None
+    return left, top, right, bottom
+
+
+@click.command()
+@index_argument
+@click.argument("images", metavar="IMAGE...", nargs=-1)
+@_k_option
+@click.option("--from", "listed", metavar="FILE", help="A text, CSV or Parquet list of queries.")
+@click.option("--indexed", is_flag=True, help="The images are in the index: do not read them.")
+@click.option("--under", metavar="PREFIX", help="Search only below this folder.")
+@click.option("--where", metavar="FILTER", help="Search only where this SQL condition holds.")
+@click.option("--max-distance", type=float, help="Return nothing farther than this.")
+@click.option("--exclude-self", is_flag=True, help="Leave the query's own file out.")
+@click.option("--region", callback=_region, metavar="L,T,R,B", help="Use only these pixels.")
+@click.option("--like", multiple=True, metavar="IMAGE", help="Move towards this image.")
+@click.option("--unlike", multiple=True, metavar="IMAGE", help="Move away from this image.")
+@_expand_option
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option("--out", metavar="FILE", help="Write the hits to a Parquet file.")
+@snapshot_option
+@cluster_options
+def query(
+    index: str,
+    images: tuple[str, ...],
+    listed: str | None,
+    indexed: bool,
+    as_json: bool,
+    as_csv: bool,
+    out: str | None,
+    snapshot: int | None,
+    workers: int | None,
+    scheduler: str | None,
+    **options: Any,
+) -> None:
+    """Find the indexed images that look most like each IMAGE."""
+    at_most_one(json=as_json, csv=as_csv, out=out)
+    if not images and not listed:
+        raise click.UsageError("Give an IMAGE, or a list of them with --from.")
+    if out and not out.lower().endswith((".parquet", ".parq", ".pq")):
+        raise click.UsageError("--out writes Parquet; end its name with .parquet, or use --csv.")
+    given: Any = [*images, *(_listed_images(listed) if listed else ())]
+    with cbir_dist.open_index(
+        index, snapshot=snapshot, workers=workers, scheduler=scheduler
+    ) as opened:
+        if indexed:
+            given = opened.find(given)
+            options.update({name: opened.find(options[name]) for name in ("like", "unlike")})
+        results = opened.query(given, skip_bad=len(given) > 1, **options)
+    if out:
+        save(out, _parquet(results))
+    elif as_json:
+        print_json(results.records())
+    elif as_csv:
+        print_csv(results.records(), results.to_arrow().column_names)
+    else:
+        print_table(results.records(), ["query"] * (len(given) > 1) + ["rank", "distance", "path"])
+    for reason in results.failed.values():
+        say(f"Error: {reason}")
+    if results.failed:
+        raise click.exceptions.Exit(1)
+    if not results:
+        say("No image matches.")
+
+
+@click.command()
+@index_argument
+@click.option(
+    "--labels",
+    default="folder",
+    show_default=True,
+    metavar="folder|FILE",
+    help="Each image's folder name, or a table with the columns path and label.",
+)
+@_k_option
+@click.option("--count-query", is_flag=True, help="Count each image among its own results.")
+@_expand_option
+@click.option("--max-queries", default=10_000, show_default=True, help="Sample at most so many.")
+@json_option
+@snapshot_option
+@cluster_options
+def evaluate(
+    index: str,
+    as_json: bool,
+    snapshot: int | None,
+    workers: int | None,
+    scheduler: str | None,
+    **options: Any,
+) -> None:
+    """Measure precision, recall, F and mAP on labelled images."""
+    with cbir_dist.open_index(
+        index, snapshot=snapshot, workers=workers, scheduler=scheduler
+    ) as opened:
+        result = opened.evaluate(progress=True, **options)
+    if as_json:
+        print_json([result.to_dict()])
+    else:
+        rows = [*result.classes.items(), ("(all)", result)]
+        records = [{"class": name} | asdict(scores) for name, scores in rows]
+        print_table(records, ["class", "queries", "precision", "recall", "f", "map"])
+        counted = "counted" if result.count_query else "left out"
+        say(f"At {result.k} results, with mAP at {result.depth} and the query {counted}.")
+    if result.unlabelled or result.unmatched:
+        say(
+            f"{result.unlabelled:,} indexed images have no label and count as wrong results; "
+            f"{result.unmatched:,} labels name no indexed image."
+        )
+
+
+def _listed_images(location: str) -> list[str]:
+    from cbir_dist.images.catalogue import load_catalogue
+
+    return [os.fsdecode(path) for path in load_catalogue(location)["path"].to_pylist()]
+
+
+def _parquet(results: Results) -> bytes:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    sink = pa.BufferOutputStream()
+    pq.write_table(results.to_arrow(), sink)
+    return bytes(sink.getvalue())

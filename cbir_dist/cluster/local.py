@@ -1,0 +1,108 @@
+"""A Dask cluster on this machine, on loopback only.
+
+Workers are plain subprocesses and not Dask's nannies: `multiprocessing` would run the user's
+script again in each of them, and these start while the client is still importing Dask.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+LOOPBACK = "127.0.0.1"
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+
+
+def start_module(module: str, stdout: int) -> subprocess.Popen[bytes]:
+    """A one-thread child that imports what this process can, and is told things on stdin."""
+    environment = os.environ | dict.fromkeys(_THREAD_LIMITS, "1")
+    environment["PYTHONPATH"] = os.pathsep.join(path or "." for path in sys.path)
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module],
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        env=environment,
+        start_new_session=True,  # Ctrl-C is for the parent; a child ends when its stdin closes
+    )
+
+
+class _WorkerProcess:
+    """One worker, started again whenever it dies."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._stopped = False
+        self._process = self._start()
+
+    @staticmethod
+    def _start() -> subprocess.Popen[bytes]:
+        return start_module("cbir_dist.cluster.worker", subprocess.DEVNULL)
+
+    def serve(self, scheduler: str) -> None:
+        threading.Thread(target=self._supervise, args=(scheduler,), daemon=True).start()
+
+    def _supervise(self, scheduler: str) -> None:
+        while True:
+            with suppress(OSError, ValueError), self._process as process:  # it has died already
+                assert process.stdin is not None
+                process.stdin.write(f"{scheduler}\n".encode())
+                process.stdin.flush()
+                process.wait()
+            with self._lock:
+                if self._stopped:
+                    return
+                self._process = self._start()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+        self._process.kill()
+        self._process.wait()
+
+
+class LocalWorkers:
+    """One-thread worker processes, by default one for each core, that end with `stack`."""
+
+    def __init__(self, count: int | None, stack: ExitStack) -> None:
+        self._stack = stack
+        self._processes: list[_WorkerProcess] = []
+        stack.callback(self._stop)
+        self._processes.extend(_WorkerProcess() for _ in range(count or usable_cores()))
+
+    def connect(self) -> Client:
+        """Start their scheduler in this process."""
+        from distributed import Client, LocalCluster
+
+        cluster = LocalCluster(
+            n_workers=0,
+            host=LOOPBACK,
+            dashboard_address=f"{LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        )
+        self._stack.enter_context(cluster)
+        client: Client = self._stack.enter_context(Client(cluster, set_as_default=False))
+        self._stack.callback(self._stop)  # before the scheduler goes, which would wait for them
+        for process in self._processes:
+            process.serve(cluster.scheduler_address)
+        client.wait_for_workers(len(self._processes), timeout=300)
+        return client
+
+    def _stop(self) -> None:
+        for process in self._processes:
+            process.stop()
+
+
+def usable_cores() -> int:
+    """Within this process's affinity and its container's quota."""
+    from dask.system import CPU_COUNT
+
+    return int(CPU_COUNT)

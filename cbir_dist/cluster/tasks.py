@@ -1,0 +1,86 @@
+"""Waiting for tasks without waiting for ever, and reducing their results in a tree."""
+
+from __future__ import annotations
+
+import logging
+import queue
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cbir_dist.errors import ClusterError
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+T = TypeVar("T")
+_FAN_IN = 8
+_POLL_SECONDS = 2
+
+
+class WorkerWatch:
+    """Gives up on a cluster that has had no worker for `cbir.worker-timeout` (Dask's config)."""
+
+    def __init__(self, default_timeout: str) -> None:
+        self._default_timeout = default_timeout
+        self._empty_since: float | None = None
+
+    def saw(self, workers: int) -> None:
+        if workers:
+            self._empty_since = None
+            return
+        import dask
+        from dask.utils import parse_timedelta
+
+        timeout = dask.config.get("cbir.worker-timeout", self._default_timeout)
+        if self._empty_since is None:
+            self._empty_since = time.monotonic()
+            logging.getLogger("cbir_dist").warning("Waiting up to %s for a Dask worker.", timeout)
+        elif time.monotonic() - self._empty_since > parse_timedelta(timeout):
+            raise ClusterError(
+                f"The Dask cluster has had no worker for {timeout}; start one, "
+                "or allow longer with DASK_CBIR__WORKER_TIMEOUT."
+            )
+
+
+def completed(client: Client, futures: list[Future[Any]]) -> Iterator[Future[Any]]:
+    """Futures as they finish or fail. The caller may append to the list meanwhile."""
+    finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+    watch = WorkerWatch("30 minutes")  # a batch queue can be slow to start workers
+    watched = yielded = 0
+    try:
+        while yielded < len(futures):
+            for future in futures[watched:]:
+                future.add_done_callback(finished.put)
+            watched = len(futures)
+            try:
+                future = finished.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                if client.scheduler is not None:  # else it is lost, and the futures are cancelled
+                    watch.saw(len(client.nthreads()))
+            else:
+                yielded += 1
+                yield future
+    finally:
+        if yielded < len(futures) and client.scheduler is not None:
+            client.cancel(futures)
+
+
+def gather(client: Client, futures: Iterable[Future[T]]) -> list[T]:
+    """Results in order, or the first error as soon as there is one."""
+    futures = list(futures)
+    for future in completed(client, futures):
+        if future.status != "finished":
+            future.result()
+    results: list[T] = client.gather(futures)
+    return results
+
+
+def tree_reduce(
+    client: Client, merge: Callable[[list[T]], T], futures: Sequence[Future[T]]
+) -> Future[T]:
+    """Merge results on the workers, a few at a time."""
+    while len(futures) > 1:
+        groups = [list(futures[i : i + _FAN_IN]) for i in range(0, len(futures), _FAN_IN)]
+        futures = client.map(merge, groups, pure=False)
+    return futures[0]

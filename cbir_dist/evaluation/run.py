@@ -1,0 +1,89 @@
+"""Querying an index with its own labelled images."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from cbir_dist.arrays import Array
+from cbir_dist.cluster.progress import Progress
+from cbir_dist.errors import UsageError
+from cbir_dist.evaluation.labels import load_labels
+from cbir_dist.evaluation.scores import Evaluation, curves, score
+from cbir_dist.locations import PathLike
+from cbir_dist.search import Scan, Searcher, feedback
+from cbir_dist.store import View
+
+#: mAP and the curves look at this many results, or at k if that is more.
+DEPTH = 100
+_QUERIES_AT_ONCE = 1024
+
+
+def evaluate(
+    searcher: Searcher,
+    source: PathLike | Mapping[str, str],
+    k: int,
+    count_query: bool,
+    expand: bool,
+    max_queries: int,
+    shown: bool,
+) -> Evaluation:
+    view = searcher.view
+    labels = load_labels(view, source)
+    if len(labels.names) < 2 and len(labels.ids) == view.images:
+        raise UsageError(
+            f"Every image is in the class {labels.names[0]}, so any ranking is perfect; "
+            "put each class in its own folder, or give a table of path and label."
+        )
+    relevant = np.bincount(labels.classes)[labels.classes] - (not count_query)
+    chosen = np.flatnonzero(relevant)
+    if not len(chosen):
+        raise UsageError("No class has two images, so there is nothing to find; check the labels.")
+    if len(chosen) > max_queries:
+        chosen = chosen[np.arange(max_queries) * len(chosen) // max_queries]
+    ids, classes, relevant = labels.ids[chosen], labels.classes[chosen], relevant[chosen]
+
+    depth = min(max(k, DEPTH), view.images - (not count_query))
+    k = min(k, depth)
+    class_of = np.full(_id_limit(view), -1)
+    class_of[labels.ids] = labels.classes
+    correct = np.empty((len(ids), depth), np.bool_)
+    with Progress("Evaluating", len(ids), "queries", shown) as progress:
+        for start in range(0, len(ids), _QUERIES_AT_ONCE):
+            batch = slice(start, start + _QUERIES_AT_ONCE)
+            ranked = _ranked(searcher, ids[batch], depth, count_query, expand)
+            correct[batch] = class_of[ranked] == classes[batch, None]
+            progress.advance(len(ranked))
+
+    order = np.argsort(classes, kind="stable")
+    present, starts = np.unique(classes[order], return_index=True)
+    members = zip(present, np.split(order, starts[1:]), strict=True)
+    precisions, recalls = curves(correct, relevant)
+    return Evaluation(
+        **asdict(score(correct, relevant, k)),
+        k=k,
+        depth=depth,
+        count_query=count_query,
+        unlabelled=view.images - len(labels.ids),
+        unmatched=labels.unmatched,
+        classes={labels.names[c]: score(correct[rows], relevant[rows], k) for c, rows in members},
+        precision_curve=precisions.mean(axis=0).tolist(),
+        recall_curve=recalls.mean(axis=0).tolist(),
+    )
+
+
+def _ranked(searcher: Searcher, ids: Array, depth: int, count_query: bool, expand: bool) -> Array:
+    """The ids of each query's results, shape (queries, depth)."""
+    scan = Scan(searcher.vectors(ids.tolist()), depth + (not count_query), columns=("id", "path"))
+    if expand:
+        scan = replace(scan, queries=feedback.expand(searcher, scan, ()))
+    ranked: Array = searcher.search(scan)["id"].to_numpy().reshape(len(ids), scan.k)
+    if count_query:
+        return ranked
+    others_first = np.argsort(ranked == ids[:, None], axis=1, kind="stable")
+    return np.take_along_axis(ranked, others_first[:, :depth], axis=1)
+
+
+def _id_limit(view: View) -> int:
+    last = view.partitions[-1]
+    return last.first_id + last.segment.images

@@ -1,0 +1,115 @@
+"""The rows that an index already has, in the forms that the diff and the extraction search."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbir_dist.arrays import Array
+from cbir_dist.images.formats import decoder_version
+from cbir_dist.store import Segment, Store
+from cbir_dist.store.segments import ROWS, hash_words
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_COPIED = ["path", "token", "sha256", "metadata"]
+KNOWN = pa.schema(
+    [
+        *(ROWS.field(name) for name in _COPIED),
+        ("segment", pa.int64()),  # a position in `Known.segments`
+        ("row", pa.int64()),
+        ("is_image", pa.bool_()),
+        ("current", pa.bool_()),  # reading the same bytes again would give the same row
+    ]
+)
+_ROWS_PER_TASK = 200_000
+Placed = tuple[int, Segment]
+
+
+@dataclass(frozen=True)
+class Known:
+    """The snapshot's segments, then the finished ones that killed or outrun runs left."""
+
+    segments: Sequence[Segment]
+    committed: int
+    fingerprint: str
+
+    def load_rows(self, client: Client, store: Store, source: str) -> list[Future[pa.Table]]:
+        placed = [(i, s) for i, s in enumerate(self.segments) if s.source == source]
+        return [
+            client.submit(partial(load_rows, store, group, self.fingerprint), pure=False)
+            for group in _groups(placed)
+        ]
+
+    def load_contents(self, client: Client, store: Store) -> Future[Contents]:
+        placed = [(i, s) for i, s in enumerate(self.segments) if s.fingerprint == self.fingerprint]
+        parts = [client.submit(partial(load_hashes, store, g), pure=False) for g in _groups(placed)]
+        return client.submit(partial(index_contents, self.segments), parts, pure=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contents:
+    """Finds the row that already describes some bytes, by 128 bits of their hash."""
+
+    segments: Sequence[Segment]
+    leading: Array  # sorted
+    trailing: Array
+    addresses: Array
+
+    def find(self, sha256: bytes) -> tuple[int, int] | None:
+        """The segment's position and the row."""
+        if not len(self.leading):
+            return None
+        leading, trailing = np.frombuffer(sha256, ">u8", 2)
+        i = self.leading.searchsorted(leading)
+        if i < len(self.leading) and self.leading[i] == leading and self.trailing[i] == trailing:
+            return divmod(int(self.addresses[i]), 1 << 32)
+        return None
+
+
+def load_rows(store: Store, placed: Sequence[Placed], fingerprint: str) -> pa.Table:
+    tables = []
+    for position, segment in placed:
+        table = store.read_table(segment.table, [*_COPIED, "decoder"])
+        rows = np.arange(segment.rows)
+        same_decoder = pc.equal(table["decoder"], decoder_version()).fill_null(True)
+        current = pc.and_(same_decoder, segment.fingerprint == fingerprint)
+        added = [np.full(segment.rows, position), rows, rows < segment.images, current]
+        table = pa.table([*table.select(_COPIED).columns, *added], schema=KNOWN)
+        tables.append(table.filter(segment.live()) if segment.deleted else table)
+    return pa.concat_tables(tables)
+
+
+def load_hashes(store: Store, placed: Sequence[Placed]) -> Array:
+    """Two words of hash and an address for each image. Deleted rows can still lend features."""
+    parts = []
+    for position, segment in placed:
+        words = hash_words(store.read_table(segment.table, ["sha256"]))[: segment.images, :2]
+        addresses = np.arange(segment.images, dtype=np.uint64) + np.uint64(position << 32)
+        parts.append(np.column_stack([words, addresses]))
+    return np.concatenate(parts)
+
+
+def index_contents(segments: Sequence[Segment], parts: list[Array]) -> Contents:
+    rows = np.concatenate([np.empty((0, 3), np.uint64), *parts])
+    order = np.argsort(rows[:, 0])
+    return Contents(segments, rows[order, 0], rows[order, 1], rows[order, 2])
+
+
+def _groups(placed: Sequence[Placed]) -> Iterator[list[Placed]]:
+    group, rows = [], 0
+    for item in placed:
+        group.append(item)
+        rows += item[1].rows
+        if rows >= _ROWS_PER_TASK:
+            yield group
+            group, rows = [], 0
+    if group:
+        yield group

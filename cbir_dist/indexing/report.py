@@ -1,0 +1,112 @@
+"""What a run did."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from cbir_dist.images.formats import EXTENSIONS
+from cbir_dist.indexing.survey import Survey
+from cbir_dist.indexing.tally import Tally
+from cbir_dist.locations import join
+from cbir_dist.store import Segment
+
+#: A run in which a larger share of the reads failed is incomplete.
+TOLERATED_FAILURES = 0.01
+DANGLING_LINK = "the link's target is missing"
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of `build` or `update`. docs/updates.md defines each count."""
+
+    added: int
+    changed: int
+    moved: int
+    removed: int
+    unchanged: int
+    skipped: int
+    failed: int
+    total: int
+    snapshot: int
+    seconds: float
+    #: False if a folder could not be listed, or more than 1% of the reads failed.
+    complete: bool
+    refitted: bool
+    dry_run: bool
+    #: Files whose bytes were asked for, files decoded, and rows taken over from a killed run.
+    read: int
+    decoded: int
+    adopted: int
+    #: Files left out, by extension or by rule.
+    ignored: dict[str, int]
+    #: The reason for each of the first locations that could not be listed or read.
+    failures: dict[str, str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Outcome:
+    """Turns a run's tally into its report."""
+
+    def __init__(
+        self, tally: Tally, surveys: Sequence[Survey], segments: Sequence[Segment]
+    ) -> None:
+        self._tally, self._surveys = tally, surveys
+        self._before = sum(segment.live_images for segment in segments)
+        #: The run sets these as it learns them.
+        self.segments, self.left_behind = segments, 0
+        self._unlisted_files = self._unlisted_folders = 0
+        for survey in surveys:
+            self._note_unlisted(survey)
+
+    def _note_unlisted(self, survey: Survey) -> None:
+        source = survey.source
+        for path, reason in survey.unproven.items():
+            name = os.fsdecode(path)
+            self._tally.note_failure(join(source.root, name) if path else source.location, reason)
+            if source.kind != "folder" or os.path.splitext(name)[1].lower() in EXTENSIONS:  # noqa: PTH122
+                self._unlisted_files += 1
+            elif reason != DANGLING_LINK:  # harmless, unless images were indexed through it
+                self._unlisted_folders += 1
+
+    @property
+    def changes(self) -> int:
+        counts = self.counts()
+        return counts["added"] + counts["changed"] + counts["removed"]
+
+    def counts(self) -> dict[str, int]:
+        tally, moved = self._tally, self._tally.moves()
+        added = len(tally.arrivals()) + tally.counts["expected"] - moved
+        removed = len(tally.departures()) + self.left_behind - moved
+        total = self._before + added - removed
+        stale = tally.counts["held"] + tally.counts["unseen"] - self.left_behind
+        return {
+            "added": added,
+            "changed": tally.counts["changed"],
+            "moved": moved,
+            "removed": removed,
+            "unchanged": total - added - tally.counts["changed"] - moved - stale,
+            "skipped": sum(s.live_rows - s.live_images for s in self.segments),
+            "failed": tally.counts["failed"] + tally.counts["unseen_below"] + self._unlisted_files,
+            "total": total,
+        }
+
+    def report(self, snapshot: int, *, refitted: bool = False, dry_run: bool = False) -> Report:
+        counts, tallied = self.counts(), self._tally.counts
+        tried = tallied["read"] - tallied["failed"] + counts["failed"]
+        return Report(
+            **counts,
+            snapshot=snapshot,
+            seconds=0.0,  # the caller knows when it started
+            complete=not self._unlisted_folders and counts["failed"] <= TOLERATED_FAILURES * tried,
+            refitted=refitted,
+            dry_run=dry_run,
+            read=tallied["read"],
+            decoded=tallied["decoded"],
+            adopted=tallied["adopted"],
+            ignored=dict(sum((s.ignored for s in self._surveys), Counter[str]()).most_common()),
+            failures=self._tally.failures,
+        )

@@ -1,0 +1,137 @@
+"""Listing the sources on the workers. The listings stay there; the client gets their summaries."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import uuid4
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.cluster import completed
+from cbir_dist.cluster.progress import Progress
+from cbir_dist.images.catalogue import catalogue_files, fill_tokens, load_catalogue
+from cbir_dist.images.listing import Listing, list_folder
+from cbir_dist.indexing.request import Request
+from cbir_dist.indexing.sources import DATAFRAME
+from cbir_dist.store import Source, Store
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_CATALOGUE_ROWS_PER_TASK = 10_000
+
+
+class ListingLostError(Exception):
+    """A worker died with part of a listing. Listed again, it need not fit the other parts."""
+
+
+class Listed(NamedTuple):
+    attempt: str
+    listing: Listing
+
+    def files(self, attempt: str) -> pa.Table:
+        if attempt != self.attempt:
+            raise ListingLostError
+        return self.listing.files
+
+
+@dataclass
+class Survey:
+    """What is at one source now."""
+
+    source: Source
+    #: Each piece of the listing, with the attempt that the client saw.
+    pieces: list[tuple[Future[Listed], str]] = field(default_factory=list)
+    files: int = 0
+    unproven: dict[bytes, str] = field(default_factory=dict)
+    ignored: Counter[str] = field(default_factory=Counter)
+
+    def absorb(self, listing: Listing) -> None:
+        self.unproven |= listing.unproven
+        self.ignored += listing.ignored
+        mounts = tuple(sorted({*self.source.mounts, *listing.mounts}))
+        self.source = msgspec.structs.replace(self.source, mounts=mounts)
+
+
+def survey_sources(
+    client: Client, store: Store, sources: Sequence[Source], request: Request
+) -> list[Survey]:
+    surveys = [Survey(msgspec.structs.replace(source, mounts=())) for source in sources]
+    summaries: list[Future[Any]] = []
+    origins: dict[Any, tuple[Source, Survey, Future[Listed]]] = {}
+    spread = 2 * max(sum(client.nthreads().values()), 1)
+
+    def submit(source: Source, survey: Survey, task: Callable[[], Listing]) -> None:
+        listed = client.submit(partial(_list, task), key=f"list-{uuid4().hex}")
+        summaries.append(client.submit(_summarise, listed, pure=False))
+        origins[summaries[-1].key] = source, survey, listed
+
+    for source, survey in zip(sources, surveys, strict=True):
+        if source.kind == "folder":
+            submit(source, survey, _folder_task(store, source, [b""]))
+        else:
+            for task in _catalogue_tasks(store, survey, request):
+                submit(source, survey, task)
+
+    with Progress("Listing", None, "files", request.progress) as progress:
+        for future in completed(client, summaries):
+            source, survey, listed = origins[future.key]
+            attempt, count, listing = future.result()
+            survey.pieces.append((listed, attempt))
+            survey.files += count
+            survey.absorb(listing)
+            progress.advance(count)
+            remaining = listing.remaining
+            run = max(math.ceil(len(remaining) / spread), 1)
+            for start in range(0, len(remaining), run):
+                submit(source, survey, _folder_task(store, source, remaining[start : start + run]))
+    return surveys
+
+
+def _folder_task(store: Store, source: Source, prefixes: list[bytes]) -> Callable[[], Listing]:
+    return lambda: list_folder(
+        source.location,
+        prefixes,
+        exclude=source.exclude,
+        known_mounts=source.mounts,
+        skip=[store.location],
+        storage_options=store.storage_options,
+    )
+
+
+def _catalogue_tasks(store: Store, survey: Survey, request: Request) -> list[Callable[[], Listing]]:
+    """The client reads a catalogue, which workers may not see; they ask storage about its rows."""
+    source = survey.source
+    if source.kind == "catalogue":
+        table = load_catalogue(source.location, store.storage_options)
+    elif (table := request.dataframes.get(source.location.removeprefix(DATAFRAME))) is None:
+        assert source.copy is not None
+        table = store.read_table(source.copy)
+    listing, columns = catalogue_files(table, source.exclude)
+    survey.absorb(listing)
+    survey.source = msgspec.structs.replace(survey.source, columns=columns)
+    rows = np.arange(len(listing.files))
+    # `take` copies, whereas a pickled slice would carry the whole table with it.
+    return [
+        partial(_fill_tokens, store, listing.files.take(rows[i : i + _CATALOGUE_ROWS_PER_TASK]))
+        for i in range(0, len(rows), _CATALOGUE_ROWS_PER_TASK)
+    ]
+
+
+def _fill_tokens(store: Store, files: pa.Table) -> Listing:
+    return fill_tokens(files, store.storage_options)
+
+
+def _list(task: Callable[[], Listing]) -> Listed:
+    return Listed(uuid4().hex, task())
+
+
+def _summarise(listed: Listed) -> tuple[str, int, Listing]:
+    return listed.attempt, len(listed.listing.files), replace(listed.listing, files=None)

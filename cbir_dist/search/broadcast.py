@@ -1,0 +1,159 @@
+"""A scan on a cluster: one call to each worker, outside Dask's task scheduling."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from cbir_dist.cluster.connect import check_workers, cluster_errors, version_mismatch
+from cbir_dist.cluster.tasks import WorkerWatch
+from cbir_dist.errors import CbirError, ClusterError, NotAnIndexError
+from cbir_dist.search.resident import MEMORY_SHARE, RESIDENT
+from cbir_dist.search.scan import Scan, first_k, scan_partitions
+from cbir_dist.store import Partition, Store, View, history
+from cbir_dist.version import __version__
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+#: Positions in `View.partitions`, by worker address.
+Shares = dict[str, list[int]]
+_ROUNDS = 8
+_CACHED_VIEWS = 8
+_SLACK = 1.05
+
+
+@dataclass(frozen=True)
+class _Call:
+    store: Store
+    snapshot: int
+    run: str
+    version: str
+    scan: Scan
+    shares: Shares
+
+
+class Broadcaster:
+    """Asks a client's workers, and asks again elsewhere for the share of any that is lost."""
+
+    def __init__(self, client: Client, view: View) -> None:
+        self._client, self._view = client, view
+        self._shares: Shares = {}
+
+    def __call__(self, scan: Scan) -> pa.Table:
+        with cluster_errors():
+            answers = self._ask_until_covered(scan)
+        return answers[0] if len(answers) == 1 else first_k(pa.concat_tables(answers), scan.k)
+
+    def _ask_until_covered(self, scan: Scan) -> list[pa.Table]:
+        view, answers = self._view, []
+        shares = self._shares or self._share_out(self._workers())
+        for _ in range(_ROUNDS):
+            call = _Call(
+                view.store, view.snapshot.number, view.snapshot.run, __version__, scan, shares
+            )
+            replies = self._client.run(_answer, call, on_error="return")
+            alive = {w: self._checked(r) for w, r in replies.items() if not isinstance(r, OSError)}
+            answers += [answer for answer in alive.values() if answer is not None]
+            missing = [p for worker, share in shares.items() if worker not in alive for p in share]
+            if alive.keys() != self._shares.keys():
+                self._share_out(list(alive) or self._workers())
+            if not missing:
+                return answers
+            shares = assign(view.partitions, missing, list(self._shares))
+        raise ClusterError("Workers keep dying during the query; read their logs and try again.")
+
+    def _checked(self, reply: Any) -> pa.Table | None:
+        if isinstance(reply, Exception):
+            if not isinstance(reply, CbirError):
+                check_workers(self._client)
+            raise reply
+        return reply
+
+    def _workers(self) -> list[str]:
+        watch = WorkerWatch("60 seconds")
+        while not (workers := list(self._client.nthreads())):
+            watch.saw(0)
+            time.sleep(0.1)
+        return workers
+
+    def _share_out(self, workers: list[str]) -> Shares:
+        self._shares = assign(self._view.partitions, range(len(self._view.partitions)), workers)
+        return self._shares
+
+
+def assign(partitions: Sequence[Partition], positions: Sequence[int], workers: list[str]) -> Shares:
+    """Rendezvous hashing with a cap on load.
+
+    Every client arrives at the same shares, so they use one resident copy, and few partitions
+    change hands when a worker or a segment comes or goes.
+    """
+    workers = sorted(workers)
+    seeds = np.array([xxh3_64_intdigest(worker.encode()) for worker in workers], np.uint64)
+    sizes = {position: partitions[position].segment.images for position in positions}
+    cap = math.ceil(_SLACK * sum(sizes.values()) / len(workers))
+    loads = np.zeros(len(workers), np.int64)
+    shares: Shares = {worker: [] for worker in workers}
+    for position, size in sizes.items():
+        key = np.uint64(xxh3_64_intdigest(partitions[position].segment.folder.encode()))
+        scores = (seeds ^ key) * np.uint64(0x9E3779B97F4A7C15)
+        fits = loads + size <= cap
+        chosen = np.argmax(scores * fits) if fits.any() else np.argmin(loads)
+        loads[chosen] += size
+        shares[workers[chosen]].append(position)
+    return shares
+
+
+async def _answer(call: _Call, dask_worker: Any) -> pa.Table | CbirError | None:
+    """Runs on a worker's event loop, which it must not block. No task queue is in its way."""
+    if call.version != __version__:
+        return version_mismatch(dask_worker.address, __version__, call.version)
+    if not (share := call.shares.get(dask_worker.address)):
+        return None
+    if limit := dask_worker.memory_manager.memory_limit:
+        RESIDENT.budget = int(MEMORY_SHARE * limit)
+    try:
+        return await asyncio.to_thread(_scan_share, call, share, dask_worker.state.nthreads)
+    except CbirError as error:
+        return error
+
+
+def _scan_share(call: _Call, share: list[int], threads: int) -> pa.Table:
+    view = _view_of(call)
+    partitions = [view.partitions[position] for position in share]
+    return scan_partitions(view.metric, partitions, call.scan, threads)
+
+
+_views: dict[tuple[str, ...], View] = {}
+_views_lock = threading.Lock()
+
+
+def _view_of(call: _Call) -> View:
+    key = call.store.location, call.run, repr(call.store.storage_options)
+    with _views_lock:
+        if (view := _views.pop(key, None)) is None:
+            view = _open(call)
+        _views[key] = view
+        if len(_views) > _CACHED_VIEWS:
+            del _views[next(iter(_views))]
+    return view
+
+
+def _open(call: _Call) -> View:
+    if history.latest_number(call.store) >= call.snapshot:
+        snapshot = history.read_snapshot(call.store, call.snapshot)
+        if snapshot.run == call.run:
+            return View(call.store, snapshot)
+    raise NotAnIndexError(
+        f"A worker does not see this index at {call.store.location}; put it on S3 or on a disk "
+        "that every worker mounts there, or call refresh() if it has been replaced."
+    )

@@ -1,0 +1,93 @@
+"""What a process keeps in memory between queries, for every client and snapshot that shares it."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, TypeVar
+
+import psutil
+import pyarrow as pa
+
+from cbir_dist.metrics import Block
+from cbir_dist.store import Partition
+
+T = TypeVar("T")
+#: The share of a worker's memory limit, or of the machine's memory, that partitions may take.
+#: Dask cannot spill them, and pauses a worker at 80%.
+MEMORY_SHARE = 0.4
+
+
+@dataclass(slots=True)
+class _Entry:
+    value: Any
+    size: int
+    used: int
+
+
+class Resident:
+    """A cache bounded in bytes. A query never evicts what it has itself just used.
+
+    Plain LRU would evict every partition just before the next scan needs it. This way a larger
+    index keeps its first part resident, and the rest streams past.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.size = 0
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._lock = threading.Lock()
+        self._clock = count()
+
+    def visit(self) -> "Visit":
+        return Visit(self, next(self._clock))
+
+    def get(self, key: Hashable, now: int) -> Any:
+        with self._lock:
+            if (entry := self._entries.get(key)) is None:
+                return None
+            entry.used = now
+            self._entries.move_to_end(key)
+            return entry.value
+
+    def offer(self, key: Hashable, value: Any, size: int, now: int) -> None:
+        with self._lock:
+            while self._entries and self.size + size > self.budget:
+                # Spare the last query's entries too: this one may not have reached them yet.
+                if next(iter(self._entries.values())).used >= now - 1:
+                    return
+                self.size -= self._entries.popitem(last=False)[1].size
+            if self.size + size <= self.budget and key not in self._entries:
+                self._entries[key] = _Entry(value, size, now)
+                self.size += size
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One query's use of the cache. Files are never rewritten, so their names are sound keys."""
+
+    resident: Resident
+    now: int
+
+    def cached(self, key: Hashable, load: Callable[[], T], size: Callable[[T], int]) -> T:
+        value: T | None = self.resident.get(key, self.now)
+        if value is None:
+            value = load()
+            self.resident.offer(key, value, size(value), self.now)
+        return value
+
+    def block(self, partition: Partition) -> Block:
+        key = next(iter(partition.segment.vectors.values())).name
+        return self.cached(key, partition.block, _block_size)
+
+    def table(self, partition: Partition) -> pa.Table:
+        key = partition.segment.folder, partition.source.root, partition.first_id
+        return self.cached(key, partition.table, pa.Table.get_total_buffer_size)
+
+
+def _block_size(block: Block) -> int:
+    return sum(array.nbytes for array in block.values())
+
+
+RESIDENT = Resident(int(MEMORY_SHARE * psutil.virtual_memory().total))

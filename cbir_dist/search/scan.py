@@ -1,0 +1,108 @@
+"""The scan of some partitions, as a worker runs it on its share, or a lone process on all."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbir_dist.arrays import Array, Floats, Mask
+from cbir_dist.metrics import Block, Candidates, Metric
+from cbir_dist.search.resident import RESIDENT, Visit
+from cbir_dist.search.selection import Selection
+from cbir_dist.store import Partition
+from cbir_dist.store.view import IMAGES
+
+#: Below this many distances, handing work to another thread costs more than it saves.
+_LEAST_PER_THREAD = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A question to the partitions. Its answer has `query`, `distance` and `columns`."""
+
+    queries: Floats = field(repr=False)
+    k: int
+    max_distance: float = float("inf")
+    selection: Selection = field(default_factory=Selection)
+    #: Of `IMAGES`; they must include `path`, which orders ties.
+    columns: tuple[str, ...] = tuple(IMAGES.names)
+
+
+def scan_partitions(
+    metric: Metric, partitions: Sequence[Partition], scan: Scan, threads: int = 1
+) -> pa.Table:
+    """Each query's k nearest images, in the order of query, distance and path."""
+    visit = RESIDENT.visit()
+
+    def nearest(share: range) -> Candidates:
+        def blocks() -> Iterator[tuple[Block, Mask | None]]:
+            for position in share:
+                allowed = scan.selection.allowed(partitions[position], visit)
+                if allowed is None or allowed.any():
+                    scanned.append(position)
+                    yield visit.block(partitions[position]), allowed
+
+        scanned: list[int] = []
+        found = metric.nearest(scan.queries, blocks(), scan.k, scan.max_distance)
+        return found._replace(block=np.array(scanned, np.int64)[found.block])
+
+    if threads > 1:
+        distances = len(scan.queries) * sum(partition.segment.images for partition in partitions)
+        threads = min(threads, len(partitions), distances // _LEAST_PER_THREAD)
+    if threads > 1:
+        shares = [range(start, len(partitions), threads) for start in range(threads)]
+        found = _trimmed(list(thread_pool(threads).map(nearest, shares)), scan.k)
+    else:
+        found = nearest(range(len(partitions)))
+    return first_k(_with_rows(found, partitions, scan.columns, visit), scan.k)
+
+
+def first_k(hits: pa.Table, k: int) -> pa.Table:
+    keys = [(name, "ascending") for name in ("query", "distance", "path")]
+    order = pc.sort_indices(hits, keys).to_numpy()
+    return hits.take(order[ranks(hits["query"].to_numpy()[order]) < k])
+
+
+def ranks(queries: Array) -> Array:
+    """Each hit's place, from 0, among its query's. `queries` is sorted."""
+    places: Array = np.arange(len(queries)) - np.searchsorted(queries, queries)
+    return places
+
+
+@cache
+def thread_pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "cbir")
+
+
+def _trimmed(parts: Sequence[Candidates], k: int) -> Candidates:
+    """Several threads' candidates, without those beyond the k-th distance. Ties stay."""
+    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    order = np.lexsort((columns[3], columns[0]))
+    found = Candidates(*(column[order] for column in columns))
+    kth = np.arange(len(order)) - np.maximum(ranks(found.query) - (k - 1), 0)
+    return Candidates(*(column[found.distance <= found.distance[kth]] for column in found))
+
+
+def _with_rows(
+    found: Candidates, partitions: Sequence[Partition], columns: Sequence[str], visit: Visit
+) -> pa.Table:
+    order = np.argsort(found.block, kind="stable")
+    blocks, rows = found.block[order], found.row[order]
+    edges = np.flatnonzero(np.diff(blocks, prepend=-1, append=-1)).tolist()
+    pieces = []
+    for start, stop in pairwise(edges):
+        table = visit.table(partitions[blocks[start]])
+        if len(columns) < table.num_columns:
+            table = table.select(columns)
+        # A slice costs a tenth of a take, and most partitions hold one hit of a lone query.
+        pieces.append(
+            table.slice(rows[start], 1) if stop - start == 1 else table.take(rows[start:stop])
+        )
+    hits = pa.concat_tables(pieces or [IMAGES.empty_table().select(columns)])
+    hits = hits.append_column("query", pa.array(found.query[order].astype(np.int64)))
+    return hits.append_column("distance", pa.array(found.distance[order]))

@@ -1,0 +1,103 @@
+"""Searching one snapshot, in this process or on a cluster, and looking up its images."""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbir_dist.arrays import Floats
+from cbir_dist.errors import UsageError
+from cbir_dist.search.resident import RESIDENT
+from cbir_dist.search.scan import Scan, ranks, scan_partitions
+from cbir_dist.store import Partition, View
+from cbir_dist.store.view import IMAGES
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+#: Bounds on one call's queries, and on the hits that it can bring back.
+_QUERIES_AT_ONCE, _HITS_AT_ONCE = 1024, 1 << 20
+
+
+class Searcher:
+    def __init__(self, view: View, client: Client | None = None, threads: int = 1) -> None:
+        self.view = view
+        self._scan: Callable[[Scan], pa.Table]
+        if client is None:
+            self._scan = partial(scan_partitions, view.metric, view.partitions, threads=threads)
+        else:
+            from cbir_dist.search.broadcast import Broadcaster
+
+            self._scan = Broadcaster(client, view)
+
+    def search(self, scan: Scan, excluded: Sequence[set[bytes]] = ()) -> pa.Table:
+        """The hits of every query. `excluded` has, for each, the paths that it must not return."""
+        if not len(scan.queries):
+            return scan_partitions(self.view.metric, [], scan)
+        spare = max(map(len, excluded), default=0)
+        k = min(scan.k + spare, self.view.images)
+        step = max(min(_QUERIES_AT_ONCE, _HITS_AT_ONCE // k), 1)
+        batches = []
+        for start in range(0, len(scan.queries), step):
+            hits = self._scan(replace(scan, queries=scan.queries[start : start + step], k=k))
+            if start:
+                position = hits.schema.get_field_index("query")
+                hits = hits.set_column(position, "query", pc.add(hits["query"], start))
+            batches.append(_without(hits, excluded, scan.k) if spare else hits)
+        return pa.concat_tables(batches)
+
+    def rows(self, ids: Sequence[int]) -> pa.Table:
+        """The stored rows of images, in the order given."""
+        visit = RESIDENT.visit()
+        rows = [visit.table(partition).slice(row, 1) for partition, row in map(self._locate, ids)]
+        return pa.concat_tables(rows) if rows else IMAGES.empty_table()
+
+    def vectors(self, ids: Sequence[int]) -> Floats:
+        """The search vectors of images, in the order given."""
+        wanted = defaultdict(list)
+        for place, (partition, row) in enumerate(map(self._locate, ids)):
+            wanted[partition].append((place, row))
+        visit = RESIDENT.visit()
+        vectors = np.empty((len(ids), self.view.snapshot.model.dimensions), np.float32)
+        for partition, pairs in wanted.items():
+            places, rows = np.array(pairs).T
+            vectors[places] = self.view.metric.vectors(visit.block(partition), rows.copy())
+        return vectors
+
+    def ids(self, paths: Sequence[str]) -> list[int]:
+        """The ids of images by absolute path."""
+        wanted, visit = sorted({os.fsencode(path) for path in paths}), RESIDENT.visit()
+        found: dict[bytes, int] = {}
+        for partition in self.view.partitions:
+            if possible := partition.may_hold(wanted):
+                table = visit.table(partition)
+                matches = pc.is_in(table["path"], pa.array(possible, pa.binary())).to_numpy()
+                rows = table.filter(matches & partition.live)
+                found.update(zip(rows["path"].to_pylist(), rows["id"].to_pylist(), strict=True))
+        for path in paths:
+            if os.fsencode(path) not in found:
+                raise UsageError(f"{path} is not in the index; query with the file itself.")
+        return [found[os.fsencode(path)] for path in paths]
+
+    def _locate(self, image_id: int) -> tuple[Partition, int]:
+        partitions = self.view.partitions
+        partition = partitions[bisect_right(partitions, image_id, key=lambda p: p.first_id) - 1]
+        row = image_id - partition.first_id
+        if not (0 <= row < partition.segment.images and partition.live[row]):
+            raise UsageError(f"Snapshot {self.view.snapshot.number} has no image {image_id}.")
+        return partition, row
+
+
+def _without(hits: pa.Table, excluded: Sequence[set[bytes]], k: int) -> pa.Table:
+    pairs = zip(hits["query"].to_pylist(), hits["path"].to_pylist(), strict=True)
+    hits = hits.filter(np.array([path not in excluded[query] for query, path in pairs], np.bool_))
+    return hits.filter(ranks(hits["query"].to_numpy()) < k)
