@@ -1,0 +1,89 @@
+"""The live images of one index or two as one run of rows, and the distinct contents among them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.arrays import Array, Mask
+from cbir_dist.duplicates.keys import blank, keys_of
+from cbir_dist.images.signature import SIGNATURE_BYTES
+from cbir_dist.store import Partition, View
+from cbir_dist.store.segments import hash_words
+
+
+@dataclass(frozen=True, eq=False)
+class Collection:
+    """Reads any rows, holding one partition at a time."""
+
+    partitions: Sequence[Partition] = field(repr=False)
+    #: The first row of each partition, then the number of rows.
+    starts: Array = field(repr=False)
+    #: The first row of the second index, if there is one.
+    boundary: int | None
+
+    @classmethod
+    def of(cls, view: View, against: View | None) -> "Collection":
+        partitions = view.partitions + (against.partitions if against else [])
+        starts = np.cumsum([0, *(partition.segment.live_images for partition in partitions)])
+        return cls(partitions, starts, view.snapshot.images if against else None)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def signatures(self, rows: Array) -> Array:
+        result = np.empty((len(rows), SIGNATURE_BYTES), np.uint8)
+        for partition, wanted, stored in self._locate(rows):
+            result[wanted] = partition.signatures()[stored]
+        return result
+
+    def table(self, rows: Array, columns: list[str]) -> pa.Table:
+        """The rows must be in ascending order."""
+        return pa.concat_tables(
+            partition.table().select(columns).take(stored)
+            for partition, _, stored in self._locate(rows)
+        )
+
+    def _locate(self, rows: Array) -> Iterator[tuple[Partition, Array, Array]]:
+        """Each partition that has some of the rows, which ones, and where it stores them."""
+        order = np.argsort(rows)
+        cuts = np.searchsorted(rows[order], self.starts)
+        for i in np.flatnonzero(np.diff(cuts)).tolist():
+            partition, wanted = self.partitions[i], order[cuts[i] : cuts[i + 1]]
+            yield partition, wanted, np.flatnonzero(partition.live)[rows[wanted] - self.starts[i]]
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """All that the search for candidates needs of some rows."""
+
+    hashes: Array
+    keys: Array
+    blank: Mask
+
+    @classmethod
+    def of(cls, collection: Collection, rows: Array) -> "Summary":
+        signatures = collection.signatures(rows)
+        hashes = hash_words(collection.table(rows, ["sha256"]))
+        return cls(hashes, keys_of(signatures), blank(signatures))
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """The distinct files. They are numbered by hash, so that no result depends on partitioning."""
+
+    of_row: Array
+    first_row: Array
+    #: Blank contents have the last numbers and no key.
+    keys: Array
+
+    @classmethod
+    def of(cls, summaries: list[Summary]) -> "Contents":
+        hashes = np.concatenate([summary.hashes for summary in summaries]).view("V32").ravel()
+        _, first_row, of_row = np.unique(hashes, return_index=True, return_inverse=True)
+        is_blank = np.concatenate([summary.blank for summary in summaries])[first_row]
+        order = np.argsort(is_blank, kind="stable")
+        first_row = first_row[order]
+        keys = np.concatenate([summary.keys for summary in summaries])
+        return cls(np.argsort(order)[of_row], first_row, keys[first_row[: (~is_blank).sum()]])

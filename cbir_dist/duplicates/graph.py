@@ -1,0 +1,161 @@
+"""The Dask graph: summarise, find candidates, verify them, group. Only groups reach the client."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.arrays import Array
+from cbir_dist.cluster import gather, tree_reduce
+from cbir_dist.duplicates import candidates
+from cbir_dist.duplicates.collection import Collection, Contents, Summary
+from cbir_dist.duplicates.distance import DEFAULT_THRESHOLD, distances
+from cbir_dist.duplicates.grouping import BOTH, components, sides_by_label
+from cbir_dist.duplicates.keeping import under
+from cbir_dist.duplicates.keys import keys_of
+from cbir_dist.duplicates.report import groups_among, numbered, sides_of
+from cbir_dist.errors import UsageError
+from cbir_dist.locations import PathLike, absolute, redact
+from cbir_dist.store import View
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+#: About the most signatures that one task holds: 90 MB.
+ROWS_PER_TASK = 2**17
+_MAX_SEARCH_TASKS = 16
+
+
+@dataclass(frozen=True)
+class _Share:
+    """One of `count` equal parts of work whose size only a worker knows."""
+
+    number: int
+    count: int
+
+    def of(self, size: int) -> tuple[int, int]:
+        return size * self.number // self.count, size * (self.number + 1) // self.count
+
+
+def find_duplicates(
+    client: Client,
+    view: View,
+    against: View | None = None,
+    threshold: float = DEFAULT_THRESHOLD,
+    prefer: PathLike | Sequence[PathLike] = (),
+) -> pa.Table:
+    """One row for each image that has a copy; with `against`, a copy in the other index.
+
+    Every row not marked `keep` is within `threshold` of its group's first row.
+    """
+    if not 0 <= threshold <= 1:
+        raise UsageError(f"The threshold is {threshold}; give a number from 0 to 1.")
+    prefixes = list(map(absolute, [prefer] if isinstance(prefer, str | os.PathLike) else prefer))
+    collection, threshold = Collection.of(view, against), float(threshold)
+    if not len(collection):
+        return numbered([], against is not None)
+    submit = partial(client.submit, pure=False)
+    threads = max(sum(client.nthreads().values()), 1)
+    tasks = math.ceil(len(collection) / ROWS_PER_TASK)
+
+    shared = submit(Collection.of, view, against)
+    scans = _shares(min(max(4 * tasks, threads), len(collection)))
+    if prefixes:
+        matches = gather(client, [submit(_matched, shared, share, prefixes) for share in scans])
+        _refuse_unmatched(prefixes, set().union(*matches))
+    contents = submit(Contents.of, [submit(_summarise, shared, share) for share in scans])
+    searches = _shares(min(threads, _MAX_SEARCH_TASKS))
+    tables = [submit(_search, contents, share) for share in searches]
+    pairs = submit(_pairs_by_tile, contents, tree_reduce(client, candidates.merge, tables))
+    checks = _shares(max(2 * candidates.SLOTS * tasks, threads))
+    verified = [submit(_verify, shared, contents, pairs, share, threshold) for share in checks]
+    clusters = submit(_connect, shared, contents, verified)
+    parts = [
+        submit(_group, shared, contents, clusters, share, threshold, prefixes)
+        for share in _shares(max(tasks, threads))
+    ]
+    del tables, pairs, verified  # so that workers drop each as soon as it has been used
+    return numbered([part for part in gather(client, parts) if part], against is not None)
+
+
+def _shares(count: int) -> list[_Share]:
+    return [_Share(number, count) for number in range(count)]
+
+
+def _matched(collection: Collection, share: _Share, prefixes: list[str]) -> set[str]:
+    paths = collection.table(np.arange(*share.of(len(collection))), ["path"])["path"]
+    return {prefix for prefix in prefixes if under(paths, prefix).any()}
+
+
+def _refuse_unmatched(prefixes: list[str], matched: set[str]) -> None:
+    """A mistyped prefix would otherwise mark for deletion what it was meant to protect."""
+    for prefix in prefixes:
+        if prefix not in matched:
+            raise UsageError(
+                f"No indexed image is under {redact(prefix)}; "
+                "prefer a folder or file, spelled as in the index's paths."
+            )
+
+
+def _summarise(collection: Collection, share: _Share) -> Summary:
+    return Summary.of(collection, np.arange(*share.of(len(collection))))
+
+
+def _search(contents: Contents, share: _Share) -> Array:
+    return candidates.search(contents.keys, range(*share.of(candidates.ROUNDS)))
+
+
+def _pairs_by_tile(contents: Contents, table: Array) -> Array:
+    """Candidates in an order in which a stretch of them needs few partitions."""
+    pairs = candidates.pairs_in(table)
+    rows = np.sort(contents.first_row[pairs], axis=1)
+    return pairs[np.argsort(rows[:, 0] // ROWS_PER_TASK << 32 | rows[:, 1])]
+
+
+def _verify(
+    collection: Collection, contents: Contents, pairs: Array, share: _Share, threshold: float
+) -> Array:
+    pairs = pairs[slice(*share.of(len(pairs)))]
+    numbers, local = np.unique(pairs, return_inverse=True)
+    signatures = collection.signatures(contents.first_row[numbers])
+    lengths = distances(signatures, keys_of(signatures), local.reshape(-1, 2))
+    return np.asarray(pairs[lengths <= threshold])
+
+
+def _connect(
+    collection: Collection, contents: Contents, verified: list[Array]
+) -> tuple[Array, Array]:
+    """The pairs, and a place in line for each content's cluster; -1 if it can yield no group."""
+    pairs = np.concatenate(verified)
+    cluster = components(len(contents.first_row), pairs)
+    sizes = np.bincount(cluster[contents.of_row])
+    if collection.boundary is None:
+        wanted = sizes > 1
+    else:
+        sides = sides_of(np.arange(len(collection)), collection.boundary)
+        wanted = sides_by_label(cluster[contents.of_row], sides) == BOTH
+    return pairs, np.where(wanted, np.cumsum(sizes * wanted) - 1, -1)[cluster]
+
+
+def _group(
+    collection: Collection,
+    contents: Contents,
+    clusters: tuple[Array, Array],
+    share: _Share,
+    threshold: float,
+    prefixes: list[str],
+) -> pa.Table | None:
+    pairs, places = clusters
+    start, stop = share.of(places.max() + 1)
+    mine = (start <= places) & (places < stop)
+    if not mine.any():
+        return None
+    rows = np.flatnonzero(mine[contents.of_row])
+    return groups_among(collection, contents, rows, pairs[mine[pairs[:, 0]]], threshold, prefixes)
