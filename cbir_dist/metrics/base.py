@@ -1,32 +1,33 @@
 """What a distance must provide to be stored and scanned."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats, Mask
+from cbir_dist.errors import DamagedIndexError, UsageError
+from cbir_dist.metrics.scan import Kernels
+from cbir_dist.metrics.selection import Candidates as Candidates
+from cbir_dist.metrics.selection import Selection
 
 #: One partition's search vectors in a metric's layout. The arrays may be read-only memory maps.
 Block: TypeAlias = Mapping[str, Array]
 
-
-class Candidates(NamedTuple):
-    """Parallel arrays, sorted by query, distance, block and row."""
-
-    query: Array
-    block: Array
-    row: Array
-    distance: Floats
+_ALL_ROWS = np.frombuffer(b"", np.bool_)
+_NO_CODES = np.frombuffer(b"", np.uint8).reshape(0, 0)
 
 
 @dataclass(frozen=True)
-class Metric(ABC):
-    """A distance. Its fields are its parameters, and round-trip through JSON."""
+class Metric:
+    """A distance. Its fields are its parameters, and round-trip through JSON.
+
+    Queries and stored vectors must have come from `canonical`.
+    """
 
     name: ClassVar[str]
+    _kernels: ClassVar[Kernels]
 
     def spec(self) -> dict[str, Any]:
         return {"name": self.name, **asdict(self)}
@@ -35,17 +36,23 @@ class Metric(ABC):
         """Any finite (n, d) vectors, such as a blend of several, as valid search vectors."""
         return vectors
 
-    @abstractmethod
-    def distances(self, queries: Floats, vectors: Floats) -> Floats:
-        """Every distance, shape (q, n), with the same bits as `nearest` gives."""
-
     def layout(self, vectors: Floats) -> dict[str, Array]:
         """The named arrays to store for (n, d) search vectors, with n >= 1."""
-        return {"vectors": np.ascontiguousarray(vectors, np.float32)}
+        vectors = np.ascontiguousarray(vectors, np.float32)
+        codes = self._encode(vectors)
+        return {"vectors": vectors, "codes": codes} if codes.size else {"vectors": vectors}
 
     def vectors(self, block: Block, rows: Array) -> Floats:
         """The given rows of the vectors that `layout` received, bit for bit."""
         return np.asarray(block["vectors"][rows])
+
+    def distances(self, queries: Floats, vectors: Floats) -> Floats:
+        """Every distance, shape (q, n), with the same bits as `nearest` gives."""
+        queries, vectors = _read_only(queries, np.float32), _read_only(vectors, np.float32)
+        _check_columns(queries, vectors)
+        distances = np.empty((len(queries), len(vectors)), np.float32)
+        self._kernels.fill(queries, self._parameters(queries.shape[1]), vectors, distances)
+        return distances
 
     def nearest(
         self,
@@ -61,18 +68,64 @@ class Metric(ABC):
         caller orders ties between blocks by path. A pair's distance has the same bits whatever
         the blocks and the other queries. Blocks are consumed one at a time, so they can stream.
         """
-        found = [(np.empty(0, np.int64),) * 3 + (np.empty(0, np.float32),)]
+        if k < 1:
+            raise UsageError(f"k is {k}; ask for at least 1 result")
+        queries = _read_only(queries, np.float32)
+        _check_columns(queries, queries)
+        asked = queries, self._parameters(queries.shape[1]), self._probes(queries)
+        best = Selection(len(queries), int(k), float(max_distance))
+        state = np.zeros((2, len(queries)), np.int64)
         for number, (block, mask) in enumerate(blocks):
-            live = np.arange(len(block["vectors"])) if mask is None else np.flatnonzero(mask)
-            distances = self.distances(queries, self.vectors(block, live))
-            best = np.argsort(distances, axis=1, kind="stable")[:, :k]
-            query = np.repeat(np.arange(len(queries)), best.shape[1])
-            best = best.ravel()
-            found.append((query, np.full(len(best), number), live[best], distances[query, best]))
-        query, numbers, row, distance = map(np.concatenate, zip(*found, strict=True))
-        order = np.lexsort((row, numbers, distance, query))
-        query, numbers, row, distance = query[order], numbers[order], row[order], distance[order]
-        first, end = np.searchsorted(query, query), np.searchsorted(query, query, "right")
-        kth = distance[np.minimum(first + k, end) - 1]
-        keep = (distance <= kth) & (distance <= np.float64(max_distance))
-        return Candidates(query[keep], numbers[keep], row[keep], distance[keep])
+            arrays = self._checked(queries, block, mask)
+            row = 0
+            while True:
+                row, best.size = self._kernels.scan(
+                    *asked, *arrays, number, row, best.k, best.cutoffs, state, best.found, best.size
+                )
+                if row >= len(arrays[0]):
+                    break
+                best.make_room()
+        return best.candidates()
+
+    def _checked(self, queries: Floats, block: Block, mask: Mask | None) -> tuple[Array, ...]:
+        """A block's vectors, codes and mask. Kernels trust their shapes."""
+        vectors = _read_only(block["vectors"], np.float32)
+        codes = _read_only(block["codes"], np.uint8) if "codes" in block else _NO_CODES
+        _check_columns(queries, vectors)
+        if codes.shape != self._codes_shape(*vectors.shape):
+            raise DamagedIndexError("stored codes do not fit their vectors; run cbir verify")
+        if mask is not None and mask.shape != (len(vectors),):
+            raise UsageError(f"a mask has shape {mask.shape}; give one of {len(vectors)} rows")
+        return vectors, codes, _ALL_ROWS if mask is None else _read_only(mask, np.bool_)
+
+    def _parameters(self, columns: int) -> Any:
+        """The last argument of the compiled distance."""
+        return 0
+
+    def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
+        return 0, 0
+
+    def _encode(self, vectors: Floats) -> Array:
+        """Bytes, fewer than the vectors', from which the compiled shortlist bounds distances."""
+        return _NO_CODES
+
+    def _probes(self, queries: Floats) -> Any:
+        """The queries in the form that the compiled shortlist compares with codes."""
+        return 0
+
+
+def _read_only(array: Array, dtype: type[np.generic]) -> Array:
+    """One Numba type for every input, so that each kernel is compiled and loaded once."""
+    array = np.ascontiguousarray(array, dtype)
+    if array.flags.writeable:
+        array = array.view()
+        array.setflags(write=False)
+    return array
+
+
+def _check_columns(queries: Floats, vectors: Floats) -> None:
+    if queries.ndim != 2 or queries.shape[1:] != vectors.shape[1:] or not queries.shape[1]:
+        raise UsageError(
+            f"cannot compare shapes {queries.shape} and {vectors.shape}; "
+            "give one vector a row, with as many columns as the index has"
+        )

@@ -1,13 +1,90 @@
-"""The modified Canberra distance of AlyanNezhadi et al. (2020), Eq. 12."""
+"""The modified Canberra distance of AlyanNezhadi et al. (2020), Eq. 12.
+
+It is bounded from one byte a column. docs/search.md proves the bound.
+"""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from cbir_dist.arrays import Floats
-from cbir_dist.jit import kernel
+from cbir_dist.arrays import Array, Floats
 from cbir_dist.metrics.base import Metric
+from cbir_dist.metrics.lanes import (
+    Lanes,
+    load,
+    magnitude,
+    pair_products,
+    prefetch,
+    to_float,
+    total,
+    zeros,
+)
+from cbir_dist.metrics.scan import TILE, inline, kernels, summed
+
+#: Sums of values up to this cannot overflow.
+_LARGEST = 1e30
+#: A value x has the code `_SCALE` · ln(1 + 2x/μ) / 2, where μ is about twice its row's mean.
+_SCALE = 128
+#: μ is 2 ** (rung / `_RUNGS_AN_OCTAVE`), so a query needs only a few sets of codes.
+_RUNGS_AN_OCTAVE = 3
+#: A query is coded for this many rungs above and below its own. Other rows get no bound.
+_RUNGS_AROUND = 12
+#: tanh(t / `_SCALE`) ≥ `_SLOPE` · (min(t, `_KNEE`) + min(t, `_CAP`)), with 0.05% to spare.
+_KNEE, _CAP, _SLOPE = 77, 166, 0.447 / _SCALE
+#: A row's codes are padded to whole runs of this many, after three float32 facts.
+_RUN, _FACTS = 32, 12
+_PAIRS = _RUN // 2
+
+
+@inline
+def _both(a: Lanes, b: Lanes, _: Any) -> Lanes:
+    return a + b
+
+
+@inline
+def _term(a: Lanes, b: Lanes, means: Any) -> Lanes:
+    return magnitude(a - b) / (a + b + means)
+
+
+_sum_of_both, _sum_of_terms = summed(_both), summed(_term)
+
+
+@inline
+def _distance(a: Floats, b: Floats, _: Any) -> Any:
+    means = _sum_of_both(a, b, 0, len(a), 0) / np.float32(len(a))
+    return _sum_of_terms(a, b, 0, len(a), max(means, np.float32(1e-45)))  # 0/0 = 0
+
+
+@inline
+def _facts(codes: Array) -> tuple[Any, Any, Any]:
+    rung, error = total(load(codes, 0, np.float32, 1)), total(load(codes, 1, np.float32, 1))
+    return rung, error, total(load(codes, 2, np.float32, 1))
+
+
+@inline
+def _shortlist(probes: Array, query: int, codes: Array, tile: int, rows: int, reach: float) -> int:
+    """With μ for the sum of the means, a term is the tanh of the difference of two codes."""
+    lowest_rung, unseen = _facts(probes[query, 0])[0], rows
+    while unseen:
+        lane = trailing_zeros(unseen)
+        unseen &= unseen - 1
+        theirs = codes[tile * TILE + lane]
+        rung, their_error, their_mean = _facts(theirs)
+        if not 0 <= rung - lowest_rung <= 2 * _RUNGS_AROUND:
+            continue
+        ours = probes[query, np.uint64(rung - lowest_rung)]
+        _, our_error, our_mean = _facts(ours)
+        sums = zeros(np.int16, _PAIRS)  # to wrap round only lowers the bound
+        for start in range(_FACTS, len(theirs), _RUN):
+            a, b = load(ours, start, np.uint8, _RUN), load(theirs, start, np.uint8, _RUN)
+            prefetch(theirs, start + 8 * len(theirs))
+            apart = max(a, b) - min(a, b)
+            sums = sums + pair_products(min(apart, _KNEE) + min(apart, _CAP), 0x01010101)
+        bound = _SLOPE * (total(to_float(sums)) - 2 * (our_error + their_error))
+        rows ^= np.int64(bound > reach * max(1, our_mean + their_mean)) << lane
+    return rows
 
 
 @dataclass(frozen=True)
@@ -15,23 +92,41 @@ class Canberra(Metric):
     """``Σ |a - b| / (a + mean(a) + b + mean(b))`` of non-negative vectors, with 0/0 = 0."""
 
     name: ClassVar[str] = "canberra"
+    _kernels = kernels(_distance, _shortlist)
 
     def canonical(self, vectors: Floats) -> Floats:
-        return np.maximum(vectors, 0, dtype=np.float32)
+        return np.asarray(np.clip(vectors, 0, _LARGEST), np.float32, order="C")
 
-    def distances(self, queries: Floats, vectors: Floats) -> Floats:
-        return _distances(queries, vectors)
+    def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
+        return rows, _FACTS + columns + -columns % _RUN
+
+    def _encode(self, vectors: Floats) -> Array:
+        return self._codes(vectors, _rungs(vectors))
+
+    def _probes(self, queries: Floats) -> Array:
+        around = np.arange(-_RUNGS_AROUND, _RUNGS_AROUND + 1)
+        shape = self._codes_shape(len(around), queries.shape[1])
+        probes = np.empty((len(queries), *shape), np.uint8)
+        for probe, query, rung in zip(probes, queries, _rungs(queries), strict=True):
+            probe[:] = self._codes(query, rung + around)
+        return probes
+
+    def _codes(self, vectors: Floats, rungs: Array) -> Array:
+        """Per rung: itself, the codes' total rounding error and mean / μ; then the codes."""
+        ratios = vectors * (2 / 2 ** (rungs / _RUNGS_AN_OCTAVE)).astype(np.float32)[:, None]
+        columns = ratios.shape[1]
+        exact = np.minimum(np.log1p(ratios) * (_SCALE / 2), 255)
+        rounded = np.rint(exact)
+        # A thousandth of a level a column covers the rounding of `exact` itself.
+        errors = np.abs(exact - rounded).sum(axis=1, dtype=np.float64) + columns / 1000
+        facts = np.column_stack([rungs, errors, ratios.mean(axis=1, dtype=np.float64) / 2])
+        codes = np.zeros(self._codes_shape(len(rungs), columns), np.uint8)
+        codes[:, :_FACTS] = facts.astype(np.float32).view(np.uint8)
+        codes[:, _FACTS : _FACTS + columns] = rounded
+        return codes
 
 
-@kernel
-def _distances(queries: Floats, vectors: Floats) -> Floats:
-    out = np.empty((len(queries), len(vectors)), np.float32)
-    for i, a in enumerate(queries):
-        mean = a.mean()
-        for j, b in enumerate(vectors):
-            means, total = mean + b.mean(), 0.0
-            if means > 0:
-                for c in range(len(a)):
-                    total += abs(a[c] - b[c]) / (a[c] + b[c] + means)
-            out[i, j] = total
-    return out
+def _rungs(vectors: Floats) -> Array:
+    """The rungs nearest to twice the means, short of where float32 underflows."""
+    means = np.maximum(vectors.mean(axis=1, dtype=np.float64), 1 / _LARGEST)
+    return np.asarray(np.rint(_RUNGS_AN_OCTAVE * np.log2(2 * means)))

@@ -1,13 +1,55 @@
-"""The cosine distance."""
+"""The cosine distance, bounded from four bits a column. docs/search.md proves the bound."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from cbir_dist.arrays import Floats
-from cbir_dist.jit import kernel
+from cbir_dist.arrays import Array, Floats
 from cbir_dist.metrics.base import Metric
+from cbir_dist.metrics.lanes import Lanes, above, load, pair_products, prefetch, to_float, zeros
+from cbir_dist.metrics.scan import TILE, count_bits, inline, kernels, summed
+
+#: Row x is near step·(code - 8), for codes from 0 to 15.
+_ZERO = 8
+#: A query's integer levels have at most this L1 norm, so that its products fit in int16.
+_LEVELS = (2**15 - 1) // _ZERO
+#: Errors are stored this much too large and squared norms this much too small, to cover rounding.
+_MARGIN = 2.0**-18
+
+
+@inline
+def squared_difference(a: Lanes, b: Lanes, _: Any) -> Lanes:
+    return (a - b) * (a - b)
+
+
+squared_distance = summed(squared_difference)
+
+
+@inline
+def _distance(a: Floats, b: Floats, _: Any) -> Any:
+    return squared_distance(a, b, 0, len(a), 0) * np.float32(0.5)
+
+
+@inline
+def _shortlist(probes: Any, query: int, codes: Array, tile: int, rows: int, reach: float) -> int:
+    """|q - x| ≥ |q' - x'| - |q - q'| - |x - x'|, where q' and x' are the rounded vectors."""
+    if count_bits(rows) <= 4:  # their floats are fewer bytes than the tile's codes
+        return rows
+    factors, facts, data = probes[0][query], probes[1][query], codes[tile]
+    products = zeros(np.int16, TILE) - np.int64(facts[3])
+    for line in range(12):
+        prefetch(data, len(data) + 64 * line)
+    for group in range(len(factors)):
+        prefetch(data, len(data) + (6 + group) * 2 * TILE)
+        prefetch(data, len(data) + (6 + group) * 2 * TILE + 64)
+        nibbles = load(data, (6 + group) * TILE, np.uint16, TILE)
+        low = pair_products(nibbles & 0x0F0F, factors[group, 0])
+        products = products + low + pair_products(nibbles >> 4 & 0x0F0F, factors[group, 1])
+    steps, squares = load(data, 0, np.float32, TILE), load(data, TILE, np.float32, TILE)
+    apart = squares + facts[1] - to_float(products) * steps * (2 * facts[0])
+    radii = load(data, 2 * TILE, np.float32, TILE) + (np.sqrt(2 * reach) + facts[2])
+    return rows & ~int(above(apart, radii * radii))
 
 
 @dataclass(frozen=True)
@@ -15,34 +57,65 @@ class Cosine(Metric):
     """``1 - cos``, as half the squared difference of unit vectors, so that a copy is at 0."""
 
     name: ClassVar[str] = "cosine"
+    _kernels = kernels(_distance, _shortlist)
 
     def canonical(self, vectors: Floats) -> Floats:
-        return _normalise(np.ascontiguousarray(vectors, np.float32))
+        """Unit vectors. A zero vector stays zero, and is at 0.5 from every other."""
+        wide = np.asarray(vectors, np.float32).astype(np.float64)
+        # Unlike `sum`, `cumsum` adds in one order whatever the shape and the CPU.
+        norms = np.sqrt(np.cumsum(wide * wide, axis=1)[:, -1:])
+        return (wide / np.where(norms > 0, norms, 1)).astype(np.float32, order="C")
 
-    def distances(self, queries: Floats, vectors: Floats) -> Floats:
-        return _distances(queries, vectors)
+    def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
+        return -(-rows // TILE), TILE * (12 + 2 * -(-columns // 4))
+
+    def _encode(self, vectors: Floats) -> Array:
+        """Per tile: 64 steps, squared norms and errors, then 64 words for each 4 columns."""
+        vectors = _padded(vectors, TILE)
+        # Clipping a few large values gives finer steps to the rest; try how much pays.
+        tries = np.abs(vectors).max(axis=1) / np.array([[7], [9], [11], [14]], np.float32)
+        errors = [_squares(vectors - _levels(vectors, s, -8, 7) * s[:, None]) for s in tries]
+        steps = tries[np.argmin(errors, axis=0), np.arange(len(vectors))]
+        levels = _levels(vectors, steps, -8, 7)
+        tiles = len(vectors) // TILE
+        facts = _facts(vectors, levels, steps).reshape(3, tiles, TILE).swapaxes(0, 1)
+        nibbles = (levels + _ZERO).astype(np.uint8).reshape(tiles, TILE, -1, 4)
+        words = (nibbles[..., :2] | nibbles[..., 2:] << 4).swapaxes(1, 2)
+        parts = (np.ascontiguousarray(part).reshape(tiles, -1) for part in (facts, words))
+        return np.hstack([part.view(np.uint8) for part in parts])
+
+    def _probes(self, queries: Floats) -> tuple[Array, Floats]:
+        queries = _padded(queries, 1)
+        sizes = np.abs(queries)
+        # Rounding adds at most 0.5 to a level, and at most doubles it.
+        budget = max(_LEVELS - queries.shape[1] // 2, _LEVELS // 2) - 1
+        steps = np.maximum(sizes.max(axis=1) / 127, sizes.sum(axis=1, dtype=np.float64) / budget)
+        steps = steps.astype(np.float32)
+        levels = _levels(queries, steps, -127, 127)
+        factors = levels.astype(np.int8).view(np.uint16) * np.uint32(0x10001)
+        facts = np.vstack([_facts(queries, levels, steps), _ZERO * levels.sum(axis=1)])
+        return factors.reshape(len(queries), queries.shape[1] // 4, 2), facts.T.copy()
 
 
-@kernel
-def _normalise(vectors: Floats) -> Floats:
-    units = np.zeros(vectors.shape, np.float32)
-    for row in range(len(vectors)):
-        squares = 0.0
-        for value in vectors[row]:
-            squares += np.float64(value) ** 2
-        if squares > 0:
-            for column in range(vectors.shape[1]):
-                units[row, column] = vectors[row, column] / np.sqrt(squares)
-    return units
+def _padded(vectors: Floats, rows: int) -> Floats:
+    """With zeros up to a multiple of `rows` rows and of 4 columns."""
+    count, columns = vectors.shape
+    padded = np.zeros((count + -count % rows, columns + -columns % 4), np.float32)
+    padded[:count, :columns] = vectors
+    return padded
 
 
-@kernel
-def _distances(queries: Floats, vectors: Floats) -> Floats:
-    out = np.empty((len(queries), len(vectors)), np.float32)
-    for i, a in enumerate(queries):
-        for j, b in enumerate(vectors):
-            total = 0.0
-            for c in range(len(a)):
-                total += (a[c] - b[c]) ** 2
-            out[i, j] = total / 2
-    return out
+def _levels(vectors: Floats, steps: Floats, lowest: int, highest: int) -> Array:
+    levels: Array = np.rint(vectors / np.where(steps > 0, steps, 1)[:, None])
+    return levels.clip(lowest, highest, out=levels)
+
+
+def _facts(vectors: Floats, levels: Array, steps: Floats) -> Floats:
+    """Three rows: the steps, the squared norms of the rounded vectors, and their errors."""
+    rounded = levels * steps[:, None].astype(np.float64)
+    errors = np.sqrt(_squares(vectors - rounded))
+    return np.array([steps, _squares(rounded) * (1 - _MARGIN), errors * (1 + _MARGIN)], np.float32)
+
+
+def _squares(vectors: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", vectors, vectors))

@@ -1,0 +1,220 @@
+"""Fixed-length vectors of numbers for kernels, which LLVM maps to any CPU's SIMD registers.
+
+Numba vectorises a float sum only if it may reorder it, which would make a distance depend on the
+CPU, and it widens small integers to 64 bits. Lanes do neither. All support ``+ - *``, floats
+``/``, and unsigned integers ``& >>``, `min` and `max`. The right side may be a scalar. Integers wrap
+round.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+#: Inside a kernel, a value of `_LanesType`.
+Lanes = Any
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"{dtype}x{count}")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _LanesType) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+def _intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(prefer_literal=True)(typer))
+
+
+@_intrinsic
+def load(_: Any, array: Any, start: Any, dtype: Any, count: Any) -> Any:
+    """`count` (a constant) items from `start`, reading a contiguous array as `dtype`. Unchecked."""
+    kind = _LanesType(dtype.dtype, count.literal_value)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values[:2], kind), align=1)
+
+    return kind(array, types.intp, dtype, count), emit
+
+
+@_intrinsic
+def load_until(_: Any, array: Any, start: Any, stop: Any, count: Any) -> Any:
+    """``array[start:stop]`` as `count` lanes, cut or filled with zeros."""
+    kind = _LanesType(array.dtype, count.literal_value)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        pointer = _address(context, builder, array, *values[:2], kind)
+        lane = _indices(range(kind.count))
+        left = builder.trunc(builder.sub(values[2], values[1]), lane.type.element)
+        wanted = builder.icmp_signed("<", lane, _spread(builder, left, kind.count))
+        zeros = context.get_value_type(kind)(None)
+        name = f"llvm.masked.load.v{kind.count}{zeros.type.element.intrinsic_name}.p0"
+        return _call(builder, name, zeros.type, pointer, cgutils.int32_t(1), wanted, zeros)
+
+    return kind(array, types.intp, types.intp, count), emit
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring an item into the cache. Any index is safe."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        item = _address(context, builder, array, *values, _LanesType(array.dtype, 1))
+        pointer = builder.bitcast(item, cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *map(cgutils.int32_t, (0, 3, 1)))
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), emit
+
+
+@_intrinsic
+def zeros(_: Any, dtype: Any, count: Any) -> Any:
+    kind = _LanesType(dtype.dtype, count.literal_value)
+    return kind(dtype, count), lambda context, *_: context.get_value_type(kind)(None)
+
+
+@_intrinsic
+def to_float(_: Any, lanes: Any) -> Any:
+    """Signed integers as float32."""
+    kind = _LanesType(types.float32, lanes.count)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.sitofp(values[0], context.get_value_type(kind))
+
+    return kind(lanes), emit
+
+
+@_intrinsic
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of a power of two of lanes, by adding one half to the other until one is left."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        add = builder.fadd if lanes.dtype in types.real_domain else builder.add
+        sums = values[0]
+        while half := sums.type.count // 2:
+            sums = add(*(_pick(builder, sums, range(at, at + half)) for at in (0, half)))
+        return builder.extract_element(sums, cgutils.int32_t(0))
+
+    return lanes.dtype(lanes), emit
+
+
+@_intrinsic
+def above(_: Any, left: Any, right: Any) -> Any:
+    """A bit for each of 64 float lanes, set where left > right."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.bitcast(builder.fcmp_ordered(">", *values), ir.IntType(64))
+
+    return types.int64(left, left), emit
+
+
+@_intrinsic
+def pair_products(_: Any, lanes: Any, factors: Any) -> Any:
+    """Each two neighbouring unsigned bytes times two signed bytes, added up in an int16 lane.
+
+    `factors` is a uint32 that holds the signed pair twice. Each sum must fit its lane.
+    """
+    kind = _LanesType(types.int16, lanes.count * lanes.dtype.bitwidth // 16)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        words = context.get_value_type(kind)
+        left = builder.bitcast(values[0], words)
+        right = builder.bitcast(_spread(builder, values[1], kind.count // 2), words)
+        if "+avx2" in context.codegen().magic_tuple()[2].split(","):
+            return _pair_products_avx2(builder, left, right)
+        eight = words([8] * kind.count)
+        low_factors = builder.ashr(builder.shl(right, eight), eight)
+        low = builder.mul(builder.and_(left, words([255] * kind.count)), low_factors)
+        return builder.add(low, builder.mul(builder.lshr(left, eight), builder.ashr(right, eight)))
+
+    return kind(lanes, types.uint32), emit
+
+
+def _pair_products_avx2(builder: Any, left: Any, right: Any) -> Any:
+    count = left.type.count
+    if count == 16:
+        octets = (builder.bitcast(side, ir.VectorType(ir.IntType(8), 32)) for side in (left, right))
+        return _call(builder, "llvm.x86.avx2.pmadd.ub.sw", left.type, *octets)
+    halves = (
+        _pair_products_avx2(builder, _pick(builder, left, half), _pick(builder, right, half))
+        for half in (range(count // 2), range(count // 2, count))
+    )
+    return builder.shuffle_vector(*halves, _indices(range(count)))
+
+
+def _define(function: Any, for_floats: Any, for_integers: Any) -> None:
+    """Give lanes a function of two arguments, from the builder calls that emit it."""
+
+    def typer(left: Any, right: Any) -> Any:
+        fits = isinstance(left, _LanesType) and (right == left or isinstance(right, types.Number))
+        return left if fits else None
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (kind, other), (left, right) = signature.args, values
+        if other != kind:
+            right = _spread(builder, context.cast(builder, right, other, kind.dtype), kind.count)
+        return (for_floats if kind.dtype in types.real_domain else for_integers)(
+            builder, left, right
+        )
+
+    type_callable(function)(lambda _: typer)
+    lower_builtin(function, _LanesType, types.Any)(emit)
+
+
+def _choose(relation: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(builder.icmp_unsigned(relation, a, b), a, b)
+
+
+_define(operator.add, ir.IRBuilder.fadd, ir.IRBuilder.add)
+_define(operator.sub, ir.IRBuilder.fsub, ir.IRBuilder.sub)
+_define(operator.mul, ir.IRBuilder.fmul, ir.IRBuilder.mul)
+_define(operator.truediv, ir.IRBuilder.fdiv, None)
+_define(operator.and_, None, ir.IRBuilder.and_)
+_define(operator.rshift, None, ir.IRBuilder.lshr)
+_define(min, None, _choose("<"))
+_define(max, None, _choose(">"))
+
+
+@_intrinsic
+def magnitude(_: Any, lanes: Any) -> Any:
+    """The absolute values of float32 lanes."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _call(builder, f"llvm.fabs.v{lanes.count}f32", values[0].type, *values)
+
+    return lanes(lanes), emit
+
+
+def _address(context: Any, builder: Any, array: Any, value: Any, start: Any, kind: Any) -> Any:
+    vector = context.get_value_type(kind)
+    data = context.make_array(array)(context, builder, value).data
+    first = builder.gep(builder.bitcast(data, vector.element.as_pointer()), [start])
+    return builder.bitcast(first, vector.as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _indices(numbers: Sequence[int]) -> Any:
+    return ir.VectorType(cgutils.int32_t, len(numbers))(list(numbers))
+
+
+def _pick(builder: Any, lanes: Any, numbers: Sequence[int]) -> Any:
+    return builder.shuffle_vector(lanes, lanes, _indices(numbers))
+
+
+def _spread(builder: Any, scalar: Any, count: int) -> Any:
+    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, cgutils.int32_t(0))
+    return _pick(builder, one, [0] * count)

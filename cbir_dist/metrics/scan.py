@@ -1,0 +1,144 @@
+"""The compiled loops that every metric shares. A metric fills in two small functions."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import register_jitable
+
+from cbir_dist.arrays import Array, Floats, Mask
+from cbir_dist.jit import kernel
+from cbir_dist.metrics.lanes import above, load, load_until, to_float, total, zeros
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: Rows go in tiles of 64, so that a set of rows is the bits of one integer.
+TILE = 64
+#: A distance is added up in this many interleaved sums.
+SUMS = 16
+#: When codes leave more than this many rows of a tile, the query does without them for a while.
+_CROWD = 48
+_TILES_WITHOUT_CODES = 63
+
+# Numba checks only the file that defines a kernel for changes, and these take code from others.
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+
+def inline(function: F) -> F:
+    """Make a function part of the kernels that call it. It may not allocate arrays."""
+    return cast(F, register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function))
+
+
+def summed(term: Callable[..., Any]) -> Callable[..., Any]:
+    """``Σ term(a, b, constant)`` over a run of columns, in a fixed order. Zeros must give 0."""
+
+    def add_up(a: Floats, b: Floats, start: int, stop: int, constant: Any) -> Any:
+        sums = zeros(np.float32, SUMS)
+        while start + SUMS <= stop:
+            left, right = load(a, start, np.float32, SUMS), load(b, start, np.float32, SUMS)
+            sums = sums + term(left, right, constant)
+            start += SUMS
+        if start < stop:
+            left, right = load_until(a, start, stop, SUMS), load_until(b, start, stop, SUMS)
+            sums = sums + term(left, right, constant)
+        return total(sums)
+
+    return inline(add_up)
+
+
+class Kernels(NamedTuple):
+    scan: Callable[..., tuple[int, int]]
+    fill: Callable[..., None]
+
+
+def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kernels:
+    """A metric's kernels, from two `inline` functions.
+
+    ``distance(a, b, parameters)`` is the float32 distance of two vectors.
+    ``shortlist(probes, query, codes, tile, rows, reach)`` is `rows` less some that, by their
+    codes, are farther than `reach` in exact arithmetic.
+    """
+
+    def scan(
+        queries: Floats,
+        parameters: Any,
+        probes: Any,
+        vectors: Floats,
+        codes: Array,
+        mask: Mask,
+        block: int,
+        start: int,
+        k: int,
+        cutoffs: Floats,
+        state: Array,
+        found: Array,
+        size: int,
+    ) -> tuple[int, int]:
+        """Append the pairs within their query's cutoff to ``found[:size]``, from row `start`.
+
+        Stops when another tile might not fit. Returns the next row and the new size.
+        """
+        ties, rest = state[0], state[1]
+        for query in range(len(queries)):
+            ties[query] = 0
+        # More than rounding and underflow can take from a distance.
+        slack = 1 + (vectors.shape[1] + 64) * 2.0**-23
+        while start < len(vectors) and size + TILE * len(queries) <= len(found):
+            live = _live_rows(mask, start, len(vectors))
+            for query in range(len(queries) if live else 0):
+                cutoff, rows = cutoffs[query], live
+                if rest[query] > 0:
+                    rest[query] -= 1
+                elif cutoff < np.inf:
+                    reach = cutoff * slack + 1e-30
+                    rows = shortlist(probes, query, codes, start // TILE, live, reach)
+                    if count_bits(rows) > _CROWD:
+                        rest[query] = _TILES_WITHOUT_CODES
+                while rows:
+                    row = start + trailing_zeros(rows)
+                    rows &= rows - 1
+                    value = distance(queries[query], vectors[row], parameters)
+                    # After k ties in one block, a later one is not among the block's first k.
+                    if value < cutoff or (value == cutoff and ties[query] < k):
+                        ties[query] += value == cutoff
+                        found[size, 0] = query << 32 | np.float32(value).view(np.int32)
+                        found[size, 1] = block << 32 | row
+                        size += 1
+            start += TILE
+        return start, size
+
+    def fill(queries: Floats, parameters: Any, vectors: Floats, distances: Floats) -> None:
+        for start in range(0, len(vectors), TILE):
+            for query in range(len(queries)):
+                for row in range(start, min(start + TILE, len(vectors))):
+                    distances[query, row] = distance(queries[query], vectors[row], parameters)
+
+    for loop in scan, fill:  # the name of its cache files
+        loop.__qualname__ = f"{distance.__module__}.{loop.__name__}_{_SOURCES:x}"
+    return Kernels(kernel(_nrt=False)(scan), kernel(_nrt=False)(fill))
+
+
+@inline
+def _live_rows(mask: Mask, start: int, stop: int) -> int:
+    """The rows of a tile that exist and count. An empty mask stands for all."""
+    count = min(TILE, stop - start)
+    if len(mask) == 0:
+        return -1 if count == TILE else (1 << count) - 1
+    if count == TILE:
+        return int(above(to_float(load(mask, start, np.int8, TILE)), zeros(np.float32, TILE)))
+    rows = 0
+    for row in range(count):
+        rows |= np.int64(mask[start + row]) << row
+    return rows
+
+
+@inline
+def count_bits(bits: int) -> int:
+    count = 0
+    while bits:
+        bits &= bits - 1
+        count += 1
+    return count

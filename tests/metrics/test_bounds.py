@@ -1,0 +1,75 @@
+"""Codes must never rule out a row that is within reach, and must rule out most others."""
+
+import numpy as np
+import pytest
+
+from cbir_dist.metrics import Cosine, canberra
+from tests.metrics.reference import KINDS, make_metric, make_vectors
+
+CODED = ("canberra", "cosine")
+
+
+def assert_found_at_exactly_their_distances(metric, query, vectors):
+    """Each row in turn sits on the limit, where a bound that is a hair too high loses it."""
+    apart = metric.distances(query, vectors)[0]
+    blocks = [(metric.layout(vectors), None)]
+    for limit in np.unique(apart):
+        found = metric.nearest(query, blocks, len(vectors), limit)
+        assert sorted(found.row) == np.flatnonzero(apart <= limit).tolist()
+
+
+@pytest.mark.parametrize("name", CODED)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("columns", [1, 2, 3, 7, 128, 350])
+def test_a_row_on_the_limit_is_found(name, kind, columns):
+    metric = make_metric(name, columns)
+    vectors = metric.canonical(make_vectors(kind, 66, columns, np.random.default_rng(columns)))
+    for query in vectors[:3]:
+        assert_found_at_exactly_their_distances(metric, query[None], vectors[2:])
+
+
+@pytest.mark.parametrize("name", CODED)
+@pytest.mark.parametrize("columns", [500, 4096, 9000])
+def test_wide_vectors_that_fill_the_integer_sums(name, columns):
+    metric, rng = make_metric(name, columns), np.random.default_rng(0)
+    signs = np.where(rng.random((20, columns)) < np.linspace(0, 1, 20)[:, None], 1, -1)
+    vectors = metric.canonical(signs.astype(np.float32))
+    for query in vectors[[0, 10, -1]]:
+        assert_found_at_exactly_their_distances(metric, query[None], vectors)
+
+
+def test_cosine_allows_for_rounding_where_its_bound_is_tight():
+    """These vectors equal their codes, so the bound is the distance but for rounding."""
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        levels = rng.integers(-7, 8, (64, 1)) * np.ones(6) * [0, 1, 1, 0, 1, 1]
+        levels[:, 0] = 7
+        query = Cosine().canonical(np.float32([[127, *rng.integers(-127, 128) * np.ones(5)]]))
+        query[0, 3] = 0
+        vectors = Cosine().canonical(levels)
+        for probe in Cosine().canonical(query)[0], *vectors[:2]:
+            assert_found_at_exactly_their_distances(Cosine(), probe[None], vectors)
+
+
+def test_the_broken_line_stays_under_tanh():
+    apart = np.linspace(0, 1000, 100_001)
+    line = canberra._SLOPE * (np.minimum(apart, canberra._KNEE) + np.minimum(apart, canberra._CAP))
+    assert (line * 1.0005 <= np.tanh(apart / canberra._SCALE)).all()
+    assert canberra._KNEE + canberra._CAP <= 255
+
+
+@pytest.mark.parametrize("name", CODED)
+def test_codes_spare_most_rows_from_being_read(name):
+    metric = make_metric(name, 128)
+    vectors = metric.canonical(make_vectors("clustered", 5000, 128, np.random.default_rng(0)))
+    query = vectors[:1]
+    apart = metric.distances(query, vectors)[0]
+    # Every row whose floats are read now turns out to be the query itself.
+    block = {**metric.layout(vectors), "vectors": query.repeat(5000, axis=0)}
+    read = metric.nearest(query, [(block, None)], 5000, np.sort(apart)[12]).row
+    assert 12 < len(read) < 5000 / 8
+
+
+def test_cosine_layout_size():
+    block = Cosine().layout(np.zeros((8192, 128), np.float32))
+    assert sum(array.nbytes for array in block.values()) == 8192 * 588
