@@ -16,7 +16,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-_USER_INFO = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@")
+_CHAINED = re.compile(r"(\w+::)+\w+://|(zip|tar|libarchive)://.*::")
+#: On the web a lone user name is commonly a token; elsewhere it is an account or a container.
+_USER_INFO = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|((?<=http://)|(?<=https://))[^/\s?]+@")
 _WEB_QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
 _SIGNED = re.compile(r"[?&][\w-]*(signature|sig|token|credential|api_?key)=", re.IGNORECASE)
 WEB_PROTOCOLS = ("http", "https")
@@ -49,6 +51,11 @@ def absolute(location: PathLike) -> str:
     protocol = protocol_of(text)
     if not text:
         raise UsageError("A location is empty; give a path or a URL.")
+    if _CHAINED.match(text):
+        raise UsageError(
+            f"{redact(text)} is a chained URL, below which paths cannot be named; give the outer "
+            'URL alone, with storage_options such as {"zip": {"fo": "photos.zip"}}.'
+        )
     if protocol is None:
         # Symbolic links stay as typed: they are how people give a mount a stable name.
         return os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
@@ -108,41 +115,41 @@ def options_for(protocol: str, storage_options: StorageOptions) -> dict[str, Any
 
 def filesystem(url: str, storage_options: StorageOptions) -> tuple[Any, str]:
     """The fsspec file system of a URL, with no listing cache, and the URL's path in it."""
-    files = shared_client(_filesystem_at, origin_of(url), storage_options)
-    return files, files._strip_protocol(url)
-
-
-def new_filesystem(url: str, options: Mapping[str, Any]) -> Any:
-    """A file system that nothing else holds, from the options of its own protocol."""
-    import fsspec
-
     protocol = protocol_of(url)
     assert protocol is not None, "local files are read with the standard library"
+    kind = filesystem_class(protocol)
+    options = kind._get_kwargs_from_urls(url) | options_for(protocol, storage_options)
+    return shared_client(new_filesystem, protocol, options), kind._strip_protocol(url)
+
+
+def filesystem_class(protocol: str) -> Any:
+    import fsspec
+
     try:
-        kind = fsspec.get_filesystem_class(protocol)
+        return fsspec.get_filesystem_class(protocol)
     except (ImportError, ValueError) as error:
         raise UsageError(f"Cannot use {protocol}:// locations: {reason_of(error)}.") from error
+
+
+def new_filesystem(protocol: str, options: StorageOptions) -> Any:
+    """A file system that nothing else holds, from the options of its own protocol."""
     fresh = {"use_listings_cache": False, "skip_instance_cache": True}
-    return kind(**kind._get_kwargs_from_urls(url) | dict(options) | fresh)
+    return filesystem_class(protocol)(**dict(options or {}) | fresh)
 
 
 def shared_client(
-    connect: Callable[[str, StorageOptions], Client], origin: str, storage_options: StorageOptions
+    connect: Callable[[str, StorageOptions], Client], name: str, storage_options: StorageOptions
 ) -> Client:
-    """`connect(origin, storage_options)`, reused for a while if the AWS variables stay the same."""
+    """`connect(name, storage_options)`, reused for a while if the AWS variables stay the same."""
     variables = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
-    key = (connect, origin, repr(storage_options or {}), *variables, os.getpid())
+    key = (connect, name, repr(storage_options or {}), *variables, os.getpid())
     with _clients_lock:
         now = time.monotonic()
         for stale in [other for other, (expiry, _) in _clients.items() if expiry < now]:
             del _clients[stale]
         known = _clients.get(key)
     # Connecting can take long, and must not hold up other storage.
-    known = known or (now + _CLIENT_SECONDS, connect(origin, storage_options))
+    known = known or (now + _CLIENT_SECONDS, connect(name, storage_options))
     with _clients_lock:
         client: Client = _clients.setdefault(key, known)[1]
     return client
-
-
-def _filesystem_at(origin: str, storage_options: StorageOptions) -> Any:
-    return new_filesystem(origin, options_for(origin.partition(":")[0], storage_options))

@@ -14,6 +14,7 @@ import pyarrow as pa
 from cbir_dist.columns import column
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.images.exclusion import Exclusion
+from cbir_dist.images.layout import standard_names
 from cbir_dist.images.listing import FILES, Listing
 from cbir_dist.images.metadata import (
     RESERVED,
@@ -24,11 +25,10 @@ from cbir_dist.images.metadata import (
 )
 from cbir_dist.images.reading import read_statuses
 from cbir_dist.images.tables import (
-    PARQUET,
+    SEPARATOR,
     TABLE_EXTENSIONS,
     extension_of,
     read_table,
-    standard_names,
 )
 from cbir_dist.locations import (
     PathLike,
@@ -60,11 +60,10 @@ def load_catalogue(source: Any, storage_options: StorageOptions = None) -> pa.Ta
 
     Paths are absolute and distinct. They are text, or bytes if one of them is not UTF-8.
     """
-    from_text = False
     if isinstance(source, str | os.PathLike):
         place = absolute(source)
         name, folder = redact(place), folder_of(place)
-        table, from_text = read_table(place, storage_options), extension_of(place) not in PARQUET
+        table = read_table(place, storage_options)
     else:
         name, folder, table = "The catalogue", str(Path.cwd()), _from_frame(source)
     paths = [
@@ -74,6 +73,7 @@ def load_catalogue(source: Any, storage_options: StorageOptions = None) -> pa.Ta
         columns = {"path": column(paths, pa.string())}
     except UnicodeEncodeError:
         columns = {"path": column(list(map(os.fsencode, paths)), pa.binary())}
+    separator = (table.schema.metadata or {}).get(SEPARATOR)
     for heading in table.drop_columns("path").column_names:
         values = storable(table[heading])
         if heading.lower() == "version" and "version" not in columns:
@@ -81,7 +81,9 @@ def load_catalogue(source: Any, storage_options: StorageOptions = None) -> pa.Ta
             continue
         while heading.lower() in RESERVED or heading in columns:
             heading = f"meta_{heading}"
-        columns[heading] = typed_from_text(values) if from_text else values
+        if separator is not None and values.type == pa.string():
+            values = typed_from_text(values, decimal_comma=separator == b";")
+        columns[heading] = values
     return _without_repeats(pa.Table.from_arrays([*columns.values()], [*columns]), paths, name)
 
 
@@ -193,7 +195,7 @@ def _without_repeats(table: pa.Table, paths: list[str], name: str) -> pa.Table:
         metadata_json(table.drop_columns("path").take(column(rows, pa.int64())))[0].to_pylist()
         for rows in (firsts[repeats], repeats)
     )
-    for row, one, other in zip(repeats, earlier, later, strict=False):
+    for row, one, other in zip(repeats, earlier, later, strict=True):
         if one != other:
             raise SourceError(
                 f"{name} lists {redact(paths[row])} in rows {firsts[row] + 1} and {row + 1} with "

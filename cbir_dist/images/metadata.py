@@ -21,18 +21,24 @@ _TEXT_TYPES = (
     (r"^-?(0|[1-9]\d{0,14})(\.\d+([eE][+-]?\d\d?)?|[eE][+-]\d\d)?$", pa.float64()),
     (r"(?i)^(true|false)$", pa.bool_()),
 )
+#: How programs write a missing value. In a column of text these stay: NA is Namibia.
+_NO_NUMBER = r"(?i)^(n/?a|nan|null|none|-|#[a-z/0]+[!?]?)$"
 _UTC = pa.timestamp("us", "UTC")
 _ROWS_PER_CHUNK = 65_536
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 
-def typed_from_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+def typed_from_text(values: pa.ChunkedArray, decimal_comma: bool) -> pa.ChunkedArray:
     """A column of a text file as integers, numbers or booleans, if all of it reads so."""
     import pyarrow.compute as pc
 
+    gaps = pc.match_substring_regex(values, _NO_NUMBER)
+    given = pc.if_else(gaps, pa.nulls(len(values), pa.string()), values)
+    if decimal_comma and not pc.any(pc.match_substring(given, ".")).as_py():
+        given = pc.replace_substring(given, ",", ".")
     for pattern, kind in _TEXT_TYPES:
-        if pc.all(pc.match_substring_regex(values, pattern)).as_py():
-            return values.cast(kind)
+        if pc.all(pc.match_substring_regex(given, pattern)).as_py():
+            return given.cast(kind)
     return values
 
 
@@ -53,6 +59,8 @@ def metadata_json(table: pa.Table) -> tuple[pa.ChunkedArray, dict[str, str]]:
     """Each row as JSON that depends on neither column order nor empty cells, and the types."""
     types = {field.name: _name_of(field.type) for field in table.schema}
     names, chunks = sorted(types), []
+    if not names:
+        return pa.chunked_array([pa.nulls(table.num_rows, pa.string())]), types
     for start in range(0, table.num_rows, _ROWS_PER_CHUNK):
         part = table.slice(start, _ROWS_PER_CHUNK)
         cells = [part[name].cast(_in_json(part[name].type)).to_pylist() for name in names]
@@ -61,7 +69,7 @@ def metadata_json(table: pa.Table) -> tuple[pa.ChunkedArray, dict[str, str]]:
             for row in zip(*cells, strict=True)
         )
         texts = [_encode(row) if row else None for row in rows]
-        chunks.append(column(texts, pa.string()) if names else pa.nulls(len(part), pa.string()))
+        chunks.append(column(texts, pa.string()))
     return pa.chunked_array(chunks, pa.string()), types
 
 
@@ -70,8 +78,10 @@ def metadata_table(json_column: pa.Array | pa.ChunkedArray, types: Mapping[str, 
     from pyarrow import json as arrow_json
 
     schema = pa.schema([(name, _type_named(kind)) for name, kind in types.items()])
-    if not types or not len(json_column):
-        return pa.table([json_column], ["json"]).select([]) if not types else _no_rows(schema)
+    if not types:
+        return pa.Table.from_arrays([json_column], ["json"]).select([])  # keeps the row count
+    if not len(json_column):
+        return pa.Table.from_batches([], schema)
     lines = [text or "{}" for text in json_column.to_pylist()]
     try:
         return arrow_json.read_json(
@@ -91,10 +101,6 @@ def metadata_table(json_column: pa.Array | pa.ChunkedArray, types: Mapping[str, 
             for field in schema
         ]
         return pa.Table.from_arrays(arrays, schema=schema)
-
-
-def _no_rows(schema: pa.Schema) -> pa.Table:
-    return pa.Table.from_batches([], schema)
 
 
 def _is_given(value: Any) -> bool:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.images import formats
-from cbir_dist.images.storage import Storages
+from cbir_dist.images.storage import Storages, requests_at_once
+from cbir_dist.images.storage.attempts import Answer, is_transient
 from cbir_dist.images.storage.base import FileContent, Status, TooLargeError, admit
 from cbir_dist.images.storage.disk import mount_points
-from cbir_dist.images.storage.overlap import Answer, is_transient, overlapped, retried
+from cbir_dist.images.storage.overlap import overlapped, retried
 from cbir_dist.locations import StorageOptions, join, origin_of, protocol_of, reason_of, redact
 
 __all__ = ["FileContent", "ReadFailure", "read_file", "read_files", "read_statuses"]
@@ -94,6 +95,7 @@ def _for_each(
         range(row, len(locations)),
         host_of=lambda row: origin_of(locations[row]),
         size_of=size_of,
+        at_once=requests_at_once(locations[row:]),
     )
 
 

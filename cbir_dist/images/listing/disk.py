@@ -47,6 +47,8 @@ class DiskWalk:
         stack = list(reversed(folders))
         while stack and not self._findings.full:
             folder = self._locate(stack.pop())
+            if folder.path:
+                del self._located[folder.path]
             try:
                 children = self._enter(folder)
             except OSError as error:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from cbir_dist.images.listing.findings import Findings
-from cbir_dist.images.storage import Storages
-from cbir_dist.images.storage.overlap import MAX_REQUESTS, expect_bytes, overlapped
+from cbir_dist.images.storage import Storages, requests_at_once
+from cbir_dist.images.storage.attempts import expect_bytes
+from cbir_dist.images.storage.overlap import MAX_REQUESTS, overlapped
 from cbir_dist.locations import join
 
 #: A folder's listing comes in one piece, however long, with no sign of progress.
@@ -16,6 +17,7 @@ def walk_folders(
     findings: Findings, storages: Storages, skip: Sequence[str], folders: list[str]
 ) -> None:
     root, exclusion, skipped = findings.root, findings.exclusion, findings.folders_at(skip)
+    at_once = requests_at_once([root])
 
     def children_of(folder: str) -> Any:
         storage = cast(Any, storages.of(root))
@@ -25,7 +27,8 @@ def walk_folders(
     while folders and not findings.full:
         batch, folders = folders[:MAX_REQUESTS], folders[MAX_REQUESTS:]
         unknown = []
-        for parent, answer in zip(batch, overlapped(children_of, batch), strict=True):
+        answers = overlapped(children_of, batch, at_once=at_once)
+        for parent, answer in zip(batch, answers, strict=True):
             if isinstance(answer, Exception):
                 findings.doubt(parent, answer)
                 continue

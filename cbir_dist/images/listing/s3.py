@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 
 from cbir_dist.images.listing.findings import Findings, Row
 from cbir_dist.images.storage import Storages
+from cbir_dist.images.storage.attempts import is_transient
 from cbir_dist.images.storage.base import Status
 from cbir_dist.images.storage.overlap import overlapped, retried
 from cbir_dist.images.storage.s3 import Bucket, Page
@@ -43,17 +44,16 @@ class BucketWalk:
         steps: list[_Run | _Level] = [_Run(folders)] if folders else []
         while steps:
             batch, steps = steps[:_REQUESTS], steps[_REQUESTS:]
-            answered = False
-            for step, page in zip(batch, overlapped(self._request, batch), strict=True):
+            pages = list(overlapped(self._request, batch))
+            for step, page in zip(batch, pages, strict=True):
                 if isinstance(page, Exception):
-                    self._give_up(step, error := page)
+                    self._give_up(step, page)
+                elif isinstance(step, _Run):
+                    steps += self._take_run(step, page)
                 else:
-                    answered = True
-                    steps += self._take_run(step, page) if isinstance(step, _Run) else (
-                        self._take_level(step, page)
-                    )  # fmt: skip
-            if len(batch) == _REQUESTS and not answered:
-                while steps:
+                    steps += self._take_level(step, page)
+            if isinstance(error := pages[0], Exception) and all(map(is_transient, pages)):
+                while steps:  # storage is down
                     self._give_up(steps.pop(), error)
             steps = self._hand_back(steps) if self._findings.full else _spread(steps)
 

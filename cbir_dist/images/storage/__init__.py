@@ -1,17 +1,31 @@
 """Where images are kept: one module for each kind of storage, and the way to pick among them."""
 
 import threading
+from collections.abc import Iterable
 
+from cbir_dist.errors import UsageError
+from cbir_dist.images.storage.attempts import setting_up
 from cbir_dist.images.storage.base import Storage
 from cbir_dist.images.storage.disk import Disk
-from cbir_dist.images.storage.overlap import setting_up
+from cbir_dist.images.storage.overlap import MAX_REQUESTS
 from cbir_dist.locations import (
     S3_PROTOCOLS,
     WEB_PROTOCOLS,
     StorageOptions,
+    filesystem_class,
     origin_of,
+    protocol_of,
     shared_client,
 )
+
+
+def requests_at_once(locations: Iterable[str]) -> int:
+    """A blocking fsspec file system, such as FTP's, has one connection to take turns on."""
+    others = set(filter(None, map(protocol_of, locations))) - {*S3_PROTOCOLS, *WEB_PROTOCOLS}
+    try:
+        return MAX_REQUESTS if all(filesystem_class(name).async_impl for name in others) else 1
+    except UsageError:  # each request will report it
+        return 1
 
 
 class Storages:

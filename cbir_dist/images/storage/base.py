@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from cbir_dist.errors import SourceError
 from cbir_dist.images import formats
-from cbir_dist.images.storage.overlap import expect_bytes
+from cbir_dist.images.storage.attempts import expect_bytes
 
 
 @dataclass(frozen=True, slots=True)

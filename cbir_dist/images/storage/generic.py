@@ -1,6 +1,8 @@
 """Any fsspec file system."""
 
+import threading
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from cbir_dist.errors import SourceError
@@ -17,9 +19,15 @@ _CHANGE_FIELDS = (
 class Generic:
     def __init__(self, origin: str, storage_options: StorageOptions) -> None:
         self._files, _ = filesystem(origin, storage_options)
+        # Kept with the file system, as other tasks of this process share its connection.
+        self._turn = (
+            nullcontext()
+            if self._files.async_impl
+            else vars(self._files).setdefault("_cbir_turn", threading.Lock())
+        )
 
     def status(self, location: str) -> Status:
-        details = self._files.info(self._files._strip_protocol(location))
+        details = self._ask("info", location)
         if details["type"] == "directory":
             raise SourceError("it is a folder")
         return _status_in(details)
@@ -28,13 +36,13 @@ class Generic:
         # Asked before the read, the token can only be too old, which costs one more read.
         size, token = self.status(location)
         admit(size or 0, token)
-        return FileContent(self._files.cat_file(self._files._strip_protocol(location)), token)
+        return FileContent(self._ask("cat_file", location), token)
 
     def children(self, location: str) -> tuple[list[str], dict[str, Status | None]]:
         """The names of a folder's sub-folders, and its files."""
         folder = self._files._strip_protocol(location).rstrip("/")
         folders, files = [], dict[str, Status | None]()
-        for details in self._files.ls(folder or self._files.root_marker, detail=True):
+        for details in self._ask("ls", location, detail=True):
             path = details["name"].rstrip("/")
             name = path.rpartition("/")[2]
             if path.lstrip("/") == folder.lstrip("/"):
@@ -45,6 +53,10 @@ class Generic:
             else:
                 files[name] = _status_in(details)
         return folders, files
+
+    def _ask(self, method: str, location: str, **options: Any) -> Any:
+        with self._turn:
+            return getattr(self._files, method)(self._files._strip_protocol(location), **options)
 
 
 def _status_in(details: Mapping[str, Any]) -> Status:

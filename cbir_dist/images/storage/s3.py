@@ -10,7 +10,7 @@ import re
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, cast
 from urllib.parse import quote, unquote_plus
 from xml.etree import ElementTree
 
@@ -20,11 +20,10 @@ from obstore.exceptions import BaseError, PermissionDeniedError, Unauthenticated
 from obstore.store import S3Store
 
 from cbir_dist.errors import SourceError
+from cbir_dist.images.storage.attempts import Answer, timeout
 from cbir_dist.images.storage.base import FileContent, Status, admit
-from cbir_dist.images.storage.overlap import MAX_REQUESTS, timeout
+from cbir_dist.images.storage.overlap import MAX_REQUESTS
 from cbir_dist.locations import StorageOptions, new_filesystem, options_for
-
-Answer = TypeVar("Answer")
 
 #: obstore refuses or rewrites these keys.
 _ODD_KEY = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]|(^|/)\.{0,2}(/|$)")
@@ -52,7 +51,7 @@ class Bucket:
             "retries": {"total_max_attempts": 1},  # the caller retries
         }
         self._s3fs = new_filesystem(
-            origin, options | {"config_kwargs": config, "cache_regions": False}
+            protocol, options | {"config_kwargs": config, "cache_regions": False}
         )
         self._s3fs.retries = 1
         self._client = self._s3fs.s3
@@ -140,7 +139,8 @@ class Bucket:
 
         return S3Store(
             self._name,
-            endpoint=endpoint,
+            # Under this name, it outranks every variable that obstore reads for itself.
+            config=cast(Any, {"aws_endpoint_url_s3": endpoint}),
             virtual_hosted_style_request=True,  # "the endpoint names the bucket already"
             region=region,
             request_payer=bool(self._s3fs.req_kw),

@@ -6,8 +6,8 @@ from fsspec.asyn import sync
 
 from cbir_dist.errors import SourceError
 from cbir_dist.images import formats
+from cbir_dist.images.storage.attempts import timeout
 from cbir_dist.images.storage.base import FileContent, Status, TooLargeError, admit
-from cbir_dist.images.storage.overlap import timeout
 from cbir_dist.locations import StorageOptions, filesystem
 
 #: The transfer time to allow when a server does not state a size.

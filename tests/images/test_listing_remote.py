@@ -1,0 +1,143 @@
+import os
+import zipfile
+from urllib.parse import quote
+
+import fsspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cbir_dist.errors import SourceError, UsageError
+from cbir_dist.images.storage.s3 import Bucket
+from tests.images.sources import ODD_NAMES, assert_lists_and_reads, list_all, web_server, write
+from tests.s3 import new_bucket
+
+PAGE = 4
+TREE = [
+    *(f"tiny/{folder:02}/a.jpg" for folder in range(24)),
+    *(f"flat/{file}.jpg" for file in range(9)),
+    *("a.jpg", "a/1.jpg", "a-b/1.jpg", "a.b/1.jpg", "a0/1.jpg", "a/b/c/1.png", "a/b/2.txt"),
+    *(f"a/{folder}/{file}.jpg" for folder in (".git", "@eaDir", "index") for file in range(3)),
+]
+
+
+@pytest.fixture(autouse=True)
+def small_pages(monkeypatch):
+    page = Bucket.page
+    monkeypatch.setattr(Bucket, "page", lambda self, **asked: page(self, **asked, MaxKeys=PAGE))
+
+
+@pytest.fixture(scope="module")
+def tree(s3_server, tmp_path_factory):
+    folder, bucket = tmp_path_factory.mktemp("tree"), new_bucket(s3_server)
+    write(folder, TREE)
+    bucket.upload(folder, "photos")
+    for key in ("photos-old/a.jpg", "photos0.jpg", "photos/empty/"):
+        bucket.put(key, b"")
+    return folder, bucket
+
+
+@settings(max_examples=6)
+@given(st.integers(1, 50), st.integers(3, 30), st.sampled_from([[], ["*.png", "tiny/1*"], ["a"]]))
+def test_s3_lists_what_a_disk_lists(tree, budget, share, exclude):
+    folder, bucket = tree
+    expected = list_all(folder, exclude=exclude, skip=[f"{folder}/a/index"])
+    found = list_all(
+        f"{bucket.url}/photos",
+        share,
+        budget=budget,
+        exclude=exclude,
+        skip=[f"{bucket.url}/photos/a/index"],
+        storage_options=bucket.options,
+    )
+    assert (sorted(found.files), found.unproven) == (sorted(expected.files), {})
+    assert found.ignored == expected.ignored
+
+
+def test_small_folders_share_requests(tree, proxy, monkeypatch):
+    monkeypatch.setattr(f"{__name__}.PAGE", 20)
+    bucket = tree[1].through(proxy)
+    assert len(list_all(f"{bucket.url}/photos/tiny", storage_options=bucket.options).files) == 24
+    assert len(proxy.requests) < 10
+
+
+def test_odd_keys(bucket):
+    names = [*ODD_NAMES, "trailing /a.jpg"]
+    if bucket.server.kind != "minio":  # which refuses these
+        names += ["a//b.jpg", "/c.jpg", *(f"/d/{number}.jpg" for number in range(PAGE))]
+    for name in names:
+        bucket.put(f"r [1]/{name}", name.encode())
+    assert_lists_and_reads(f"{bucket.url}/r [1]", names, bucket.options)
+    pieces = list_all(f"{bucket.url}/r [1]", budget=1, storage_options=bucket.options)
+    assert sorted(pieces.files) == sorted(names)
+
+
+def test_no_stale_cache_and_no_proof_from_nothing(bucket):
+    def look(root=bucket.url):
+        return list_all(root, storage_options=bucket.options)
+
+    assert list(look().unproven) == [b""]
+    bucket.put("a.jpg", b"1")
+    first = look().files["a.jpg"]
+    bucket.put("a.jpg", b"2")
+    assert look().files["a.jpg"] != first
+    assert list(look(f"{bucket.url}/typo").unproven) == [b""]
+    assert "bucket does not exist" in look(f"{bucket.url}-typo").unproven[b""]
+    with pytest.raises(SourceError, match="is a file"):
+        look(f"{bucket.url}/a.jpg")
+
+
+@pytest.mark.parametrize("fault", [403, 503, "reset", "hang"])
+def test_a_failed_page_leaves_its_folder_unproven(tree, proxy, monkeypatch, fault):
+    monkeypatch.setenv("CBIR_STORAGE_TIMEOUT", "0.4")
+    bucket = tree[1].through(proxy)
+    proxy.rule = lambda _, path: fault if "continuation-token" in path else None
+    found = list_all(f"{bucket.url}/photos/flat", storage_options=bucket.options)
+    assert (len(found.files), list(found.unproven)) == (PAGE, [b""])
+
+
+def test_whatever_page_fails_no_file_seems_absent(tree, proxy):
+    bucket = tree[1].through(proxy)
+    root = f"{bucket.url}/photos/a"
+    everything = set(list_all(root, storage_options=bucket.options).files)
+    for broken in [path for _, path in proxy.requests if "continuation-token" not in path]:
+        proxy.rule = lambda _, path, broken=broken: 403 if path == broken else None
+        found = list_all(root, storage_options=bucket.options)
+        doubted = tuple(os.fsdecode(path + b"/").lstrip("/") for path in found.unproven)
+        assert doubted
+        assert all(path.startswith(doubted) for path in everything - set(found.files))
+
+
+def test_a_passing_failure_is_retried(tree, proxy):
+    bucket, faults = tree[1].through(proxy), [503, "drop"]
+    proxy.rule = lambda *_: faults.pop() if faults else None
+    found = list_all(f"{bucket.url}/photos/flat", storage_options=bucket.options)
+    assert (len(found.files), found.unproven, faults) == (9, {}, [])
+
+
+def test_another_file_system(tmp_path):
+    root, files = f"memory://{tmp_path.name}", fsspec.filesystem("memory")
+    assert list(list_all(root).unproven) == [b""]
+    for name in ODD_NAMES:
+        files.pipe_file(f"{root}/{name}", name.encode())
+    assert_lists_and_reads(root, ODD_NAMES)
+    with pytest.raises(SourceError, match="is a file"):
+        list_all(f"{root}/a1.jpg")
+    with pytest.raises(UsageError, match="Cannot use nothing://"):
+        list_all("nothing://a")
+
+
+def test_an_archive(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name in ODD_NAMES:
+            archive.writestr(name, name)
+    assert_lists_and_reads("zip://", ODD_NAMES, {"zip": {"fo": str(tmp_path / "a.zip")}})
+
+
+def test_a_web_servers_index_pages(tmp_path):
+    for name in ODD_NAMES:
+        write(tmp_path, [name])
+        (tmp_path / name).write_text(quote(name))
+    with web_server(tmp_path) as url:
+        assert_lists_and_reads(url, [quote(name) for name in ODD_NAMES])
+        assert list(list_all(f"{url}/typo").unproven) == [b""]
