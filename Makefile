@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/installed
 	$(BIN)/python jobs/sample_photos.py demo/photos
 	$(BIN)/cbir index demo/photos --to demo/index
-	$(BIN)/cbir query demo/index demo/photos/motorcycle/left.jpg -k 6
+	$(BIN)/cbir query demo/index demo/photos/cat/whole.jpg -k 6
 
 test: $(VENV)/installed-test
 	$(BIN)/pytest $(ARGS)
