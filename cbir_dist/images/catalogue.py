@@ -192,7 +192,7 @@ def _without_repeats(table: pa.Table, paths: list[str], name: str) -> pa.Table:
     firsts = np.array([first_rows.setdefault(path, row) for row, path in enumerate(paths)])
     repeats = np.flatnonzero(firsts != np.arange(len(paths)))
     earlier, later = (
-        metadata_json(table.drop_columns("path").take(column(rows, pa.int64())))[0].to_pylist()
+        metadata_json(table.take(column(rows, pa.int64())).drop_columns("path"))[0].to_pylist()
         for rows in (firsts[repeats], repeats)
     )
     for row, one, other in zip(repeats, earlier, later, strict=True):

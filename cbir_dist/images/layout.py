@@ -79,10 +79,8 @@ def split_rows(lines: Iterator[str], separator: str | None) -> Iterator[tuple[in
     if separator is None:
         for number, line in enumerate(lines, 1):
             if cell := line.strip():
-                yield (
-                    number,
-                    [cell[1:-1].replace('""', '"') if cell[0] == cell[-1] == '"' else cell],
-                )
+                quoted = cell[0] == cell[-1] == '"'
+                yield number, [cell[1:-1].replace('""', '"') if quoted else cell]
         return
     # Read leniently, an unclosed quote would swallow the rows after it.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)

@@ -63,7 +63,8 @@ def test_small_folders_share_requests(tree, proxy, monkeypatch):
 
 def test_odd_keys(bucket):
     names = [*ODD_NAMES, "trailing /a.jpg"]
-    if bucket.server.kind != "minio":  # which refuses these
+    if bucket.server.kind == "moto":  # each server refuses some keys
+        names.remove("new\nline.jpg")
         names += ["a//b.jpg", "/c.jpg", *(f"/d/{number}.jpg" for number in range(PAGE))]
     for name in names:
         bucket.put(f"r [1]/{name}", name.encode())

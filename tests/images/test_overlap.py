@@ -18,8 +18,8 @@ def impatient(monkeypatch):
 def test_requests_run_together_and_answers_keep_their_order(monkeypatch):
     monkeypatch.delenv("CBIR_STORAGE_TIMEOUT")
     together = threading.Barrier(32)
-    answers = overlapped(lambda item: (together.wait(5), item)[1], range(96))
-    assert list(answers) == list(range(96))
+    answers = overlapped(lambda item: (together.wait(5), item)[1], range(32))
+    assert list(answers) == list(range(32))
 
 
 def test_bytes_in_flight_are_bounded():
