@@ -16,6 +16,7 @@ DEFAULT = "cdh"
 ENTRY_POINT_GROUP = "cbir_dist.descriptors"
 _BUILT_IN = {
     "cdh": "cbir_dist.descriptors.cdh:Cdh",
+    "dinov2": "cbir_dist.descriptors.dinov2:Dinov2",
 }
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
