@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbir_dist.api import info as describing
+from cbir_dist.api.duplicates import Duplicates, find_copies
 from cbir_dist.api.inputs import Embedder, as_list
 from cbir_dist.api.results import Query, Results
 from cbir_dist.arrays import Floats
@@ -86,6 +87,11 @@ class Index:
     def __repr__(self) -> str:
         name = self._view.snapshot.descriptor["name"]
         return f"<Index {self.location!r}: {len(self):,} images, {name}, snapshot {self.snapshot}>"
+
+    def _repr_html_(self) -> str:
+        from cbir_dist.display.rendering import render
+
+        return render("index.html", info=self.info())
 
     def __enter__(self) -> Self:
         return self
@@ -205,6 +211,29 @@ class Index:
         _check_count("k", k)
         _check_count("The number of queries", max_queries)
         return evaluate(self._searcher, labels, k, count_query, expand, max_queries, progress)
+
+    def evaluation_html(self, evaluation: Evaluation) -> str:
+        """One self-contained page of charts: what `evaluate` found, and each column's entropy."""
+        from cbir_dist.display.charts import evaluation_page
+
+        return evaluation_page(evaluation.to_dict(), self._view)
+
+    def duplicates(
+        self,
+        against: Index | PathLike | None = None,
+        threshold: float | None = None,
+        prefer: PathLike | Sequence[PathLike] = (),
+    ) -> Duplicates:
+        """Groups of exact and near copies, each with one marked to keep. Nothing is deleted.
+
+        against: another index; only groups with a file in each of the two are returned.
+        threshold: the greatest distance of a near copy, from 0 to 1.
+        prefer: folders whose copies are kept first, in order.
+        """
+        if against is not None and not isinstance(against, Index):
+            against = open_index(against, storage_options=self._view.store.storage_options)
+        other = None if against is None else against._view
+        return find_copies(self._cluster, self._view, other, threshold, prefer)
 
     def images(self) -> dd.DataFrame:
         """A lazy frame of the images and their metadata, row for row with the arrays below."""

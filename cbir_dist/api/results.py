@@ -84,6 +84,11 @@ class Results(Sequence[Hit]):
         ]
         return "\n".join([f"<{len(self)} hits for {len(self.queries)} queries>", *lines])
 
+    def _repr_html_(self) -> str:
+        from cbir_dist.display.gallery import CELL_LIMIT
+
+        return self._gallery(CELL_LIMIT, None)
+
     @property
     def paths(self) -> list[str]:
         return list(map(os.fsdecode, self._table["path"].to_pylist()))
@@ -112,6 +117,16 @@ class Results(Sequence[Hit]):
         if any(isinstance(label, str) for label in labels):
             labels = [os.fsencode(str(label)).decode(errors="backslashreplace") for label in labels]
         return table.set_column(0, "query", pa.array(labels).take(table["query"]))
+
+    def to_html(self, limit: int = 1000) -> str:
+        """One self-contained page with at most `limit` thumbnails."""
+        return self._gallery(limit, "Similar images")
+
+    def _gallery(self, limit: int, title: str | None) -> str:
+        from cbir_dist.display.gallery import hits_gallery
+
+        options = self._view.store.storage_options
+        return hits_gallery(self.queries, self._table, self.failed, options, limit, title)
 
     def _columns(self) -> pa.Table:
         table = readable(self._table, metadata_types(self._view.snapshot.sources))

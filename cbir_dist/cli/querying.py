@@ -53,6 +53,7 @@ def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 @_expand_option
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option("--html", metavar="FILE", help="Write a gallery to one self-contained page.")
 @click.option("--out", metavar="FILE", help="Write the hits to a Parquet file.")
 @snapshot_option
 @cluster_options
@@ -63,6 +64,7 @@ def query(
     indexed: bool,
     as_json: bool,
     as_csv: bool,
+    html: str | None,
     out: str | None,
     snapshot: int | None,
     workers: int | None,
@@ -70,7 +72,7 @@ def query(
     **options: Any,
 ) -> None:
     """Find the indexed images that look most like each IMAGE."""
-    at_most_one(json=as_json, csv=as_csv, out=out)
+    at_most_one(json=as_json, csv=as_csv, html=html, out=out)
     if not images and not listed:
         raise click.UsageError("Give an IMAGE, or a list of them with --from.")
     if out and not out.lower().endswith((".parquet", ".parq", ".pq")):
@@ -85,6 +87,8 @@ def query(
         results = opened.query(given, skip_bad=len(given) > 1, **options)
     if out:
         save(out, _parquet(results))
+    elif html:
+        save(html, results.to_html().encode())
     elif as_json:
         print_json(results.records())
     elif as_csv:
@@ -113,11 +117,13 @@ def query(
 @_expand_option
 @click.option("--max-queries", default=10_000, show_default=True, help="Sample at most so many.")
 @json_option
+@click.option("--html", metavar="FILE", help="Also write charts to one self-contained page.")
 @snapshot_option
 @cluster_options
 def evaluate(
     index: str,
     as_json: bool,
+    html: str | None,
     snapshot: int | None,
     workers: int | None,
     scheduler: str | None,
@@ -141,6 +147,8 @@ def evaluate(
             f"{result.unlabelled:,} indexed images have no label and count as wrong results; "
             f"{result.unmatched:,} labels name no indexed image."
         )
+    if html:
+        save(html, opened.evaluation_html(result).encode())
 
 
 def _listed_images(location: str) -> list[str]:

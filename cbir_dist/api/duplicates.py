@@ -1,0 +1,78 @@
+"""Groups of copies, as `Index.duplicates` returns them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from cbir_dist.cluster import Cluster
+from cbir_dist.locations import PathLike, StorageOptions
+from cbir_dist.search.columns import readable
+from cbir_dist.store import View
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Duplicates:
+    """A row for each file that has a copy. A group starts with the copy to keep."""
+
+    def __init__(self, copies: pa.Table, storage_options: StorageOptions) -> None:
+        self._table, self._storage_options = copies, storage_options
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __repr__(self) -> str:
+        return f"<Duplicates: {len(self):,} files in {self.groups:,} groups>"
+
+    def _repr_html_(self) -> str:
+        from cbir_dist.display.gallery import CELL_LIMIT, duplicates_gallery
+
+        return duplicates_gallery(self._table, self._storage_options, CELL_LIMIT)
+
+    @property
+    def groups(self) -> int:
+        """How many there are. They are numbered from 1."""
+        return int(self._table["group"][-1].as_py()) if len(self) else 0
+
+    def records(self) -> list[dict[str, Any]]:
+        """A flat dict for each file. Paths can be opened even if they are not UTF-8."""
+        return [row | {"path": os.fsdecode(row["path"])} for row in self._table.to_pylist()]
+
+    def to_arrow(self) -> pa.Table:
+        """The columns of `to_pandas`."""
+        return readable(self._table, {})
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Columns: group, path, keep, kind, distance, then facts about the image."""
+        import pandas as pd
+
+        frame = self._table.to_pandas()
+        frame["path"] = pd.Series(list(map(os.fsdecode, frame["path"])), dtype=object)
+        return frame
+
+    def to_html(self, limit: int = 1000) -> str:
+        """One self-contained page with at most `limit` thumbnails."""
+        from cbir_dist.display.gallery import duplicates_gallery
+
+        return duplicates_gallery(self._table, self._storage_options, limit, "Duplicates")
+
+
+def find_copies(
+    cluster: Cluster,
+    view: View,
+    against: View | None,
+    threshold: float | None,
+    prefer: PathLike | Sequence[PathLike],
+) -> Duplicates:
+    with cluster.starting() as connect:
+        # Imported here, while the local workers start.
+        from cbir_dist.duplicates import DEFAULT_THRESHOLD, find_duplicates
+
+        chosen = DEFAULT_THRESHOLD if threshold is None else threshold
+        copies = find_duplicates(connect(), view, against, chosen, prefer)
+    return Duplicates(copies, view.store.storage_options)

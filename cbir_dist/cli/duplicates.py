@@ -1,0 +1,56 @@
+"""`cbir duplicates`."""
+
+from typing import Any
+
+import click
+
+import cbir_dist
+from cbir_dist.cli.options import (
+    at_most_one,
+    cluster_options,
+    index_argument,
+    json_option,
+    snapshot_option,
+)
+from cbir_dist.cli.output import print_csv, print_json, print_table, save, say
+
+
+@click.command()
+@index_argument
+@click.option("--against", metavar="INDEX", help="List only copies across the two indexes.")
+@click.option(
+    "--threshold", type=float, metavar="T", help="The greatest distance of a near copy, 0 to 1."
+)
+@click.option(
+    "--prefer", multiple=True, metavar="PREFIX", help="Keep the copy below this folder, if any."
+)
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option("--html", metavar="FILE", help="Write the groups to one self-contained page.")
+@snapshot_option
+@cluster_options
+def duplicates(
+    index: str,
+    against: str | None,
+    threshold: float | None,
+    prefer: tuple[str, ...],
+    as_json: bool,
+    as_csv: bool,
+    html: str | None,
+    **options: Any,
+) -> None:
+    """Group exact and near copies, and mark the one to keep. Nothing is deleted."""
+    at_most_one(json=as_json, csv=as_csv, html=html)
+    with cbir_dist.open_index(index, **options) as opened:
+        found = opened.duplicates(against, threshold, prefer)
+    if html:
+        save(html, found.to_html().encode())
+    elif as_json:
+        print_json(found.records())
+    elif as_csv:
+        print_csv(found.records(), found.to_arrow().column_names)
+    else:
+        rows = [row | {"keep": "keep" if row["keep"] else ""} for row in found.records()]
+        sides = ["index"] if against else []
+        print_table(rows, ["group", "keep", "kind", "distance", *sides, "path"])
+    say(f"Groups: {found.groups:,}, with {len(found):,} files." if found else "No copies found.")

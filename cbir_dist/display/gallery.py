@@ -1,0 +1,172 @@
+"""Hits and groups of copies as rows of thumbnails, with a bound on how many are read."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.arrays import Array, Pixels
+from cbir_dist.display.rendering import render
+from cbir_dist.display.text import byte_size, counted, split_path
+from cbir_dist.display.thumbnails import Thumbnail, data_url, jpeg_of_pixels, read_thumbnails
+from cbir_dist.errors import UsageError
+from cbir_dist.locations import StorageOptions
+
+#: The most thumbnails in a notebook's cell.
+CELL_LIMIT = 130
+#: However many sections there are, each one shown has room for this many thumbnails.
+_LEAST_SHARE = 25
+_FAILURES_SHOWN = 20
+
+
+class Query(Protocol):
+    @property
+    def label(self) -> str | int: ...
+    @property
+    def location(self) -> str | None: ...
+    @property
+    def pixels(self) -> Pixels | None: ...
+
+
+@dataclass(frozen=True)
+class Card:
+    badge: str
+    value: str
+    path: str
+    thumbnail: Thumbnail
+    facts: str = ""
+    stands_out: bool = False
+
+    @property
+    def name(self) -> str:
+        return split_path(self.path)[1]
+
+    @property
+    def folder(self) -> str:
+        return split_path(self.path)[0]
+
+
+@dataclass(frozen=True)
+class Section:
+    cards: list[Card]
+    left_out: int
+    heading: str = ""
+    query: Card | None = None
+
+
+def hits_gallery(
+    queries: Sequence[Query],
+    hits: pa.Table,
+    failed: Mapping[str | int, str],
+    storage_options: StorageOptions,
+    limit: int,
+    title: str | None = None,
+) -> str:
+    """`hits` is in the order of query and rank."""
+    counts = np.bincount(hits["query"].to_numpy(), minlength=len(queries))
+    runs = list(_first_rows(hits, counts, limit, extra=1))
+    files: dict[str, int | None] = {
+        query.location: None
+        for query in queries[: len(runs)]
+        if query.location and query.pixels is None
+    }
+    thumbnails = read_thumbnails(files | _sizes(runs), storage_options)
+    sections = [
+        Section(
+            [
+                Card(
+                    f"#{rank}", f"{r['distance']:.4f}", r["path"], thumbnails[r["path"]], _facts(r)
+                )
+                for rank, r in enumerate(rows, 1)
+            ],
+            int(count) - len(rows),
+            query=_query_card(query, thumbnails),
+        )
+        for query, rows, count in zip(queries, runs, counts, strict=False)
+    ]
+    return render(
+        "hits.html",
+        title,
+        sections=sections,
+        hits=len(hits),
+        queries=len(queries),
+        shown=sum(map(len, runs)),
+        failed=len(failed),
+        reasons=list(failed.values())[:_FAILURES_SHOWN],
+    )
+
+
+def duplicates_gallery(
+    copies: pa.Table, storage_options: StorageOptions, limit: int, title: str | None = None
+) -> str:
+    """`copies` is in the order of its groups, which are numbered from 1."""
+    counts = np.bincount(copies["group"].to_numpy())[1:]
+    runs = list(_first_rows(copies, counts, limit, extra=0))
+    thumbnails = read_thumbnails(_sizes(runs), storage_options)
+    sections = [
+        Section(
+            [_copy_card(row, thumbnails[row["path"]]) for row in rows],
+            int(count) - len(rows),
+            heading=f"Group {rows[0]['group']:,} · {counted(count, 'file')}",
+        )
+        for rows, count in zip(runs, counts, strict=False)
+    ]
+    spare = copies["size"].to_numpy()[~copies["keep"].to_numpy()]
+    return render(
+        "duplicates.html",
+        title,
+        sections=sections,
+        groups=len(counts),
+        files=len(copies),
+        shown=sum(map(len, runs)),
+        spare=len(spare),
+        spare_bytes=int(spare.sum()),
+    )
+
+
+def _first_rows(
+    table: pa.Table, counts: Array, limit: int, extra: int
+) -> Iterator[list[dict[str, Any]]]:
+    """The start of each run of rows, while there is room. A run costs `extra` more thumbnails."""
+    if not isinstance(limit, Integral) or limit < 2:
+        raise UsageError(f"The limit must be a whole number of at least 2, not {limit!r}.")
+    fits = counts.sum() + extra * len(counts) <= limit
+    share = limit if fits else min(max(limit // len(counts), _LEAST_SHARE), limit)
+    start, room = 0, limit
+    for count in counts:
+        taken = min(count, share - extra)
+        room -= taken + extra
+        if room < 0:
+            return
+        rows = table.slice(start, taken).to_pylist()
+        yield [row | {"path": os.fsdecode(row["path"])} for row in rows]
+        start += count
+
+
+def _sizes(runs: list[list[dict[str, Any]]]) -> dict[str, int]:
+    return {row["path"]: row["size"] for rows in runs for row in rows}
+
+
+def _facts(row: dict[str, Any]) -> str:
+    return f"{row['width']}×{row['height']} · {byte_size(row['size'])}"
+
+
+def _query_card(query: Query, thumbnails: Mapping[str, Thumbnail]) -> Card:
+    if query.pixels is not None:
+        thumbnail = Thumbnail(data_url(jpeg_of_pixels(query.pixels)))
+    else:
+        thumbnail = thumbnails[query.location] if query.location else Thumbnail(None, "no picture")
+    # The label, unlike the location, is free of credentials.
+    label = query.label if isinstance(query.label, str) else f"query {query.label}"
+    return Card("query", "", label, thumbnail, stands_out=True)
+
+
+def _copy_card(row: dict[str, Any], thumbnail: Thumbnail) -> Card:
+    badge = "keep" if row["keep"] else f"{row['kind']} copy"
+    value = f"{row['distance']:.4f}" if row["kind"] == "near" and not row["keep"] else ""
+    side = " · other index" if row.get("index") == "against" else ""
+    return Card(badge, value, row["path"], thumbnail, _facts(row) + side, row["keep"])
