@@ -16,6 +16,10 @@ DEFAULT = "cdh"
 ENTRY_POINT_GROUP = "cbir_dist.descriptors"
 _BUILT_IN = {
     "cdh": "cbir_dist.descriptors.cdh:Cdh",
+    "hcs-1": "cbir_dist.descriptors.hcs:Hcs1",
+    "hcs-2": "cbir_dist.descriptors.hcs:Hcs2",
+    "hcs-3": "cbir_dist.descriptors.hcs:Hcs3",
+    "hcs-4": "cbir_dist.descriptors.hcs:Hcs4",
     "dinov2": "cbir_dist.descriptors.dinov2:Dinov2",
 }
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

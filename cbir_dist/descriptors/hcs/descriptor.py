@@ -1,0 +1,133 @@
+"""The paper's four models, `hcs-1` to `hcs-4`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from cbir_dist.arrays import Array, Floats, Pixels
+from cbir_dist.descriptors.base import Assets, Corpus, Descriptor, Extractor
+from cbir_dist.descriptors.cdh.colour import grey_values
+from cbir_dist.descriptors.hcs.layers import layer_labels, sample_planes
+from cbir_dist.descriptors.hcs.sensing import gaussian_matrices, layer_norms, measure
+from cbir_dist.descriptors.hcs.texture import (
+    associations,
+    decorrelate,
+    glcm_statistics,
+    layer_pairs,
+)
+from cbir_dist.descriptors.model import Model
+from cbir_dist.errors import UsageError
+from cbir_dist.metrics.parts import WeightedParts
+
+# Section 5.1: M for each number of layers, which is also N.
+_MEASUREMENTS = {72: 36, 256: 64}
+# Co-occurrence matrices do not grow with the image, so every model takes them at the larger N.
+_TEXTURE_SIZE = 256
+# A power below 1 lets small layers count for a little more.
+_NORM_POWER = 0.8
+# Each part's distance in Eq. 27, and the factor that suits its columns to 1 / (1 + distance).
+_DISTANCES = {"colour": ("l1", 0.1), "sglcm": ("sqeuclidean", 1.0), "glcm": ("l1", 0.1)}
+
+
+@dataclass(frozen=True)
+class Hcs(Descriptor):
+    """The norm of each HSV layer's measurement, and texture. Fields are the λ of Eq. 28."""
+
+    dtype = np.float16
+    layers: ClassVar[int]
+    model_parameters: ClassVar[tuple[str, ...]] = ("colour_weight", "glcm_weight")
+
+    colour_weight: float = 0.8
+    glcm_weight: float = 0.2
+
+    def __post_init__(self) -> None:
+        weights = [getattr(self, key) for key in self.model_parameters]
+        if not (0 <= min(weights) and 0 < max(weights) <= 1):
+            raise UsageError(
+                f"Parameters {', '.join(self.model_parameters)} must be from 0 to 1 and not all 0, "
+                f"not {', '.join(map(str, weights))}."
+            )
+
+    @property
+    def working_pixels(self) -> int:
+        return _TEXTURE_SIZE**2
+
+    def parts(self, assets: Assets) -> dict[str, int]:
+        return {"colour": self.layers, "glcm": 4}
+
+    def create_assets(self) -> dict[str, Array]:
+        return {"phi": gaussian_matrices(self.layers, _MEASUREMENTS[self.layers])}
+
+    def extractor(self, assets: Assets) -> Extractor:
+        phi, parts = np.array(assets["phi"], np.float32, order="C"), self.parts(assets)
+
+        def extract(images: Sequence[Pixels]) -> Array:
+            features = np.empty((len(images), sum(parts.values())), self.dtype)
+            for row, pixels in zip(features, images, strict=True):
+                row[:] = self._describe(pixels, phi, "sglcm" in parts)
+            return features
+
+        return extract
+
+    def fit(self, corpus: Corpus, assets: Assets) -> Model:
+        parts = self.parts(assets)
+        weights = {part: weight for part in parts if (weight := getattr(self, f"{part}_weight"))}
+        widths = tuple(parts[part] for part in weights)
+        norms, scales = zip(*(_DISTANCES[part] for part in weights), strict=True)
+        used = np.repeat([part in weights for part in parts], list(parts.values()))
+        return Model(
+            WeightedParts(widths, tuple(weights.values()), norms),
+            np.flatnonzero(used),
+            projection=np.repeat(np.array(scales, np.float32), widths),
+        )
+
+    def _describe(self, pixels: Pixels, phi: Floats, with_sglcm: bool) -> Array:
+        layers, rgb = self.layers, sample_planes(pixels, _TEXTURE_SIZE)
+        same_size = layers == _TEXTURE_SIZE
+        labels = layer_labels(rgb if same_size else sample_planes(pixels, layers), layers)
+        parts = [
+            (layer_norms(labels, layers, phi) / layers) ** _NORM_POWER,
+            decorrelate(glcm_statistics(grey_values(rgb).reshape(_TEXTURE_SIZE, -1))),
+        ]
+        if with_sglcm:
+            pairs = layer_pairs(labels if same_size else layer_labels(rgb, layers), layers)
+            parts.append(measure(associations(pairs), phi).ravel())
+        return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class _HcsWithSglcm(Hcs):
+    model_parameters = (*Hcs.model_parameters, "sglcm_weight")
+
+    colour_weight: float = 0.5
+    glcm_weight: float = 0.0
+    sglcm_weight: float = 0.4
+
+    def parts(self, assets: Assets) -> dict[str, int]:
+        return {**super().parts(assets), "sglcm": assets["phi"].shape[2] ** 2}
+
+
+class Hcs1(Hcs):
+    """72 layers and GLCM."""
+
+    name, layers = "hcs-1", 72
+
+
+class Hcs2(Hcs):
+    """256 layers and GLCM."""
+
+    name, layers = "hcs-2", 256
+
+
+class Hcs3(_HcsWithSglcm):
+    """72 layers and SGLCM."""
+
+    name, layers = "hcs-3", 72
+
+
+class Hcs4(_HcsWithSglcm):
+    """256 layers and SGLCM."""
+
+    name, layers = "hcs-4", 256
