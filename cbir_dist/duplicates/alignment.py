@@ -15,7 +15,7 @@ from cbir_dist.jit import kernel
 ORIENTATIONS = 8
 _MAX_INSET = 0.11
 #: The outermost cells average a lopsided patch, so comparisons stay this far inside.
-_MARGIN = 1.2 / LUMA_SIDE
+_MARGIN = 2 / LUMA_SIDE
 #: One entry a step. Most pairs are not copies, and drop out after the first two.
 _LEAST_CORRELATION = (0.3, 0.75, 0.85, 0.85, 0.85, 0.85)
 _SETTLED = 0.0015

@@ -1,0 +1,242 @@
+"""Precision and recall of `find_duplicates` beside imagededup's pHash, and its time at scale.
+
+python -m benchmarks.duplicates                    # edited copies mixed into Corel-10K
+python -m benchmarks.duplicates --rows 1000000     # the same among distractors, timed
+python -m benchmarks.duplicates --index PATH       # time an existing index
+
+CBIR_PEER_PYTHON names an interpreter that has imagededup.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import cbir_dist
+from cbir_dist.cluster import Cluster
+from cbir_dist.duplicates import DEFAULT_THRESHOLD, candidates, find_duplicates
+from cbir_dist.duplicates.collection import Collection
+from cbir_dist.duplicates.keys import keys_of
+from cbir_dist.images.signature import SIGNATURE_BYTES, signature
+from cbir_dist.store import Store, View
+from tests.duplicates.samples import EDITS, view_of
+
+PHASH = """
+import json, sys
+from imagededup.methods import PHash
+hasher = PHash(verbose=False)
+print(json.dumps([int(hasher.encode_image(path), 16) for path in json.load(sys.stdin)]))
+"""
+PHASH_BITS = 10  # imagededup's default distance
+
+
+class Mixture:
+    """Corel-10K and six edited copies of every tenth photo. A family is a photo and its copies."""
+
+    def __init__(self, client, data, scratch):
+        self.photos = sorted((data / "corel10k").glob("*/*"))
+        (scratch / "copies").mkdir()
+        first_with = {}
+        family = {p: first_with.setdefault(p.read_bytes(), n) for n, p in enumerate(self.photos)}
+        edit = dict.fromkeys(self.photos, "")
+        for number, photo in list(enumerate(self.photos))[::10]:
+            image = Image.open(photo).convert("RGB")
+            for name, change in EDITS.items():
+                copy = scratch / "copies" / f"{number}-{name}.jpg"
+                change(image).save(copy, quality=75)
+                family[copy], edit[copy] = family[photo], name
+        self.view = indexed(client, [data / "corel10k", scratch / "copies"], scratch / "mixture")
+        self.paths = paths_of(self.view)
+        self.family = [family[path] for path in self.paths]
+        self.edit = [edit[path] for path in self.paths]
+        self.true = pairs_sharing(self.family, range(len(self.paths)))
+
+    def score(self, found, parity=(0, 1)):
+        """Precision and recall over the pairs whose first photo's class has this parity."""
+
+        def part(pairs):
+            return {p for p in pairs if min(self.family[i] for i in p) // 100 % 2 in parity}
+
+        right = len(part(found & self.true))
+        return f"{right / len(part(found)):.2%} | {right / len(part(self.true)):.2%}"
+
+    def recall_by_edit(self, found):
+        """The share of copies that are paired with their original."""
+
+        def count(pairs):
+            edits = [(self.edit[a], self.edit[b]) for a, b in pairs]
+            return Counter(max(pair) for pair in edits if "" in pair)
+
+        right, wanted = count(found & self.true), count(self.true)
+        return " | ".join(f"{right[name] / wanted[name]:.1%}" for name in EDITS)
+
+
+def indexed(client, sources, index):
+    cbir_dist.build(sources, index, client=client, progress=False)
+    return View.open(Store.at(index))
+
+
+def paths_of(view):
+    return [
+        Path(os.fsdecode(p)) for part in view.partitions for p in part.table()["path"].to_pylist()
+    ]
+
+
+def pairs_sharing(labels, rows):
+    members = {}
+    for label, row in zip(labels, rows, strict=True):
+        members.setdefault(label, []).append(row)
+    return {pair for group in members.values() for pair in combinations(sorted(group), 2)}
+
+
+def pairs_of(groups):
+    return pairs_sharing(groups["group"].to_pylist(), groups["id"].to_pylist())
+
+
+def phash_pairs(paths):
+    listing = json.dumps(list(map(str, paths))).encode()
+    output = subprocess.check_output([os.environ["CBIR_PEER_PYTHON"], "-c", PHASH], input=listing)
+    hashes = np.array(json.loads(output.splitlines()[-1]), np.uint64)
+    return {
+        (row, row + 1 + int(offset))
+        for row, bits in enumerate(hashes)
+        for offset in np.flatnonzero(np.bitwise_count(hashes[row + 1 :] ^ bits) <= PHASH_BITS)
+    }
+
+
+def table(heading, rows):
+    print(f"\n| {heading} |\n|{'---|' * (heading.count('|') + 1)}")
+    print("\n".join(f"| {row} |" for row in rows), flush=True)
+
+
+def accuracy(client, mixture, data, scratch):
+    methods = {
+        f"threshold {threshold}": pairs_of(find_duplicates(client, mixture.view, None, threshold))
+        for threshold in (DEFAULT_THRESHOLD, 0.1, 0.18, 0.2, 0.24, 0.3)
+    }
+    (scratch / "recoloured").mkdir()
+    for path in (data / "corel1k" / "dinosaurs").iterdir():
+        red, green, blue = Image.open(path).split()
+        Image.merge("RGB", (green, blue, red)).save(scratch / "recoloured" / f"{path.stem}.png")
+    view = indexed(client, [data / "corel1k" / "dinosaurs", scratch / "recoloured"], scratch / "d")
+    default, paths = next(iter(methods)), paths_of(view)
+    dinosaurs = {default: pairs_of(find_duplicates(client, view))}
+    if os.environ.get("CBIR_PEER_PYTHON"):
+        methods["pHash"], dinosaurs["pHash"] = phash_pairs(mixture.paths), phash_pairs(paths)
+    else:
+        print("CBIR_PEER_PYTHON is not set, so imagededup's pHash is left out.")
+    table(
+        "method | even: precision | recall | odd: precision | recall | all: precision | recall",
+        [
+            " | ".join([name, *(mixture.score(found, p) for p in ((0,), (1,), (0, 1)))])
+            for name, found in methods.items()
+        ],
+    )
+    table(
+        " | ".join(["recall by edit", *EDITS]),
+        [f"{name} | {mixture.recall_by_edit(methods[name])}" for name in dinosaurs],
+    )
+    table(
+        "false pairs | of two original dinosaurs | of one in two colours",
+        [
+            f"{name} | {sum(paths[a].suffix == paths[b].suffix == '.jpg' for a, b in found)}"
+            f" | {sum(paths[a].stem == paths[b].stem for a, b in found)}"
+            for name, found in dinosaurs.items()
+        ],
+    )
+    false = Counter(
+        " and ".join(sorted("/".join(mixture.photos[mixture.family[i]].parts[-2:]) for i in pair))
+        for pair in methods[default] - mixture.true
+    )
+    table("photos behind the false pairs | pairs", [f"{k} | {n}" for k, n in sorted(false.items())])
+
+
+def distractors(photos, count):
+    """Signatures of parts of the photos, too small to be copies of the whole, in varied colours."""
+    random, result = np.random.default_rng(0), np.empty((count, SIGNATURE_BYTES), np.uint8)
+    for number, photo in enumerate(photos):
+        pixels = np.array(Image.open(photo).convert("RGB"))
+        for row in range(number, count, len(photos)):
+            height, width = (pixels.shape[:2] * random.uniform(0.3, 0.7, 2)).astype(int)
+            top, left = random.integers((len(pixels) - height, pixels.shape[1] - width))
+            part = pixels[top : top + height, left : left + width]
+            result[row] = signature(part.take(random.permutation(3), axis=2))
+    return result
+
+
+def at_scale(client, mixture, rows, scratch, repeats):
+    own = Collection.of(mixture.view, None).signatures(np.arange(len(mixture.paths)))
+    signatures = np.concatenate([own, distractors(mixture.photos, max(rows - len(own), 0))])
+    groups = timed(client, view_of(scratch / "large", signatures), repeats)
+    found = pairs_of(groups.filter(groups["id"].to_numpy() < len(own)))
+    pairs = candidates.pairs_in(candidates.search(keys_of(signatures), range(candidates.ROUNDS)))
+    inside = pairs[pairs[:, 1] < len(own)].tolist()
+    reached = {row for a, b in inside if mixture.family[a] == mixture.family[b] for row in (a, b)}
+    copies = {row for row, edit in enumerate(mixture.edit) if edit}
+    table(
+        "images | candidate pairs | copies with a true candidate | precision | recall",
+        [
+            f"{len(signatures):,} | {len(pairs):,} | {len(reached & copies) / len(copies):.2%}"
+            f" | {mixture.score(found)}"
+        ],
+    )
+
+
+def peak_megabytes():
+    """Of this process since it started, on Linux."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+
+
+def cpu_seconds(client):
+    return sum(client.run(lambda: time.process_time()).values())
+
+
+def timed(client, view, repeats):
+    seconds, cpu = [], []
+    for _ in range(repeats):
+        started, spent = time.perf_counter(), cpu_seconds(client)
+        groups = find_duplicates(client, view)
+        seconds.append(time.perf_counter() - started)
+        cpu.append(cpu_seconds(client) - spent)
+    table(
+        "images | in groups | seconds: median (range) | workers' CPU seconds | a worker's peak MB",
+        [
+            f"{view.snapshot.images:,} | {len(groups):,} | {statistics.median(seconds):.1f}"
+            f" ({min(seconds):.1f} to {max(seconds):.1f}) | {statistics.median(cpu):.1f}"
+            f" | {max(client.run(peak_megabytes).values())}"
+        ],
+    )
+    return groups
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--index", help="time this index")
+    parser.add_argument("--rows", type=int, help="add distractors up to this many images")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--workers", type=int, default=2)
+    options = parser.parse_args()
+    with Cluster(workers=options.workers).connect() as client, tempfile.TemporaryDirectory() as tmp:
+        client.wait_for_workers(options.workers)
+        if options.index:
+            timed(client, View.open(Store.at(options.index)), options.repeats)
+            return
+        data, scratch = Path(os.environ["CBIR_TEST_DATA"]).resolve(), Path(tmp)
+        mixture = Mixture(client, data, scratch)
+        if options.rows is None:
+            accuracy(client, mixture, data, scratch)
+        at_scale(client, mixture, options.rows or 0, scratch, options.repeats)
+
+
+if __name__ == "__main__":
+    main()
