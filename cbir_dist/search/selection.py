@@ -68,18 +68,18 @@ def _passes(rows: pa.Table, where: str, types: Mapping[str, str]) -> Mask:
     table = readable(rows, types)
     try:
         with _database().cursor() as cursor:
-            relation = cursor.from_arrow(table).select(duckdb.SQLExpression(where).alias("passes"))
-            is_test = relation.types == ["BOOLEAN"]
-            result = pa.table(relation)
+            relation, condition = cursor.from_arrow(table), duckdb.SQLExpression(where)
+            is_test = relation.select(condition).types == ["BOOLEAN"]
+            passing = pa.table(relation.filter(condition).select("id"))["id"]
     except duckdb.Error as error:
         raise UsageError(
             f"Cannot apply the filter {where!r}: {str(error).splitlines()[0].rstrip('.!')}. "
             f"It is a SQL condition on the columns {', '.join(table.column_names)}; "
             "put text in single quotes."
         ) from error
-    if not is_test or len(result) != len(table):
+    if not is_test:
         raise UsageError(f"The filter {where!r} is not a condition on a row, such as width > 800.")
-    return np.asarray(result["passes"].fill_null(False).to_numpy(), np.bool_)
+    return np.isin(table["id"].to_numpy(), passing.to_numpy())
 
 
 @cache

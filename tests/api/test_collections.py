@@ -1,0 +1,50 @@
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+import cbir_dist
+from cbir_dist.errors import UsageError
+
+
+@pytest.fixture
+def index(photos, tmp_path, build):
+    """With deleted rows, a skipped file, and metadata that has a gap."""
+    (photos / "bad.jpg").write_text("no")
+    paths = sorted(map(str, photos.rglob("*.jpg")))
+    frame = pd.DataFrame({"path": paths, "stars": pd.array([*range(24), None], "Int64")})
+    build(frame, tmp_path / "index", partition_size=13)
+    build(frame.drop(index=[5]), tmp_path / "index")
+    return cbir_dist.open_index(tmp_path / "index")
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_frames_and_arrays_line_up(index, client, on_cluster):
+    collections = index.images(), index.features(), index.vectors()
+    scheduler = client if on_cluster else "threads"
+    images, features, vectors = (lazy.compute(scheduler=scheduler) for lazy in collections)
+    assert len(images) == len(index) == 23
+    assert images["stars"].tolist() == [*range(1, 5), *range(6, 24), pd.NA]
+    assert (features.shape, vectors.shape) == (collections[1].shape, collections[2].shape)
+    assert np.array_equal(features, cbir_dist.describe(images["path"]))
+    assert np.array_equal(vectors, index.embed(images["path"]))
+
+
+def test_neighbours_are_queries_that_leave_themselves_out(index, client):
+    found = index.neighbours(3).compute(scheduler=client)
+    paths = index.images()["path"].compute(scheduler="sync")
+    expected = index.query(paths, 3, exclude_self=True).to_pandas()
+    assert found.to_numpy().tolist() == expected[found.columns].to_numpy().tolist()
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_duckdb_reads_an_export(index, tmp_path, client, on_cluster):
+    index = cbir_dist.open_index(index.location, client=client if on_cluster else None)
+    index.export(tmp_path / "out", features=True)
+    table = duckdb.read_parquet(f"{tmp_path}/out/*.parquet").order("id").df()
+    assert table["path"].tolist() == index.images()["path"].compute(scheduler="sync").tolist()
+    assert np.array_equal(np.stack(table["vector"]), index.embed(table["path"]))
+    assert np.array_equal(np.stack(table["features"]), cbir_dist.describe(table["path"]))
+    assert table["stars"].sum() == sum(range(24)) - 5
+    with pytest.raises(UsageError, match="not empty"):
+        index.export(tmp_path / "out")

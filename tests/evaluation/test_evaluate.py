@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+import cbir_dist
+from cbir_dist.errors import SourceError, UsageError
+from cbir_dist.evaluation.scores import score
+from tests.support import write_image
+
+
+def test_scores_worked_out_by_hand():
+    correct = np.array([[1, 0, 1, 0], [0, 1, 0, 0]], bool)
+    scores = score(correct, np.array([2, 8]), k=2)
+    assert scores.precision == 0.5
+    assert scores.recall == (1 / 2 + 1 / 8) / 2
+    assert scores.f == pytest.approx(2 * 0.5 * 0.3125 / 0.8125)
+    assert scores.map == pytest.approx(((1 + 2 / 3) / 2 + (1 / 2) / 4) / 2)
+
+
+@pytest.fixture
+def index(tmp_path, build):
+    """Classes that only partly follow the images' colours."""
+    for seed in range(30):
+        write_image(tmp_path / f"photos/{'ab'[seed % 3 == 0 or seed > 24]}/{seed}.jpg", seed)
+    build(tmp_path / "photos", tmp_path / "index", partition_size=7)
+    return cbir_dist.open_index(tmp_path / "index")
+
+
+@pytest.mark.parametrize("count_query", [False, True])
+def test_it_agrees_with_counting_the_results_of_queries(index, tmp_path, count_query):
+    files = sorted(tmp_path.glob("photos/*/*"))
+    right = {
+        file: sum(
+            f"/{file.parent.name}/" in hit.path
+            for hit in index.query(file, 12, exclude_self=not count_query)
+        )
+        for file in files
+    }
+    others = {file: len(list(file.parent.iterdir())) - (not count_query) for file in files}
+    result = index.evaluate(count_query=count_query)
+    assert result.precision == pytest.approx(np.mean([*right.values()]) / 12)
+    assert result.precision < 1
+    assert result.recall == pytest.approx(np.mean([right[f] / others[f] for f in files]))
+    in_b = [right[file] / 12 for file in files if file.parent.name == "b"]
+    assert result.classes["b"].precision == pytest.approx(np.mean(in_b))
+    assert result.precision_curve[11] == pytest.approx(result.precision)
+    assert result.recall_curve[-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("path,label\n", "{file},{label}\n"),
+        ("\ufeffMy labels\n\nClass;File Name\r\n", "{label};{file.name}\r\n\r\n"),
+        ("", "{label}\\{file.name}\t{label}\n"),
+        ("path,label\n", "photos/{label}/{file.name},{label}\n"),
+    ],
+)
+def test_labels_from_a_table(index, tmp_path, header, row):
+    rows = [row.format(file=file, label=file.parent.name) for file in tmp_path.glob("photos/*/*")]
+    (tmp_path / "labels.csv").write_text(header + "".join(rows))
+    assert index.evaluate(tmp_path / "labels.csv") == index.evaluate("folder")
+
+
+def test_partial_and_wrong_labels(index, tmp_path):
+    result = index.evaluate({"a/1.jpg": "x", "a/4.jpg": "x", "b/0.jpg": "y", "gone.jpg": "x"}, k=29)
+    assert (result.queries, result.unlabelled, result.unmatched) == (2, 27, 1)
+    assert result.precision == pytest.approx(1 / 29)
+    assert index.evaluate(max_queries=10).queries == 10
+    with pytest.raises(SourceError, match="no row names an indexed image"):
+        index.evaluate({"gone.jpg": "x"})
+    with pytest.raises(SourceError, match="two labels"):
+        index.evaluate({"a/1.jpg": "x", "1.jpg": "y"})
+    with pytest.raises(UsageError, match="No class has two"):
+        index.evaluate({"a/1.jpg": "x", "a/2.jpg": "y"})
+
+
+@pytest.mark.parametrize(("descriptor", "least"), [("cdh", 0.57), ("fusion", 0.68)])
+def test_precision_on_corel_10k(data, tmp_path, build, descriptor, least):
+    build(data / "corel10k", tmp_path, descriptor=descriptor)
+    assert cbir_dist.open_index(tmp_path).evaluate(count_query=True).precision >= least
