@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from cbir_dist.cli import duplicates, indexing, inspecting, maintaining, querying
+from cbir_dist.cli import duplicates, indexing, inspecting, maintaining, querying, serving
 from cbir_dist.cli.output import say
 from cbir_dist.errors import CbirError, UsageError
 from cbir_dist.version import __version__
@@ -24,6 +24,7 @@ for _command in (
     querying.query,
     querying.evaluate,
     duplicates.duplicates,
+    serving.serve,
     inspecting.info,
     inspecting.export,
     maintaining.sources,

@@ -1,0 +1,77 @@
+"""Whom the server answers."""
+
+import hmac
+import re
+import secrets
+import socket
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address, IPv6Address, ip_address
+
+from tornado.httputil import split_host_and_port
+
+from cbir_dist.errors import UsageError
+
+TOKEN_VARIABLE = "CBIR_TOKEN"
+#: What passes unchanged through a header, a cookie and a URL.
+_TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,512}")
+
+
+@dataclass(frozen=True)
+class Access:
+    #: The host names that requests may use, besides addresses.
+    names: frozenset[str]
+    #: Whether the server can be meant for other machines.
+    shared: bool
+    token: str | None = field(repr=False)
+
+    @classmethod
+    def of(
+        cls, host: str, bound: Iterable[str], allowed: Iterable[str], token: str | None
+    ) -> "Access":
+        """`host` as the user gave it, and the addresses that it was `bound` to.
+
+        An `allowed` name means a proxy or a network in front, so it needs a token too.
+        """
+        if token is not None and not _TOKEN.fullmatch(token):
+            raise UsageError(
+                f"{TOKEN_VARIABLE} must be 16 to 512 letters, digits or ._~+/=-; "
+                "unset it to get a random token."
+            )
+        names = {_name_of(name) for name in allowed}
+        shared = bool(names) or not all(ip_address(address).is_loopback for address in bound)
+        if shared:
+            names.add(socket.gethostname().lower())
+            token = token or secrets.token_urlsafe(24)
+        return cls(frozenset({"localhost", host.lower(), *names}), shared, token)
+
+    def knows_host(self, host: str) -> bool:
+        """Any site can point its own name at this machine, and then read what it answers."""
+        name = _name_of(host)
+        address = _address_of(name)
+        return name in self.names or (address is not None and (self.shared or address.is_loopback))
+
+    def accepts(self, token: str | None) -> bool:
+        return self.token is None or hmac.compare_digest(
+            self.token.encode(), (token or "").encode(errors="replace")
+        )
+
+
+def is_cross_site(headers: Mapping[str, str]) -> bool:
+    """Whether a page from elsewhere, another port included, made a browser send the request."""
+    if site := headers.get("Sec-Fetch-Site"):
+        return site not in ("same-origin", "none")
+    # Browsers send that header only to loopback and over TLS.
+    origin = headers.get("Origin")
+    return origin is not None and origin.partition("://")[2] != headers.get("Host")
+
+
+def _name_of(host: str) -> str:
+    return split_host_and_port(host.lower())[0].strip("[]")
+
+
+def _address_of(name: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return ip_address(name)
+    except ValueError:
+        return None

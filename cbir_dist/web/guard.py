@@ -1,0 +1,99 @@
+"""What every request passes through: the checks, the headers, and errors as JSON."""
+
+import json
+from typing import Any
+
+from tornado.web import HTTPError, RequestHandler, stream_request_body
+
+from cbir_dist.display.text import visible
+from cbir_dist.errors import BadImageError, CbirError, UsageError
+from cbir_dist.web.access import Access, is_cross_site
+from cbir_dist.web.library import GoneError
+
+MAX_UPLOAD_BYTES = 64_000_000
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+    "Server": "cbir-dist",
+}
+#: The first that fits.
+_STATUSES = ((UsageError, 400), (GoneError, 410), (BadImageError, 422), (CbirError, 503))
+
+
+class RefusedError(HTTPError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(status)
+        self.message = message
+
+
+@stream_request_body  # so that `prepare` can refuse a request before its body is read
+class Guarded(RequestHandler):
+    #: The page's own files hold nothing of the index, and a link from anywhere may open them.
+    public = False
+    max_body_bytes = 0
+
+    @property
+    def access(self) -> Access:
+        access: Access = self.settings["access"]
+        return access
+
+    @property
+    def cookie_name(self) -> str:
+        """Browsers share a host's cookies among its ports."""
+        return f"cbir-{self.settings['port']}"
+
+    def set_default_headers(self) -> None:
+        for name, value in _HEADERS.items():
+            self.set_header(name, value)
+
+    def prepare(self) -> None:
+        headers = self.request.headers
+        if not self.access.knows_host(headers.get("Host", "")):
+            raise RefusedError(403, "Unknown host name; start the server with --allow-host NAME.")
+        if not self.public and is_cross_site(headers):
+            raise RefusedError(403, "Requests from other sites are refused.")
+        if not self.public and not self.access.accepts(self._token()):
+            raise RefusedError(401, "The token is missing or wrong; `cbir serve` printed it.")
+        if "Transfer-Encoding" in headers:
+            raise RefusedError(411, "Send the image with a Content-Length.")
+        length = headers.get("Content-Length", "0")
+        if not length.isdecimal() or float(length) > self.max_body_bytes:
+            raise RefusedError(
+                413, f"The request is too large; the limit here is {self.max_body_bytes:,} bytes."
+            )
+        self.upload = bytearray()
+
+    def data_received(self, chunk: bytes) -> None:
+        if not self._finished:
+            self.upload += chunk
+
+    def answer(self, record: dict[str, Any]) -> None:
+        self.set_header("Content-Type", "application/json")
+        self.finish(json.dumps(record, default=lambda value: value.isoformat()))
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        error = details["exc_info"][1] if "exc_info" in details else None
+        message = error.message if isinstance(error, RefusedError) else f"{self._reason}."
+        if isinstance(error, CbirError):
+            self.set_status(next(status for kind, status in _STATUSES if isinstance(error, kind)))
+            message = str(error)
+        if status_code == 401:
+            self.set_header("WWW-Authenticate", "Bearer")
+        self.answer({"error": visible(message)})
+
+    def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
+        if not isinstance(value, CbirError | HTTPError):  # the client has been told of those
+            super().log_exception(typ, value, tb)
+
+    def _token(self) -> str | None:
+        scheme, _, token = self.request.headers.get("Authorization", "").partition(" ")
+        return token if scheme.lower() == "bearer" else self.get_cookie(self.cookie_name)

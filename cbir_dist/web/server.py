@@ -1,0 +1,88 @@
+"""Listening."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from tornado.httpserver import HTTPServer
+from tornado.netutil import bind_sockets
+
+from cbir_dist.cluster import Cluster
+from cbir_dist.errors import CbirError, UsageError
+from cbir_dist.locations import PathLike, reason_of
+from cbir_dist.store import Store
+from cbir_dist.web.access import Access
+from cbir_dist.web.guard import MAX_UPLOAD_BYTES
+from cbir_dist.web.library import Library
+from cbir_dist.web.routes import application
+
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str
+    access: Access
+
+
+@asynccontextmanager
+async def listening(
+    library: Library, host: str, port: int, allowed_hosts: Iterable[str], token: str | None
+) -> AsyncIterator[Address]:
+    """Answer requests on the running loop. Port 0 is any free one."""
+    if not host:
+        raise UsageError("The host is empty; give an address such as 127.0.0.1.")
+    try:
+        sockets = bind_sockets(port, host)
+    except (OSError, UnicodeError) as error:
+        raise CbirError(
+            f"Cannot listen on {host} port {port}: {reason_of(error)}; "
+            "choose another --host or --port."
+        ) from error
+    with ExitStack() as stack:
+        bound = [stack.enter_context(socket).getsockname() for socket in sockets]
+        access, port = (
+            Access.of(host, [name[0] for name in bound], allowed_hosts, token),
+            bound[0][1],
+        )
+        server = HTTPServer(
+            application(library, access, port),
+            max_body_size=MAX_UPLOAD_BYTES,
+            idle_connection_timeout=120,
+            body_timeout=300,
+        )
+        server.add_sockets(sockets)
+        stack.pop_all()  # the server closes them now
+    name = _EVERY_ADDRESS.get(host, host)
+    try:
+        yield Address(f"http://{f'[{name}]' if ':' in name else name}:{port}/", access)
+    finally:
+        server.stop()
+        await server.close_all_connections()
+
+
+def serve(
+    index: PathLike,
+    cluster: Cluster,
+    host: str,
+    port: int,
+    allowed_hosts: Iterable[str],
+    token: str | None,
+    announce: Callable[[Address], None],
+) -> None:
+    """Run until SIGINT or SIGTERM."""
+
+    async def run(library: Library) -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with listening(library, host, port, allowed_hosts, token) as address:
+            announce(address)
+            await stop.wait()
+
+    with ExitStack() as stack:
+        if cluster.scheduler is not None:  # one connection for all snapshots
+            cluster = Cluster(stack.enter_context(cluster.connect()))
+        asyncio.run(run(Library(Store.at(index, None), cluster)))
