@@ -12,10 +12,11 @@ from typing import Any, get_args, get_type_hints
 from cbir_dist.descriptors.base import Descriptor
 from cbir_dist.errors import NotAnIndexError, UsageError
 
-DEFAULT = "cdh"
+DEFAULT = "fusion"
 ENTRY_POINT_GROUP = "cbir_dist.descriptors"
 _BUILT_IN = {
     "cdh": "cbir_dist.descriptors.cdh:Cdh",
+    "fusion": "cbir_dist.descriptors.fusion:Fusion",
     "hcs-1": "cbir_dist.descriptors.hcs:Hcs1",
     "hcs-2": "cbir_dist.descriptors.hcs:Hcs2",
     "hcs-3": "cbir_dist.descriptors.hcs:Hcs3",
