@@ -74,7 +74,7 @@ class Metric:
         _check_columns(queries, queries)
         asked = queries, self._parameters(queries.shape[1]), self._probes(queries)
         best = Selection(len(queries), int(k), float(max_distance))
-        state = np.zeros((2, len(queries)), np.int64)
+        state = np.zeros((3, len(queries)), np.int64)
         for number, (block, mask) in enumerate(blocks):
             arrays = self._checked(queries, block, mask)
             row = 0

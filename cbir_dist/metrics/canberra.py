@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.metrics.base import Metric
@@ -21,7 +20,7 @@ from cbir_dist.metrics.lanes import (
     total,
     zeros,
 )
-from cbir_dist.metrics.scan import TILE, inline, kernels, summed
+from cbir_dist.metrics.scan import TILE, first_bit, inline, kernels, summed
 
 #: Sums of values up to this cannot overflow.
 _LARGEST = 1e30
@@ -68,7 +67,7 @@ def _shortlist(probes: Array, query: int, codes: Array, tile: int, rows: int, re
     """With μ for the sum of the means, a term is the tanh of the difference of two codes."""
     lowest_rung, unseen = _facts(probes[query, 0])[0], rows
     while unseen:
-        lane = trailing_zeros(unseen)
+        lane = first_bit(unseen)
         unseen &= unseen - 1
         theirs = codes[tile * TILE + lane]
         rung, their_error, their_mean = _facts(theirs)
@@ -79,11 +78,11 @@ def _shortlist(probes: Array, query: int, codes: Array, tile: int, rows: int, re
         sums = zeros(np.int16, _PAIRS)  # to wrap round only lowers the bound
         for start in range(_FACTS, len(theirs), _RUN):
             a, b = load(ours, start, np.uint8, _RUN), load(theirs, start, np.uint8, _RUN)
-            prefetch(theirs, start + 8 * len(theirs))
+            prefetch(theirs, start + 8 * len(theirs))  # eight rows on
             apart = max(a, b) - min(a, b)
             sums = sums + pair_products(min(apart, _KNEE) + min(apart, _CAP), 0x01010101)
         bound = _SLOPE * (total(to_float(sums)) - 2 * (our_error + their_error))
-        rows ^= np.int64(bound > reach * max(1, our_mean + their_mean)) << lane
+        rows ^= (bound > reach * max(1, our_mean + their_mean)) << lane
     return rows
 
 
@@ -95,7 +94,7 @@ class Canberra(Metric):
     _kernels = kernels(_distance, _shortlist)
 
     def canonical(self, vectors: Floats) -> Floats:
-        return np.asarray(np.clip(vectors, 0, _LARGEST), np.float32, order="C")
+        return np.ascontiguousarray(vectors, np.float32).clip(0, _LARGEST)
 
     def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
         return rows, _FACTS + columns + -columns % _RUN

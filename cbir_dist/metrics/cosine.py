@@ -14,6 +14,8 @@ from cbir_dist.metrics.scan import TILE, count_bits, inline, kernels, summed
 _ZERO = 8
 #: A query's integer levels have at most this L1 norm, so that its products fit in int16.
 _LEVELS = (2**15 - 1) // _ZERO
+#: The bytes of a row's step, squared norm and error.
+_FACTS = 12
 #: Errors are stored this much too large and squared norms this much too small, to cover rounding.
 _MARGIN = 2.0**-18
 
@@ -37,18 +39,20 @@ def _shortlist(probes: Any, query: int, codes: Array, tile: int, rows: int, reac
     if count_bits(rows) <= 4:  # their floats are fewer bytes than the tile's codes
         return rows
     factors, facts, data = probes[0][query], probes[1][query], codes[tile]
-    products = zeros(np.int16, TILE) - np.int64(facts[3])
-    for line in range(12):
-        prefetch(data, len(data) + 64 * line)
+    step, square, error, offset = facts[0], facts[1], facts[2], facts[3]
+    products = zeros(np.int16, TILE) - np.int64(offset)
+    for line in range(0, _FACTS * TILE, 64):
+        prefetch(data, len(data) + line)  # the same place in the next tile
     for group in range(len(factors)):
-        prefetch(data, len(data) + (6 + group) * 2 * TILE)
-        prefetch(data, len(data) + (6 + group) * 2 * TILE + 64)
-        nibbles = load(data, (6 + group) * TILE, np.uint16, TILE)
+        start = (_FACTS // 2 + group) * TILE
+        prefetch(data, len(data) + 2 * start)
+        prefetch(data, len(data) + 2 * start + 64)
+        nibbles = load(data, start, np.uint16, TILE)
         low = pair_products(nibbles & 0x0F0F, factors[group, 0])
         products = products + low + pair_products(nibbles >> 4 & 0x0F0F, factors[group, 1])
     steps, squares = load(data, 0, np.float32, TILE), load(data, TILE, np.float32, TILE)
-    apart = squares + facts[1] - to_float(products) * steps * (2 * facts[0])
-    radii = load(data, 2 * TILE, np.float32, TILE) + (np.sqrt(2 * reach) + facts[2])
+    apart = squares + square - to_float(products) * steps * (2 * step)
+    radii = load(data, 2 * TILE, np.float32, TILE) + (np.sqrt(2 * reach) + error)
     return rows & ~int(above(apart, radii * radii))
 
 
@@ -64,10 +68,12 @@ class Cosine(Metric):
         wide = np.asarray(vectors, np.float32).astype(np.float64)
         # Unlike `sum`, `cumsum` adds in one order whatever the shape and the CPU.
         norms = np.sqrt(np.cumsum(wide * wide, axis=1)[:, -1:])
-        return (wide / np.where(norms > 0, norms, 1)).astype(np.float32, order="C")
+        # A vector that is already unit keeps its bits, so a stored one is at 0 from itself.
+        norms[(norms == 0) | (np.abs(norms - 1) < 2.0**-23)] = 1
+        return (wide / norms).astype(np.float32, order="C")
 
     def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
-        return -(-rows // TILE), TILE * (12 + 2 * -(-columns // 4))
+        return -(-rows // TILE), TILE * (_FACTS + 2 * -(-columns // 4))
 
     def _encode(self, vectors: Floats) -> Array:
         """Per tile: 64 steps, squared norms and errors, then 64 words for each 4 columns."""
@@ -85,6 +91,7 @@ class Cosine(Metric):
         return np.hstack([part.view(np.uint8) for part in parts])
 
     def _probes(self, queries: Floats) -> tuple[Array, Floats]:
+        """Each query's levels in pairs; and its facts, then what the codes' `_ZERO` adds."""
         queries = _padded(queries, 1)
         sizes = np.abs(queries)
         # Rounding adds at most 0.5 to a level, and at most doubles it.

@@ -2,8 +2,8 @@
 
 Numba vectorises a float sum only if it may reorder it, which would make a distance depend on the
 CPU, and it widens small integers to 64 bits. Lanes do neither. All support ``+ - *``, floats
-``/``, and unsigned integers ``& >>``, `min` and `max`. The right side may be a scalar. Integers wrap
-round.
+``/``, and unsigned integers ``& >>``, `min` and `max`. The right side may be a scalar. Integers
+wrap round.
 """
 
 import operator
@@ -19,14 +19,14 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 Lanes = Any
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
+class _LanesType(types.Type):
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"{dtype}x{count}")
 
 
 @register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _LanesType) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, kind.count))
@@ -42,7 +42,7 @@ def load(_: Any, array: Any, start: Any, dtype: Any, count: Any) -> Any:
     kind = _LanesType(dtype.dtype, count.literal_value)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values[:2], kind), align=1)
+        return builder.load(_address(context, builder, array, values, kind), align=1)
 
     return kind(array, types.intp, dtype, count), emit
 
@@ -53,7 +53,7 @@ def load_until(_: Any, array: Any, start: Any, stop: Any, count: Any) -> Any:
     kind = _LanesType(array.dtype, count.literal_value)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        pointer = _address(context, builder, array, *values[:2], kind)
+        pointer = _address(context, builder, array, values, kind)
         lane = _indices(range(kind.count))
         left = builder.trunc(builder.sub(values[2], values[1]), lane.type.element)
         wanted = builder.icmp_signed("<", lane, _spread(builder, left, kind.count))
@@ -69,7 +69,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring an item into the cache. Any index is safe."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        item = _address(context, builder, array, *values, _LanesType(array.dtype, 1))
+        item = _address(context, builder, array, values, _LanesType(array.dtype, 1))
         pointer = builder.bitcast(item, cgutils.voidptr_t)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *map(cgutils.int32_t, (0, 3, 1)))
         return context.get_dummy_value()
@@ -195,10 +195,11 @@ def magnitude(_: Any, lanes: Any) -> Any:
     return lanes(lanes), emit
 
 
-def _address(context: Any, builder: Any, array: Any, value: Any, start: Any, kind: Any) -> Any:
+def _address(context: Any, builder: Any, array: Any, values: Any, kind: Any) -> Any:
+    """A pointer to lanes, for `values` that begin with an array and an index."""
     vector = context.get_value_type(kind)
-    data = context.make_array(array)(context, builder, value).data
-    first = builder.gep(builder.bitcast(data, vector.element.as_pointer()), [start])
+    data = context.make_array(array)(context, builder, values[0]).data
+    first = builder.gep(builder.bitcast(data, vector.element.as_pointer()), [values[1]])
     return builder.bitcast(first, vector.as_pointer())
 
 

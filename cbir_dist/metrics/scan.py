@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 
 from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.jit import kernel
-from cbir_dist.metrics.lanes import above, load, load_until, to_float, total, zeros
+from cbir_dist.metrics.lanes import above, load, load_until, prefetch, to_float, total, zeros
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,17 +19,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 TILE = 64
 #: A distance is added up in this many interleaved sums.
 SUMS = 16
-#: When codes leave more than this many rows of a tile, the query does without them for a while.
-_CROWD = 48
-_TILES_WITHOUT_CODES = 63
+#: While codes rule out few rows, a query does without them for 0, 1, 3... tiles, up to this many.
+_LONGEST_REST = 127
 
 # Numba checks only the file that defines a kernel for changes, and these take code from others.
-_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+_FILES = sorted(Path(__file__).parent.glob("[a-z]*.py"))
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, _FILES)))
+
+first_bit = cast(Callable[[int], int], trailing_zeros)
 
 
 def inline(function: F) -> F:
     """Make a function part of the kernels that call it. It may not allocate arrays."""
-    return cast(F, register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function))
+    return register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function)
 
 
 def summed(term: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,9 +81,10 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
     ) -> tuple[int, int]:
         """Append the pairs within their query's cutoff to ``found[:size]``, from row `start`.
 
-        Stops when another tile might not fit. Returns the next row and the new size.
+        Stops when another tile might not fit. Returns the next row and the new size. `state` is
+        three integers a query, zero at first and kept from call to call.
         """
-        ties, rest = state[0], state[1]
+        ties, rest, next_rest = state[0], state[1], state[2]
         for query in range(len(queries)):
             ties[query] = 0
         # More than rounding and underflow can take from a distance.
@@ -95,11 +98,18 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
                 elif cutoff < np.inf:
                     reach = cutoff * slack + 1e-30
                     rows = shortlist(probes, query, codes, start // TILE, live, reach)
-                    if count_bits(rows) > _CROWD:
-                        rest[query] = _TILES_WITHOUT_CODES
+                    if 4 * count_bits(rows) > 3 * count_bits(live):
+                        rest[query] = next_rest[query]
+                        next_rest[query] = min(2 * rest[query] + 1, _LONGEST_REST)
+                    else:
+                        next_rest[query] = 0
+                ahead = rows
+                for _ in range(3):
+                    ahead = _fetch_first(vectors, start, ahead)
                 while rows:
-                    row = start + trailing_zeros(rows)
+                    row = start + first_bit(rows)
                     rows &= rows - 1
+                    ahead = _fetch_first(vectors, start, ahead)
                     value = distance(queries[query], vectors[row], parameters)
                     # After k ties in one block, a later one is not among the block's first k.
                     if value < cutoff or (value == cutoff and ties[query] < k):
@@ -131,8 +141,17 @@ def _live_rows(mask: Mask, start: int, stop: int) -> int:
         return int(above(to_float(load(mask, start, np.int8, TILE)), zeros(np.float32, TILE)))
     rows = 0
     for row in range(count):
-        rows |= np.int64(mask[start + row]) << row
+        rows |= 1 << row if mask[start + row] else 0
     return rows
+
+
+@inline
+def _fetch_first(vectors: Floats, start: int, rows: int) -> int:
+    """Start to bring the first of some rows into the cache, and return the others."""
+    if rows:
+        for column in range(0, vectors.shape[1], 16):
+            prefetch(vectors[start + first_bit(rows)], column)
+    return rows & rows - 1
 
 
 @inline

@@ -41,14 +41,9 @@ def test_wide_vectors_that_fill_the_integer_sums(name, columns):
 def test_cosine_allows_for_rounding_where_its_bound_is_tight():
     """These vectors equal their codes, so the bound is the distance but for rounding."""
     rng = np.random.default_rng(0)
-    for _ in range(20):
-        levels = rng.integers(-7, 8, (64, 1)) * np.ones(6) * [0, 1, 1, 0, 1, 1]
-        levels[:, 0] = 7
-        query = Cosine().canonical(np.float32([[127, *rng.integers(-127, 128) * np.ones(5)]]))
-        query[0, 3] = 0
-        vectors = Cosine().canonical(levels)
-        for probe in Cosine().canonical(query)[0], *vectors[:2]:
-            assert_found_at_exactly_their_distances(Cosine(), probe[None], vectors)
+    vectors = Cosine().canonical(rng.integers(-1, 2, (200, 5)).astype(np.float32))
+    for query in vectors[:30]:
+        assert_found_at_exactly_their_distances(Cosine(), query[None], vectors)
 
 
 def test_the_broken_line_stays_under_tanh():
@@ -68,6 +63,13 @@ def test_codes_spare_most_rows_from_being_read(name):
     block = {**metric.layout(vectors), "vectors": query.repeat(5000, axis=0)}
     read = metric.nearest(query, [(block, None)], 5000, np.sort(apart)[12]).row
     assert 12 < len(read) < 5000 / 8
+
+
+def test_a_run_of_similar_rows_does_not_switch_the_codes_off():
+    vectors = Cosine().canonical(make_vectors("spread", 6400, 64, np.random.default_rng(0)))
+    vectors[:128] = vectors[0]
+    block = {**Cosine().layout(vectors), "vectors": vectors[:1].repeat(6400, axis=0)}
+    assert Cosine().nearest(vectors[:1], [(block, None)], 6400, 0.1).row.max() < 256
 
 
 def test_cosine_layout_size():

@@ -53,6 +53,7 @@ def test_a_row_is_canonical_and_stored_whatever_comes_with_it(name):
     raw = make_vectors("spread", 70, 131, np.random.default_rng(0))
     vectors = metric.canonical(np.asfortranarray(raw))
     assert np.array_equal(vectors, np.vstack([metric.canonical(row[None]) for row in raw]))
+    assert np.array_equal(vectors, metric.canonical(vectors))
     rows = np.array([69, 0, 5, 5])
     assert metric.vectors(metric.layout(vectors), rows).tobytes() == vectors[rows].tobytes()
 
