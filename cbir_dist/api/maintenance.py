@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -12,8 +14,9 @@ from cbir_dist.errors import DamagedIndexError, UsageError
 from cbir_dist.indexing import sources
 from cbir_dist.indexing.damage import find_damage
 from cbir_dist.locations import PathLike, StorageOptions
-from cbir_dist.store import Store, history
+from cbir_dist.store import Snapshot, Store, history
 from cbir_dist.store import vacuum as vacuuming
+from cbir_dist.store.store import MARKER
 from cbir_dist.store.verify import damaged_files
 
 if TYPE_CHECKING:
@@ -77,11 +80,18 @@ def verify(
 ) -> list[str]:
     """Check the latest snapshot. Returns a message, with the repair, for each damaged file."""
     store, cluster = Store.at(index, storage_options), Cluster(client, scheduler, workers)
-    try:
-        snapshot = history.head(store)
-    except DamagedIndexError as error:
-        return [str(error)]
     if cluster == Cluster() and cluster.existing_client() is None:
-        return list(damaged_files(store, snapshot.files()).values())
+        return _problems(store, lambda snapshot: damaged_files(store, snapshot.files()))
     with cluster.connect() as connected:
-        return list(find_damage(connected, store, snapshot).values())
+        return _problems(store, partial(find_damage, connected, store))
+
+
+def _problems(store: Store, check: Callable[[Snapshot], dict[str, str]]) -> list[str]:
+    marker = [str(store.damaged(MARKER, "fails its checksum"))] if store.marker_is_damaged() else []
+    try:
+        damage = check(history.head(store))
+        # What a vacuum has deleted meanwhile is not damage.
+        needed = {file.name for file in history.head(store).files()}
+    except DamagedIndexError as error:
+        return [*marker, str(error)]
+    return marker + [message for name, message in damage.items() if name in needed]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -56,9 +56,9 @@ def build(sources: Any, index: PathLike, **options: Unpack[Options]) -> Report:
 
     >>> report = build("s3://photos/raw", "s3://photos/index")  # doctest: +SKIP
     """
-    if isinstance(sources, Mapping):
-        return _run([], dict(sources), index, options)
-    items = list(sources) if isinstance(sources, list | tuple) else [sources]
+    if isinstance(sources, Mapping) and sources:
+        return _run([], {str(name): frame for name, frame in sources.items()}, index, options)
+    items = list(sources) if isinstance(sources, list | tuple | Mapping | Iterator) else [sources]
     locations = [recordable(item) for item in items if isinstance(item, str | os.PathLike)]
     frames = [item for item in items if not isinstance(item, str | os.PathLike)]
     if not items:
@@ -112,8 +112,8 @@ def _run(sources: list[str], frames: dict[str, Any], index: PathLike, options: O
     if not report.complete:
         place, reason = next(iter(report.failures.items()))
         logging.getLogger("cbir_dist").warning(
-            "The run is incomplete: %s could not be listed or read (%s). What was read is "
-            "committed, nothing unseen was removed, and the next run tries again.",
+            "The run is incomplete: %s could not be listed or read (%s). "
+            "Nothing unseen was removed, and the next run tries again.",
             ascii(place),
             reason,
         )

@@ -17,6 +17,7 @@ from cbir_dist.indexing.sources import DATAFRAME, requested_sources
 from cbir_dist.store import Segment, Snapshot, Source, Store, View, history
 from cbir_dist.store.records import ModelRecord, Stored
 from cbir_dist.store.segments import finished_segments
+from cbir_dist.store.store import MARKER
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,6 +50,8 @@ class Base:
 
 
 def find_base(client: Client, store: Store, request: Request, adopt_from: int) -> Base:
+    if request.repair and not request.dry_run and store.marker_is_damaged():
+        store.delete(MARKER)
     if not history.latest_number(store):
         recipe = choose_recipe(request, None, assets_damaged=False)
         known = _known([], finished_segments(store, 0, 0), recipe)

@@ -67,6 +67,7 @@ class Plan:
 class _Rules:
     source: Source
     unproven: list[bytes]
+    unlisted_files: list[bytes]
     committed: int
     #: None in a dry run, which writes nothing.
     destination: Destination | None
@@ -89,8 +90,8 @@ def plan_changes(
         rows = max(survey.files, sum(s.rows for s in known.segments if s.source == source.id))
         buckets = max(math.ceil(rows / ROWS_PER_BUCKET), 1)
         wanted = math.ceil(partitions_wanted / buckets)
-        unproven = list(survey.unproven)
-        rules = _Rules(source, unproven, known.committed, destination, wanted, partition_size)
+        doubts = list(survey.unproven), survey.unlisted_files()
+        rules = _Rules(source, *doubts, known.committed, destination, wanted, partition_size)
         listed = [
             client.submit(partial(split_listed, attempt, buckets), piece, pure=False)
             for piece, attempt in survey.pieces
@@ -141,7 +142,7 @@ def diff(rules: _Rules, listings: list[pa.Table], known: list[pa.Table]) -> Plan
     plan.tally.remove(source, missing.filter(~unproven))
     unseen = missing["path"].filter(unproven & flags(missing["is_image"]))
     plan.tally.counts["unseen"] = len(unseen)
-    named = pc.is_in(unseen, pa.array(rules.unproven, pa.binary()))
+    named = pc.is_in(unseen, pa.array(rules.unlisted_files, pa.binary()))
     plan.tally.counts["unseen_below"] = len(unseen) - int(flags(named).sum())
 
     old = committed.take(matches)
@@ -149,7 +150,9 @@ def diff(rules: _Rules, listings: list[pa.Table], known: list[pa.Table]) -> Plan
     same_metadata = equal_or_both_null(files["metadata"], old["metadata"])
     differs = ~(same_file & (same_metadata | ~flags(old["is_image"])))
     files = files.append_column("copy", pa.array(same_file)).filter(differs)
-    old = old.filter(differs)
+    # A folder that is written to while it is listed can give a name twice.
+    once = pc.index_in(files["path"], files["path"]).to_numpy() == np.arange(len(files))
+    files, old = files.filter(once), old.filter(differs).filter(once)
 
     finished = leftovers.take(pc.index_in(_state(files), _state(leftovers)))
     adopt = flags(finished["row"].is_valid())

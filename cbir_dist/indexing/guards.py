@@ -1,6 +1,5 @@
 """The reasons for which a run refuses to commit."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,7 +8,6 @@ import numpy as np
 from cbir_dist.errors import RemovalError, SourceError
 from cbir_dist.indexing.survey import Survey
 from cbir_dist.indexing.tally import Tally
-from cbir_dist.locations import join
 from cbir_dist.store import Segment, Source, Store
 
 _CONFIRM = "Nothing was changed; if that is intended, confirm with --allow-removal."
@@ -23,8 +21,7 @@ def check_new_sources(surveys: Sequence[Survey], recorded: Sequence[Source]) -> 
             continue
         location = survey.source.location
         if survey.unproven:
-            path, reason = next(iter(survey.unproven.items()))
-            place = join(survey.source.root, os.fsdecode(path)) if path else location
+            place, reason = survey.place(next(iter(survey.unproven)))
             raise SourceError(f"Cannot list {place}: {reason}; check the location and your access.")
         left_out = f" (left out: {_counted(survey.ignored)})" if survey.ignored else ""
         raise SourceError(f"There is no image file in {location}{left_out}; check the location.")

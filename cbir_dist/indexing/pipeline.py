@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from cbir_dist.arrays import Array
-from cbir_dist.errors import ClusterError, DamagedIndexError, StorageError
+from cbir_dist.errors import ClusterError, DamagedIndexError, SnapshotExpiredError, StorageError
 from cbir_dist.indexing import guards
 from cbir_dist.indexing.base import Base, find_base
 from cbir_dist.indexing.compact import compact
@@ -47,12 +47,13 @@ class Run:
 
     def _attempt(self) -> Report:
         """After a lost race, the next attempt adopts the segments that this one wrote."""
-        base = find_base(self.client, self.store, self.request, self._adopt_from)
-        self._adopt_from = base.adopt_from
+        latest = history.latest_number(self.store)
         try:
+            base = find_base(self.client, self.store, self.request, self._adopt_from)
+            self._adopt_from = base.adopt_from
             return self._index(base)
-        except DamagedIndexError:
-            if history.latest_number(self.store) != base.number:  # a vacuum took a file of ours
+        except (DamagedIndexError, SnapshotExpiredError):
+            if history.latest_number(self.store) != latest:  # a vacuum took a file of ours
                 raise history.LostRaceError from None
             raise
 

@@ -1,20 +1,17 @@
 """What a run did."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain, islice
 from typing import Any
 
-from cbir_dist.images.formats import EXTENSIONS
 from cbir_dist.indexing.survey import Survey
-from cbir_dist.indexing.tally import Tally
-from cbir_dist.locations import join
+from cbir_dist.indexing.tally import NAMED_FAILURES, Tally
 from cbir_dist.store import Segment
 
 #: A run in which a larger share of the reads failed is incomplete.
 TOLERATED_FAILURES = 0.01
-DANGLING_LINK = "the link's target is missing"
 
 
 @dataclass(frozen=True)
@@ -58,24 +55,14 @@ class Outcome:
         self._before = sum(segment.live_images for segment in segments)
         #: The run sets these as it learns them.
         self.segments, self.left_behind = segments, 0
-        self._unlisted_files = self._unlisted_folders = 0
-        for survey in surveys:
-            self._note_unlisted(survey)
-
-    def _note_unlisted(self, survey: Survey) -> None:
-        source = survey.source
-        for path, reason in survey.unproven.items():
-            name = os.fsdecode(path)
-            self._tally.note_failure(join(source.root, name) if path else source.location, reason)
-            if source.kind != "folder" or os.path.splitext(name)[1].lower() in EXTENSIONS:  # noqa: PTH122
-                self._unlisted_files += 1
-            elif reason != DANGLING_LINK:  # harmless, unless images were indexed through it
-                self._unlisted_folders += 1
+        self._unlisted_files = sum(len(survey.unlisted_files()) for survey in surveys)
+        self._unlisted_folders = sum(len(s.unlisted()) for s in surveys) - self._unlisted_files
 
     @property
     def changes(self) -> int:
-        counts = self.counts()
-        return counts["added"] + counts["changed"] + counts["removed"]
+        """How many images a model fitted now would see differently."""
+        counts, relabelled = self.counts(), self._tally.counts["relabelled"]
+        return counts["added"] + counts["changed"] - relabelled + counts["removed"]
 
     def counts(self) -> dict[str, int]:
         tally, moved = self._tally, self._tally.moves()
@@ -108,5 +95,12 @@ class Outcome:
             decoded=tallied["decoded"],
             adopted=tallied["adopted"],
             ignored=dict(sum((s.ignored for s in self._surveys), Counter[str]()).most_common()),
-            failures=self._tally.failures,
+            failures=self._failures(),
         )
+
+    def _failures(self) -> dict[str, str]:
+        """The gravest first: folders and files that were not listed, reads, then dangling links."""
+        unlisted = (s.place(path) for s in self._surveys for path in s.unlisted())
+        unproven = (s.place(path) for s in self._surveys for path in s.unproven)
+        failures = dict(chain(unlisted, self._tally.failures.items(), unproven))
+        return dict(islice(failures.items(), NAMED_FAILURES))

@@ -1,6 +1,7 @@
 """What the caller asks of a run."""
 
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, Literal, TypeAlias, get_args
 
 import pyarrow as pa
@@ -33,10 +34,10 @@ class Request:
     def __post_init__(self) -> None:
         if self.refit not in get_args(Refit):
             raise UsageError(f"refit must be auto, now or never, not {self.refit!r}.")
-        if self.partition_size is not None and not 1 <= self.partition_size <= MAX_PARTITION_SIZE:
+        size = self.partition_size
+        if size is not None and not (isinstance(size, Integral) and 0 < size <= MAX_PARTITION_SIZE):
             raise UsageError(
-                f"The partition size must be from 1 to {MAX_PARTITION_SIZE:,}, "
-                f"not {self.partition_size}."
+                f"The partition size must be from 1 to {MAX_PARTITION_SIZE:,}, not {size!r}."
             )
         if self.model_from is not None and self.refit == "now":
             raise UsageError("A model is either borrowed or refitted; drop one of the two options.")

@@ -8,11 +8,12 @@ from xxhash import xxh3_64_hexdigest
 
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.images.catalogue import is_catalogue
+from cbir_dist.images.exclusion import Exclusion
 from cbir_dist.indexing.request import Request
 from cbir_dist.locations import PathLike, absolute, recordable, relative_to
 from cbir_dist.store import Snapshot, Source, Store, history
 from cbir_dist.store.records import SourceKind
-from cbir_dist.store.store import new_name
+from cbir_dist.store.store import new_name, parquet_bytes
 
 DATAFRAME = "dataframe:"
 
@@ -27,16 +28,27 @@ def requested_sources(recorded: Sequence[Source], request: Request) -> list[Sour
     if request.exclude is not None:
         for source in list(sources.values()):
             if not named or any(_at([source], location) for location in named):
-                sources[source.id] = replace(source, exclude=request.exclude)
+                sources[source.id] = _excluding(source, request.exclude)
     return list(sources.values())
+
+
+def _excluding(source: Source, patterns: tuple[str, ...]) -> Source:
+    """Excluding its folder is the way to give up on a disk that will not be mounted again."""
+    matches = Exclusion(patterns, source.root).matches
+    mounts = tuple(m for m in source.mounts if not (m and matches(os.fsdecode(m) + "/")))
+    return replace(source, exclude=patterns, mounts=mounts)
 
 
 def with_dataframe_copy(store: Store, source: Source, request: Request) -> Source:
     """A DataFrame is gone once its script ends, so the index keeps a copy for later updates."""
     table = request.dataframes.get(source.location.removeprefix(DATAFRAME))
-    if table is None or (source.copy and store.read_table(source.copy).equals(table)):
+    if source.kind != "dataframe" or table is None:
         return source
-    return replace(source, copy=store.write_table(new_name("catalogues", ".parquet"), table))
+    # Compared as bytes: a table with a NaN does not equal itself, and Parquet changes some types.
+    data = parquet_bytes(table.combine_chunks())
+    if source.copy and source.copy.checksum == xxh3_64_hexdigest(data):
+        return source
+    return replace(source, copy=store.write(new_name("catalogues", ".parquet"), data))
 
 
 def move_source(store: Store, old: PathLike, new: PathLike) -> Snapshot:
@@ -46,8 +58,10 @@ def move_source(store: Store, old: PathLike, new: PathLike) -> Snapshot:
     if source.kind != _kind(location):
         raise UsageError(f"{source.location} is a {source.kind}, and can only move to another.")
     others = [other for other in latest.sources if other is not source]
+    if _at(others, location):
+        raise SourceError(f"{location} is already a source; remove one of the two instead.")
     _check_apart(others, location)
-    moved = replace(source, location=location, mounts=())
+    moved = replace(source, location=location)
     sources = tuple(moved if other is source else other for other in latest.sources)
     store.claim()
     return history.commit(store, latest.number, replace(latest, sources=sources), "move source")
@@ -79,6 +93,8 @@ def _kind(location: str) -> SourceKind:
 
 
 def _at(sources: Sequence[Source], location: str) -> Source | None:
+    if location.startswith(DATAFRAME):
+        return next((s for s in sources if s.location == location), None)
     return next((s for s in sources if relative_to(s.location, location) == ""), None)
 
 

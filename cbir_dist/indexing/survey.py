@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
@@ -17,15 +19,19 @@ import pyarrow as pa
 from cbir_dist.cluster import completed
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.images.catalogue import catalogue_files, fill_tokens, load_catalogue
+from cbir_dist.images.formats import EXTENSIONS
 from cbir_dist.images.listing import Listing, list_folder
+from cbir_dist.indexing.overlap import check_listed_once
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.sources import DATAFRAME
+from cbir_dist.locations import join
 from cbir_dist.store import Source, Store
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
 _CATALOGUE_ROWS_PER_TASK = 10_000
+_DANGLING_LINK = "the link's target is missing"
 
 
 class ListingLostError(Exception):
@@ -59,6 +65,21 @@ class Survey:
         mounts = tuple(sorted({*self.source.mounts, *listing.mounts}))
         self.source = msgspec.structs.replace(self.source, mounts=mounts)
 
+    def unlisted(self) -> list[bytes]:
+        """A dangling link is no failure in itself: only the images indexed through it are."""
+        return [path for path, reason in self.unproven.items() if reason != _DANGLING_LINK]
+
+    def unlisted_files(self) -> list[bytes]:
+        """Those of `unlisted` that name one image, and not a folder."""
+        if self.source.kind != "folder":
+            return self.unlisted()
+        return [p for p in self.unlisted() if Path(os.fsdecode(p)).suffix.lower() in EXTENSIONS]
+
+    def place(self, path: bytes) -> tuple[str, str]:
+        """The location of an unproven path, and what went wrong there."""
+        location = join(self.source.root, os.fsdecode(path)) if path else self.source.location
+        return location, self.unproven[path]
+
 
 def survey_sources(
     client: Client, store: Store, sources: Sequence[Source], request: Request
@@ -73,11 +94,17 @@ def survey_sources(
         summaries.append(client.submit(_summarise, listed, pure=False))
         origins[summaries[-1].key] = source, survey, listed
 
+    catalogues = {
+        survey.source.location: _catalogue_files(store, survey, request)
+        for survey in surveys
+        if survey.source.kind != "folder"
+    }
+    check_listed_once(catalogues, [source for source in sources if source.kind == "folder"])
     for source, survey in zip(sources, surveys, strict=True):
         if source.kind == "folder":
             submit(source, survey, _folder_task(store, source, [b""]))
         else:
-            for task in _catalogue_tasks(store, survey, request):
+            for task in _token_tasks(store, catalogues.pop(source.location)):
                 submit(source, survey, task)
 
     with Progress("Listing", None, "files", request.progress) as progress:
@@ -106,7 +133,7 @@ def _folder_task(store: Store, source: Source, prefixes: list[bytes]) -> Callabl
     )
 
 
-def _catalogue_tasks(store: Store, survey: Survey, request: Request) -> list[Callable[[], Listing]]:
+def _catalogue_files(store: Store, survey: Survey, request: Request) -> pa.Table:
     """The client reads a catalogue, which workers may not see; they ask storage about its rows."""
     source = survey.source
     if source.kind == "catalogue":
@@ -117,10 +144,14 @@ def _catalogue_tasks(store: Store, survey: Survey, request: Request) -> list[Cal
     listing, columns = catalogue_files(table, source.exclude)
     survey.absorb(listing)
     survey.source = msgspec.structs.replace(survey.source, columns=columns)
-    rows = np.arange(len(listing.files))
+    return listing.files
+
+
+def _token_tasks(store: Store, files: pa.Table) -> list[Callable[[], Listing]]:
+    rows = np.arange(len(files))
     # `take` copies, whereas a pickled slice would carry the whole table with it.
     return [
-        partial(_fill_tokens, store, listing.files.take(rows[i : i + _CATALOGUE_ROWS_PER_TASK]))
+        partial(_fill_tokens, store, files.take(rows[i : i + _CATALOGUE_ROWS_PER_TASK]))
         for i in range(0, len(rows), _CATALOGUE_ROWS_PER_TASK)
     ]
 

@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 from cbir_dist.arrays import Array
 from cbir_dist.store.segments import hash_words
 
-_NAMED_FAILURES = 20
+NAMED_FAILURES = 20
 
 
 @dataclass
 class Tally:
     #: Besides the report's own: `expected`, new files in a dry run; `held`, old images kept as a
-    #: read failed; `unseen`, those kept as the listing failed; `unseen_below`, that of a folder.
+    #: read failed; `unseen`, those kept as the listing failed; `unseen_below`, those of them that
+    #: are not among the unlisted files; `relabelled`, images whose metadata alone changed.
     counts: Counter[str] = field(default_factory=Counter)
     #: Rows to delete, as (segment position, row) pairs.
     deleted: list[Array] = field(default_factory=list)
@@ -35,7 +36,7 @@ class Tally:
             self.note_failure(location, reason)
 
     def note_failure(self, location: str, reason: str) -> None:
-        if len(self.failures) < _NAMED_FAILURES:
+        if len(self.failures) < NAMED_FAILURES:
             self.failures[location] = reason
 
     def remove(self, source: str, old: pa.Table) -> None:
@@ -48,8 +49,9 @@ class Tally:
         is_image = flags(new["is_image"])
         was_image = flags(old["is_image"])
         same = flags(pc.equal(new["sha256"], old["sha256"])) & flags(old["current"])
-        same &= equal_or_both_null(new["metadata"], old["metadata"])
-        self.counts["changed"] += int((is_image & was_image & ~same).sum())
+        relabelled = same & ~equal_or_both_null(new["metadata"], old["metadata"])
+        self.counts["changed"] += int((is_image & was_image & (relabelled | ~same)).sum())
+        self.counts["relabelled"] += int((is_image & was_image & relabelled).sum())
         self.came.append(hash_words(new)[is_image & ~was_image, 0])
         self.deleted.append(row_addresses(old.filter(old["row"].is_valid())))
         self.went.setdefault(source, []).append(hash_words(old)[was_image & ~is_image, 0])

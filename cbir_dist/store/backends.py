@@ -135,6 +135,9 @@ def _sync_folder(folder: Path) -> None:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # SMB mounts cannot sync a folder
+                raise
         finally:
             os.close(descriptor)
 

@@ -30,6 +30,8 @@ class StoredArray(Stored, frozen=True):
 
     shape: tuple[int, ...]
     dtype: str
+    #: The checksum of its zarr.json. Only other programs read that, but for them it must be right.
+    document: str
 
 
 class Source(Struct, frozen=True):

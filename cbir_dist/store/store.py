@@ -34,6 +34,12 @@ def new_name(folder: str, suffix: str = "") -> str:
     return f"{folder}/{uuid4().hex}{suffix}"
 
 
+def parquet_bytes(table: pa.Table) -> memoryview:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", use_dictionary=False)
+    return memoryview(sink.getvalue())
+
+
 @dataclass(frozen=True)
 class Store:
     location: str
@@ -102,6 +108,10 @@ class Store:
         except ValueError:
             return None
 
+    def marker_is_damaged(self) -> bool:
+        """A missing marker is not damage: the next run writes another."""
+        return self.read_if_present(MARKER) is not None and self.identity() is None
+
     def check_unused(self) -> None:
         """Refuse to start an index among somebody else's files."""
         names = set(self.children(""))
@@ -120,15 +130,11 @@ class Store:
                     "runs could lose a commit; keep the index on a disk or on S3."
                 )
         if (identity := self.identity()) is None:
-            raise DamagedIndexError(
-                f"{join(self.location, MARKER)} is damaged; delete it and run the update again."
-            )
+            raise self.damaged(MARKER, "fails its checksum")
         return identity
 
     def write_table(self, name: str, table: pa.Table) -> Stored:
-        sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd", use_dictionary=False)
-        return self.write(name, memoryview(sink.getvalue()))
+        return self.write(name, parquet_bytes(table))
 
     def read_table(self, file: Stored, columns: list[str] | None = None) -> pa.Table:
         parquet = pq.ParquetFile(pa.BufferReader(self.read(file)))
@@ -148,9 +154,11 @@ class Store:
             compressors=None,
             chunk_key_encoding={"name": "default", "separator": "."},
         )
-        self.write(f"{folder}/zarr.json", documents["zarr.json"].to_bytes())
+        document = self.write(f"{folder}/zarr.json", documents["zarr.json"].to_bytes())
         chunk = self.write(f"{folder}/c{'.0' * array.ndim}", array.reshape(-1).view(np.uint8).data)
-        return StoredArray(chunk.name, chunk.checksum, array.shape, array.dtype.str)
+        return StoredArray(
+            chunk.name, chunk.checksum, array.shape, array.dtype.str, document.checksum
+        )
 
     def read_array(self, file: StoredArray) -> Array:
         return np.frombuffer(self.read(file), file.dtype).reshape(file.shape)

@@ -1,8 +1,6 @@
 """Checking a snapshot's files against their checksums."""
 
-import json
 from collections.abc import Iterable
-from contextlib import suppress
 
 from cbir_dist.errors import DamagedIndexError
 from cbir_dist.store.records import Stored, StoredArray
@@ -16,16 +14,7 @@ def damaged_files(store: Store, files: Iterable[Stored]) -> dict[str, str]:
         try:
             store.read(file)
             if isinstance(file, StoredArray):
-                _check_zarr_document(store, file)
+                store.read(Stored(f"{file.name.rpartition('/')[0]}/zarr.json", file.document))
         except DamagedIndexError as error:
             damage[file.name] = str(error)
     return damage
-
-
-def _check_zarr_document(store: Store, array: StoredArray) -> None:
-    """Only other programs read this document, but for them it must be right."""
-    name = f"{array.name.rpartition('/')[0]}/zarr.json"
-    with suppress(ValueError, KeyError, TypeError):
-        if tuple(json.loads(bytes(store.read_if_present(name) or b""))["shape"]) == array.shape:
-            return
-    raise store.damaged(name, "is missing or does not match its array")

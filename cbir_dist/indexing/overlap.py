@@ -1,0 +1,44 @@
+"""Refusing a file that two sources name, which would be found twice."""
+
+import os
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbir_dist.errors import SourceError
+from cbir_dist.images.exclusion import Exclusion
+from cbir_dist.locations import join
+from cbir_dist.store import Source
+
+
+def check_listed_once(catalogues: Mapping[str, pa.Table], folders: Sequence[Source]) -> None:
+    """`catalogues` holds the files of each catalogue, by its location."""
+    for (one, files), (other, others) in combinations(catalogues.items(), 2):
+        if len(shared := files["path"].filter(pc.is_in(files["path"], others["path"]))):
+            raise _twice(os.fsdecode(shared[0].as_py()), one, other)
+    for location, files in catalogues.items():
+        for folder in folders:
+            prefix, exclusion = join(folder.root, ""), Exclusion(folder.exclude, folder.root)
+            below = files["path"].filter(pc.starts_with(files["path"], os.fsencode(prefix)))
+            for path in map(os.fsdecode, below.to_pylist()):
+                if _is_listed(exclusion, path.removeprefix(prefix)):
+                    raise _twice(path, folder.location, location)
+
+
+def _is_listed(exclusion: Exclusion, path: str) -> bool:
+    *folders, name = path.split("/")
+    parent = ""
+    for folder in folders:
+        if exclusion.of_folder(parent, folder):
+            return False
+        parent += folder + "/"
+    return not exclusion.of_file(parent, name)
+
+
+def _twice(path: str, one: str, other: str) -> SourceError:
+    return SourceError(
+        f"{path} is in both {one} and {other}; drop one of the two sources, "
+        "or leave the file out of one with --exclude."
+    )

@@ -1,0 +1,75 @@
+"""A worker inside the test's process, so that tests can watch it and break what it uses."""
+
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+from distributed import Client, LocalCluster
+
+import cbir_dist
+from cbir_dist.images.storage.disk import Disk
+from cbir_dist.indexing import describe
+from tests.indexing import plugin
+
+
+@pytest.fixture(scope="module")
+def client():
+    """One worker with one thread, so that tasks run one after the other."""
+    with (
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            processes=False,
+            protocol="tcp",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="session")
+def plugin_folder(tmp_path_factory):
+    return plugin.install(tmp_path_factory.mktemp("plugin"))
+
+
+@pytest.fixture
+def sketch(plugin_folder, monkeypatch):
+    monkeypatch.syspath_prepend(plugin_folder)
+    return "sketch"
+
+
+@pytest.fixture
+def build(client):
+    return partial(cbir_dist.build, client=client, progress=False, descriptor="cdh")
+
+
+@pytest.fixture
+def index(tmp_path, photos, build):
+    """An index of `photos`, in three partitions: one for each folder."""
+    build(photos, tmp_path / "index", partition_size=8)
+    return tmp_path / "index"
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """The local files read and asked about, and the bytes decoded, from now on."""
+    seen = SimpleNamespace(read=[], status=[], decode=[])
+
+    def watch(owner, name, position):
+        original = getattr(owner, name)
+
+        def watched(*arguments):
+            getattr(seen, name).append(arguments[position])
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(Disk, "read", 1)
+    watch(Disk, "status", 1)
+    watch(describe, "decode", 0)
+    return seen
