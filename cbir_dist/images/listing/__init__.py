@@ -4,13 +4,13 @@ import os
 from collections.abc import Sequence
 
 from cbir_dist.images.exclusion import Exclusion
-from cbir_dist.images.listing.disk import DiskWalk
+from cbir_dist.images.listing.disk import DANGLING_LINK, DiskWalk
 from cbir_dist.images.listing.findings import FILES, Findings, Listing
 from cbir_dist.images.listing.generic import walk_folders
 from cbir_dist.images.storage import Storages
 from cbir_dist.locations import S3_PROTOCOLS, StorageOptions, protocol_of
 
-__all__ = ["FILES", "Listing", "list_folder"]
+__all__ = ["DANGLING_LINK", "FILES", "Listing", "list_folder"]
 
 
 def list_folder(

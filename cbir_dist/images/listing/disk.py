@@ -14,6 +14,8 @@ from cbir_dist.images.listing.findings import Findings, Row
 from cbir_dist.images.storage.disk import mount_points, token_of
 from cbir_dist.locations import join, reason_of
 
+DANGLING_LINK = "the link's target is missing"
+
 _ROWS_AT_ONCE = 4096
 _UNMOUNTED = "a disk was mounted here and is not now"
 
@@ -143,7 +145,7 @@ class DiskWalk:
             findings.ignored["link loop"] += 1
         elif findings.keeps(findings.exclusion.of_folder(folder.path, name)):
             dangling = error.errno == errno.ENOENT and os.path.islink(folder.real + name)
-            reason = "the link's target is missing" if dangling else reason_of(error)
+            reason = DANGLING_LINK if dangling else reason_of(error)
             findings.doubt(folder.path + name, reason)
 
     def _doubt_mount(self, mount: str) -> None:
