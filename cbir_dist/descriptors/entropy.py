@@ -29,7 +29,7 @@ _LEAST_VARIETY = 21
 def column_counts(features: Array) -> Array:
     """A histogram of each column of (n, d) features, as int32 of shape (d, BINS)."""
     counts = np.zeros((features.shape[1], BINS), np.int32)
-    _count(np.require(features, np.float32, "CW").view(np.int32), counts)
+    _count(np.require(features, np.float32, ["C", "W"]).view(np.int32), counts)
     return counts
 
 

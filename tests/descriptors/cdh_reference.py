@@ -49,14 +49,15 @@ def overlap(dy, dx):
 def colour_points(pixels, space, levels, wrap_hue):
     if space == "lab":
         points = rgb2lab(pixels) / 100
-        fractions = (points + np.array([0, 1.1, 1.1])) / [1, 2.2, 2.2] + 1e-4
+        fractions = points / [1, 2.2, 2.2] + [0, 0.5001, 0.5001]
     else:
         points = rgb2hsv(pixels)
-        fractions = points + 1e-9  # a value on the edge of a level belongs to the upper one
+        fractions = points
         if wrap_hue:
             angle, radius = 2 * np.pi * points[..., 0], points[..., 1]
             points = np.dstack([radius * np.cos(angle), radius * np.sin(angle), points[..., 2]])
-    steps = np.minimum((fractions * levels).astype(int), levels - 1)
+    # A value on the edge of a level belongs to the upper one, however it was rounded.
+    steps = np.minimum((fractions * levels + 3e-4).astype(int), levels - 1)
     return points, (steps[..., 0] * levels[1] + steps[..., 1]) * levels[2] + steps[..., 2]
 
 

@@ -12,9 +12,17 @@ from cbir_dist.jit import kernel
 # Hue, saturation and value are fractions with a denominator of at most 1530. Less than 1/1530,
 # this lifts one that lies exactly on the edge of a level clear of float32's rounding.
 _NUDGE = float32(3e-4)
-# L*, a* and b* in hundreds: where the levels start, and how far they reach. sRGB fits inside.
-_LAB_START = np.array([[0.0], [-1.1], [-1.1]])
-_LAB_SPAN = np.array([[1.0], [2.2], [2.2]])
+_SRGB = np.arange(256) / 255
+_LINEAR = np.where(_SRGB > 0.04045, ((_SRGB + 0.055) / 1.055) ** 2.4, _SRGB / 12.92).astype(float32)
+# Linear sRGB to CIE XYZ, each relative to the D65 white.
+_TO_XYZ = np.divide(
+    [
+        [0.412453, 0.357580, 0.180423],
+        [0.212671, 0.715160, 0.072169],
+        [0.019334, 0.119193, 0.950227],
+    ],
+    [[0.95047], [1.0], [1.08883]],
+).astype(float32)
 
 
 @kernel
@@ -92,12 +100,37 @@ def wrap_hue(points: Floats) -> None:
         second[i] = radius * float32(-2) * sine * cosine
 
 
+@kernel
 def lab_points(rgb: Array, levels: tuple[int, int, int], points: Floats, colour: Array) -> None:
-    """L*, a* and b* in hundreds, and the colour level."""
-    from skimage.color import rgb2lab
-
-    lab = rgb2lab(rgb.T).T / 100
-    points[:] = lab
+    """L*, a* and b* in hundreds, and the colour level. Levels cut a* and b* from -110 to 110."""
+    l_levels, a_levels, b_levels = float32(levels[0]), float32(levels[1]), float32(levels[2])
+    first, second, third = points[0], points[1], points[2]
+    for channel in range(3):
+        for i in range(len(colour)):
+            points[channel, i] = _LINEAR[rgb[channel, i]]
+    for i in range(len(colour)):
+        red, green, blue = first[i], second[i], third[i]
+        first[i] = _TO_XYZ[0, 0] * red + _TO_XYZ[0, 1] * green + _TO_XYZ[0, 2] * blue
+        second[i] = _TO_XYZ[1, 0] * red + _TO_XYZ[1, 1] * green + _TO_XYZ[1, 2] * blue
+        third[i] = _TO_XYZ[2, 0] * red + _TO_XYZ[2, 1] * green + _TO_XYZ[2, 2] * blue
+    for channel in range(3):
+        for i in range(len(colour)):
+            points[channel, i] = _lab_curve(points[channel, i])
     # Greys lie a rounding error to either side of a* = b* = 0, which may be the edge of a level.
-    steps = ((lab - _LAB_START) / _LAB_SPAN + 1e-4) * np.reshape(levels, (3, 1))
-    colour[:] = np.ravel_multi_index(tuple(steps.astype(np.intp)), levels, mode="clip")
+    middle, span = float32(0.5001), float32(2.2)
+    for i in range(len(colour)):
+        x, y, z = first[i], second[i], third[i]
+        light = max(float32(1.16) * y - float32(0.16), float32(0))
+        a, b = float32(5) * (x - y), float32(2) * (y - z)
+        first[i], second[i], third[i] = light, a, b
+        level = _level(light, l_levels) * a_levels + _level(middle + a / span, a_levels)
+        colour[i] = int32(level * b_levels + _level(middle + b / span, b_levels))
+
+
+@kernel(inline="always")
+def _lab_curve(t: float32) -> float32:
+    """The cube root, by Newton's method since `cbrt` would not vectorise; a line near black."""
+    root: float32 = float32(0.15) + float32(0.87) * np.sqrt(t)
+    for _ in range(3):
+        root -= (root - t / (root * root)) * float32(1 / 3)
+    return root if t > float32(0.008856) else float32(7.787) * t + float32(16 / 116)

@@ -36,9 +36,9 @@ _LIMITS = {
     "texture_levels": (1, 256),
     "edge_texture_levels": (1, 256),
     "orientation_levels": (1, 256),
-    "distance": (1, 32),
+    "distance": (1, 8),
     "floor": (0, 1),
-    "area": (64, 4_000_000),
+    "area": (64, 1_000_000),
 }
 
 
@@ -119,7 +119,7 @@ class Cdh(Descriptor):
         height, width, _ = pixels.shape
         distance, spare = self.distance, max(self.widths)
         stride = width + 2 * distance
-        rgb = padded_planes(np.require(pixels, requirements="CW"), distance)
+        rgb = padded_planes(np.require(pixels, requirements=["C", "W"]), distance)
 
         points = np.empty(rgb.shape, np.float32)
         labels, differences = np.empty((2, 4, rgb.shape[1]), np.uint16)
@@ -139,4 +139,4 @@ class Cdh(Descriptor):
         totals = np.zeros((4, spare + 1), np.int64)
         sum_differences(differences, labels, steps, round(self.floor * UNIT), totals)
         joined = np.concatenate([totals[part, :n] for part, n in enumerate(self.widths)])
-        return (joined / (UNIT * height * width)).astype(np.float32)
+        return np.asarray(joined / (UNIT * height * width), np.float32)

@@ -12,6 +12,7 @@ from cbir_dist.jit import kernel
 
 # Far below any gradient of 8-bit pixels: with it, rounding noise has orientation 0.
 _FLAT = float32(1e-10)
+_RUN = 1024
 
 
 @kernel
@@ -46,19 +47,26 @@ def orientations(points: Floats, stride: int, levels: int, orientation: Array) -
     """Eq. 1 to 6: the direction in which colour changes fastest, in levels centred on 0°."""
     a, b, c = points[0], points[1], points[2]
     steps, row = float32(levels), np.uint64(stride)
-    for i in range(np.uint64(len(a) - 2 * stride - 2)):
-        ax, ay = _sobel(a, i, row)
-        bx, by = _sobel(b, i, row)
-        cx, cy = _sobel(c, i, row)
-        gxx = ax * ax + bx * bx + cx * cx
-        gyy = ay * ay + by * by + cy * cy
-        gxy = ax * ay + bx * by + cx * cy
-        level = _turns(gxy + gxy, gxx - gyy + _FLAT) * steps + float32(0.5)
-        orientation[i] = int32(level if level < steps else float32(0))
+    # Two short loops over a cached run are faster than one long one.
+    sine, cosine = np.empty(_RUN, float32), np.empty(_RUN, float32)
+    windows = len(a) - 2 * stride - 2
+    for start in range(0, windows, _RUN):
+        first, count = np.uint64(start), np.uint64(min(_RUN, windows - start))
+        for i in range(count):
+            ax, ay = _sobel(a, first + i, row)
+            bx, by = _sobel(b, first + i, row)
+            cx, cy = _sobel(c, first + i, row)
+            gxx = ax * ax + bx * bx + cx * cx
+            gyy = ay * ay + by * by + cy * cy
+            gxy = ax * ay + bx * by + cx * cy
+            sine[i], cosine[i] = gxy + gxy, gxx - gyy + _FLAT
+        for i in range(count):
+            level = _turns(sine[i], cosine[i]) * steps + float32(0.5)
+            orientation[first + i] = int32(level if level < steps else float32(0))
 
 
 @kernel(inline="always")
-def _sobel(plane: Floats, top: int, row: np.uint64) -> tuple[float32, float32]:
+def _sobel(plane: Floats, top: np.uint64, row: np.uint64) -> tuple[float32, float32]:
     one, two = np.uint64(1), np.uint64(2)
     middle, bottom = top + row, top + row + row
     falling = plane[bottom + two] - plane[top]

@@ -28,7 +28,7 @@ _TEXTURE_SIZE = 256
 # A power below 1 lets small layers count for a little more.
 _NORM_POWER = 0.8
 # Each part's distance in Eq. 27, and the factor that suits its columns to 1 / (1 + distance).
-_DISTANCES = {"colour": ("l1", 0.1), "sglcm": ("sqeuclidean", 1.0), "glcm": ("l1", 0.1)}
+_DISTANCES = {"colour": ("l1", 0.05), "glcm": ("l1", 0.125), "sglcm": ("sqeuclidean", 1.25)}
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Hcs(Descriptor):
 
     def __post_init__(self) -> None:
         weights = [getattr(self, key) for key in self.model_parameters]
-        if not (0 <= min(weights) and 0 < max(weights) <= 1):
+        if not (any(weights) and all(0 <= weight <= 1 for weight in weights)):
             raise UsageError(
                 f"Parameters {', '.join(self.model_parameters)} must be from 0 to 1 and not all 0, "
                 f"not {', '.join(map(str, weights))}."

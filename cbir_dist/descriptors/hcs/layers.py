@@ -24,7 +24,7 @@ def sample_planes(pixels: Pixels, size: int) -> Array:
     Pixels are picked, not blended: a blend would fill layers with colours that the image lacks.
     """
     rows, columns = ((2 * np.arange(size) + 1) * side // (2 * size) for side in pixels.shape[:2])
-    return _pick(np.require(pixels, requirements="CW"), rows, columns).reshape(3, -1)
+    return _pick(np.require(pixels, requirements=["C", "W"]), rows, columns).reshape(3, -1)
 
 
 def layer_labels(rgb: Array, layers: int) -> Array:

@@ -27,4 +27,4 @@ def literal_similarities(queries: Floats, images: Floats) -> Array:
     for start in range(0, a.shape[1], 4096):
         left, right = (side[:, start : start + 4096].astype(np.float64) for side in (a, b))
         distances += (left**2).sum(axis=1)[:, None] + (right**2).sum(axis=1) - 2 * left @ right.T
-    return 1 / (1 + np.maximum(distances, 0))
+    return np.asarray(1 / (1 + np.maximum(distances, 0)))

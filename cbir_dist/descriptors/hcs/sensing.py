@@ -14,7 +14,7 @@ from cbir_dist.jit import kernel
 def gaussian_matrices(size: int, measurements: int) -> Floats:
     """A `phi` of Gaussian matrices with unit columns (Section 5.1)."""
     phi = np.random.default_rng(2016).standard_normal((2, size, measurements))
-    return (phi / np.linalg.norm(phi, axis=2, keepdims=True)).astype(np.float32)
+    return np.asarray(phi / np.linalg.norm(phi, axis=2, keepdims=True), np.float32)
 
 
 @kernel

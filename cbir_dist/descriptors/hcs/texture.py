@@ -38,7 +38,7 @@ def glcm_statistics(grey: Array) -> Array:
         p / (1 + _SQUARED_GAPS),  # Eq. 24
         -p * np.log(np.where(p > 0, p, 1)),  # Eq. 25
     )
-    return np.array([term.sum() for term in terms]) / len(counts)
+    return np.array([term.sum() / len(counts) for term in terms])
 
 
 def decorrelate(statistics: Array) -> Array:
