@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from tornado.http1connection import HTTP1Connection
 from tornado.web import HTTPError, RequestHandler, stream_request_body
 
 from cbir_dist.display.text import visible
@@ -51,6 +52,9 @@ class Guarded(RequestHandler):
         """Browsers share a host's cookies among its ports."""
         return f"cbir-{self.settings['port']}"
 
+    def initialize(self) -> None:
+        self.upload = bytearray()
+
     def set_default_headers(self) -> None:
         for name, value in _HEADERS.items():
             self.set_header(name, value)
@@ -63,18 +67,16 @@ class Guarded(RequestHandler):
             raise RefusedError(403, "Requests from other sites are refused.")
         if not self.public and not self.access.accepts(self._token()):
             raise RefusedError(401, "The token is missing or wrong; `cbir serve` printed it.")
-        if "Transfer-Encoding" in headers:
-            raise RefusedError(411, "Send the image with a Content-Length.")
         length = headers.get("Content-Length", "0")
         if not length.isdecimal() or float(length) > self.max_body_bytes:
             raise RefusedError(
                 413, f"The request is too large; the limit here is {self.max_body_bytes:,} bytes."
             )
-        self.upload = bytearray()
+        assert isinstance(self.request.connection, HTTP1Connection)
+        self.request.connection.set_max_body_size(self.max_body_bytes)  # for a body in chunks
 
     def data_received(self, chunk: bytes) -> None:
-        if not self._finished:
-            self.upload += chunk
+        self.upload += chunk
 
     def answer(self, record: dict[str, Any]) -> None:
         self.set_header("Content-Type", "application/json")

@@ -37,6 +37,7 @@ class Edition:
     def __init__(self, view: View, cluster: Cluster) -> None:
         self.view, self.index = view, Index(view, cluster)
         self.number = view.snapshot.number
+        self.info = self.index.info()  # now, as it reads storage, which may be down later
 
     @cached_property
     def skipped(self) -> list[Record]:
@@ -92,7 +93,7 @@ class Library:
         return self._latest
 
     def info(self) -> Record:
-        return self.latest().index.info() | {"warning": self._warning}
+        return self.latest().info | {"warning": self._warning}
 
     def search(
         self, query: str | bytes, k: int, like: Sequence[str], unlike: Sequence[str]

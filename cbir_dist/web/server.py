@@ -14,7 +14,6 @@ from cbir_dist.errors import CbirError, UsageError
 from cbir_dist.locations import PathLike, reason_of
 from cbir_dist.store import Store
 from cbir_dist.web.access import Access
-from cbir_dist.web.guard import MAX_UPLOAD_BYTES
 from cbir_dist.web.library import Library
 from cbir_dist.web.routes import application
 
@@ -49,7 +48,7 @@ async def listening(
         )
         server = HTTPServer(
             application(library, access, port),
-            max_body_size=MAX_UPLOAD_BYTES,
+            max_body_size=0,  # until a request has passed the checks
             idle_connection_timeout=120,
             body_timeout=300,
         )

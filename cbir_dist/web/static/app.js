@@ -57,6 +57,8 @@ async function route() {
     const view = VIEWS.has(name) ? name : "search";
     reveal(view);
     shownSnapshot = await VIEWS.get(view)(new URLSearchParams(parameters), signal, info);
+    // Coming back from another view finds the search as it was left.
+    if (view === "search") document.querySelector("nav a").href = location.hash || "#search";
     if (shownSnapshot !== info.snapshot) await readInfo();
   } catch (error) {
     if (signal.aborted) return;

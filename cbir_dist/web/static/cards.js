@@ -35,7 +35,7 @@ export function card(image, { badge, value, detail = image.folder, actions = [] 
     { className: "card", title: fullName(image) },
     element("a", { href, ariaLabel: `Search from ${image.name}`, draggable: false }, picture(image)),
     badge && element("span", { className: "badge" }, badge),
-    element("div", { className: "actions" }, ...actions, view),
+    element("div", { className: "actions" }, view, ...actions),
     element(
       "figcaption",
       {},

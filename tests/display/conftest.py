@@ -1,0 +1,1 @@
+from tests.display.support import awkward, browser, page  # noqa: F401

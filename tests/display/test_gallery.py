@@ -1,0 +1,137 @@
+import csv
+import io
+import os
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cbir_dist
+from cbir_dist.display.text import byte_size, visible
+from cbir_dist.errors import UsageError
+from tests.display.support import AWKWARD, IMAGES, Parsed, data_of, shows
+from tests.support import picture
+
+
+@pytest.fixture
+def index(awkward, client):
+    return cbir_dist.open_index(awkward[1], client=client)
+
+
+def test_a_cell_shows_the_query_and_then_each_hit(awkward, index):
+    query = awkward[0] / "red" / "003.jpg"
+    hits = index.query(query, k=IMAGES)
+    cell = Parsed(hits._repr_html_())
+    for image, path in zip(cell.all("img"), [query, *hits.paths], strict=True):
+        assert shows(data_of(image["src"]), path)
+    for hit in hits:
+        name = os.path.basename(hit.path)  # noqa: PTH119
+        assert f"#{hit.rank} {hit.distance:.4f} {AWKWARD.get(name, name)}" in cell.text
+    assert "Left out" not in cell.text
+
+
+def test_every_form_of_query_has_a_card(awkward, index):
+    path = awkward[0] / "blue" / "002.jpg"
+    for query in (picture(2), index.find(path)[0]):
+        assert shows(data_of(Parsed(index.query(query).to_html()).all("img")[0]["src"]), path)
+    assert "no picture" in Parsed(index.search(index.embed(path)).to_html()).text
+    assert "No image matches" in Parsed(index.query(path, where="false").to_html()).text
+    assert "0 hits for 0 queries" in Parsed(index.query([]).to_html()).text
+    partly = index.query([path, b"junk"], skip_bad=True)
+    assert "1 query could not be used" in Parsed(partly.to_html()).text
+
+
+def test_thousands_of_hits_are_cut_short_and_counted(index):
+    hits = index.query([0] * 200, k=30)
+    cell = Parsed(hits._repr_html_())
+    assert len(cell.all("img")) == 5 * 25
+    assert "Left out here: 5,880 hits and 195 queries" in cell.text
+    assert cell.text.count("6 more") == 5
+    assert len(Parsed(hits.to_html(limit=2)).all("img")) == 2
+    with pytest.raises(UsageError, match="at least 2"):
+        hits.to_html(limit=0)
+
+
+def test_missing_and_broken_files_get_a_placeholder(photos, build, tmp_path):
+    build(photos, tmp_path / "index")
+    hits = cbir_dist.open_index(tmp_path / "index").query(picture(0), k=24)
+    (photos / "red" / "000.jpg").unlink()
+    (photos / "red" / "003.jpg").write_bytes(b"")
+    cell = Parsed(hits._repr_html_())
+    assert (len(cell.all("img")), len(cell.all("div", "cbir-empty"))) == (23, 2)
+    assert "No such file" in cell.text
+    assert "empty file" in cell.text
+
+
+def test_images_on_s3(photos, build, bucket, tmp_path):
+    bucket.upload(photos)
+    build(bucket.url, tmp_path / "index", storage_options=bucket.options)
+    index = cbir_dist.open_index(tmp_path / "index", storage_options=bucket.options)
+    hits = index.query(f"{bucket.url}/red/000.jpg", k=8)
+    html = hits.to_html()
+    for image, url in zip(Parsed(html).all("img")[1:], hits.paths, strict=True):
+        assert shows(data_of(image["src"]), url.replace(bucket.url, str(photos)))
+    assert bucket.options["secret"] not in html + index._repr_html_()
+
+
+def test_an_index_shows_a_summary(awkward, index):
+    text = Parsed(index._repr_html_()).text
+    assert f"{IMAGES} images 2 skipped" in text
+    assert f"{awkward[0]} ({IMAGES} images)" in text
+
+
+def test_duplicates_as_records_frame_and_gallery(awkward, index):
+    found = index.duplicates()
+    records = found.records()
+    names = [(r["group"], os.path.relpath(r["path"], awkward[0]), r["keep"]) for r in records]
+    assert names == [
+        (1, os.fsdecode(b"<b>odd/caf\xe9.jpg"), True),
+        (1, "red/=copy.jpg", False),
+        (2, "green/001.jpg", True),
+        (2, "green/again.jpg", False),
+    ]
+    assert found.to_pandas().to_dict("records") == records
+    assert repr(found) == "<Duplicates: 4 files in 2 groups>"
+    cell = Parsed(found._repr_html_())
+    for image, record in zip(cell.all("img"), records, strict=True):
+        assert shows(data_of(image["src"]), record["path"])
+    assert "exact copy =copy.jpg" in cell.text
+    assert f"near copy {records[3]['distance']:.4f} again.jpg" in cell.text
+    assert "Left out here: 2 files and 1 group" in Parsed(found.to_html(limit=3)).text
+
+
+def test_the_duplicates_command(awkward, cbir, tmp_path):
+    photos, index = awkward
+    records = cbir(
+        "duplicates", index, "--json", "--threshold", 0, "--prefer", photos / "red"
+    ).records
+    assert list(records[0])[:5] == ["group", "path", "keep", "kind", "distance"]
+    assert [(r["path"].endswith("=copy.jpg"), r["keep"]) for r in records] == [(1, 1), (0, 0)]
+    rows = list(csv.DictReader(io.StringIO(cbir("duplicates", index, "--csv").out)))
+    assert [row["kind"] for row in rows] == ["exact", "exact", "near", "near"]
+    assert re.search(r"2 +keep +near .*001\.jpg", cbir("duplicates", index).out)
+    assert cbir("duplicates", index, "--html", tmp_path / "page.html").status == 0
+    assert len(Parsed((tmp_path / "page.html").read_text()).all("img")) == 4
+    assert cbir("duplicates", index, "--json", "--csv").status == 2
+    assert cbir("duplicates", index, "--threshold", 2).status == 2
+
+
+def test_duplicates_against_another_index_and_none_at_all(awkward, photos, build, cbir, tmp_path):
+    build(photos / "blue", tmp_path / "blue")
+    records = cbir("duplicates", tmp_path / "blue", "--against", awkward[1], "--json").records
+    assert sorted(record["index"] for record in records) == ["against"] * 8 + ["this"] * 8
+    nothing = cbir("duplicates", tmp_path / "blue", "--html", tmp_path / "page.html")
+    assert (nothing.status, nothing.err) == (0, "No copies found.\n")
+    assert "No copies were found" in (tmp_path / "page.html").read_text()
+
+
+@given(st.binary())
+def test_any_name_can_be_shown(name):
+    text = visible(os.fsdecode(name))
+    assert not re.search(rb"[\x00-\x1f]", text.encode())
+    assert visible(text) == text
+
+
+def test_sizes_have_three_digits():
+    assert list(map(byte_size, [0, 999, 999_600, 1_234_567])) == ["0 B", "999 B", "1 MB", "1.23 MB"]

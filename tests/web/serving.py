@@ -1,0 +1,74 @@
+"""A real server on a free loopback port, in a thread."""
+
+import asyncio
+import json
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from typing import Any, NamedTuple
+from urllib.parse import urlencode, urlsplit
+
+from cbir_dist.cluster import Cluster
+from cbir_dist.store import Store
+from cbir_dist.web.library import Library
+from cbir_dist.web.server import listening
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: Any
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Site(NamedTuple):
+    url: str
+    token: str | None = None
+
+    def request(self, path, body=None, headers=None, **parameters):
+        """GET, or POST if there is a body."""
+        target = f"{path}?{urlencode(parameters, doseq=True)}"
+        with closing(HTTPConnection(urlsplit(self.url).netloc)) as connection:
+            connection.request("GET" if body is None else "POST", target, body, headers or {})
+            response = connection.getresponse()
+            return Answer(response.status, response.headers, response.read())
+
+    def api(self, name, body=None, **parameters):
+        answer = self.request(f"/api/{name}", body, **parameters)
+        assert answer.status in (200, 202), answer.body
+        return answer.json
+
+    def until(self, name, condition, **parameters):
+        while not condition(answer := self.api(name, **parameters)):
+            time.sleep(0.05)
+        return answer
+
+    def images(self):
+        return {image["name"]: image for image in self.api("sample", count=1000)["images"]}
+
+    def thumbnail(self, image):
+        return self.request(f"/api/images/{image['id']}/thumbnail")
+
+
+@contextmanager
+def serving(index, client, allowed_hosts=(), token=None):
+    library, started, stop = Library(Store.at(index, None), Cluster(client)), Future(), Future()
+
+    async def run():
+        async with listening(library, "127.0.0.1", 0, allowed_hosts, token) as address:
+            started.set_result(address)
+            await asyncio.wrap_future(stop)
+
+    thread = threading.Thread(target=asyncio.run, args=(run(),))
+    thread.start()
+    try:
+        address = started.result(60)
+        yield Site(address.url, address.access.token)
+    finally:
+        stop.set_result(None)
+        thread.join()

@@ -1,0 +1,121 @@
+import signal
+import subprocess
+from urllib.parse import urlsplit
+
+import pytest
+
+from cbir_dist.errors import UsageError
+from cbir_dist.web.access import Access
+from cbir_dist.web.guard import MAX_UPLOAD_BYTES
+from tests.support import COMMAND
+from tests.web.serving import Site, serving
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("localhost:9", 200),
+        ("LOCALHOST", 200),
+        ("[::1]:8765", 200),
+        ("photos.example", 403),
+        ("localhost.example", 403),
+        ("127.0.0.1.example", 403),
+        ("192.0.2.1", 403),
+    ],
+)
+def test_the_host_header_must_name_this_machine(site, host, status):
+    for path in ("/", "/api/info"):
+        assert site.request(path, headers={"Host": host}).status == status
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+    ],
+)
+def test_other_sites_may_link_to_the_page_and_not_call_the_api(site, headers):
+    assert site.request("/api/info", headers=headers).status == 403
+    assert site.request("/api/search", b"", headers).status == 403
+    assert site.request("/", headers=headers).status == 200
+    assert site.request("/api/info", headers={"Origin": site.url.rstrip("/")}).status == 200
+
+
+def test_a_large_upload_is_refused_before_it_is_sent(site):
+    answer = site.request("/api/search", b"", {"Content-Length": MAX_UPLOAD_BYTES + 1})
+    assert answer.status == 413
+    assert "64,000,000 bytes" in answer.json["error"]
+
+
+def test_so_is_one_in_chunks(site):
+    announced = f"{MAX_UPLOAD_BYTES + 1:x}\r\n".encode()
+    assert site.request("/api/search", announced, {"Transfer-Encoding": "chunked"}).status == 400
+
+
+def test_every_answer_has_the_policy(site):
+    for path in ("/", "/api/info", "/missing"):
+        policy = site.request(path).headers["Content-Security-Policy"]
+        assert "default-src 'none'" in policy
+        assert "unsafe" not in policy
+
+
+@pytest.mark.parametrize(
+    ("bound", "needed"),
+    [
+        (["127.0.0.1", "::1"], False),
+        (["0.0.0.0"], True),
+        (["::"], True),
+        (["::1", "192.0.2.1"], True),
+    ],
+)
+def test_any_address_but_loopback_needs_a_token(bound, needed):
+    access = Access.of("box", bound, (), None)
+    assert access.accepts(None) == access.accepts("") == (not needed)
+    assert access.knows_host("192.0.2.1:80") == needed
+    assert not access.knows_host("photos.example")
+
+
+@pytest.mark.parametrize("token", ["short", "long enough but with spaces"])
+def test_a_weak_token_is_refused(token):
+    with pytest.raises(UsageError, match="CBIR_TOKEN must be"):
+        Access.of("localhost", ["127.0.0.1"], (), token)
+
+
+def test_nothing_of_the_index_is_given_without_the_token(awkward, site, client):
+    picture = f"images/{site.images()['000.jpg']['id']}/large"
+    with serving(awkward[1], client, ["photos.example"]) as shared:
+        for name in ("info", "sample", "search", "duplicates", "skipped", "session", picture):
+            for headers in ({}, {"Authorization": "Bearer wröng"}):
+                assert shared.request(f"/api/{name}", headers=headers).status == 401
+        bearer = {"Authorization": f"Bearer {shared.token}", "Host": "photos.example"}
+        cookie = shared.request("/api/session", b"", bearer).headers["Set-Cookie"]
+        assert "HttpOnly" in cookie
+        assert "SameSite=Strict" in cookie
+        assert (
+            shared.request(f"/api/{picture}", headers={"Cookie": cookie.split(";")[0]}).status
+            == 200
+        )
+
+
+def test_the_command_prints_its_address_and_stops_cleanly(awkward):
+    command = [*COMMAND, "serve", awkward[1], "--port", "0", "--allow-host", "photos.example"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        try:
+            url, token = process.stdout.readline().strip().split("#token=")
+            assert url.startswith("http://127.0.0.1:")
+            assert Site(url).api("info", headers={"Authorization": f"Bearer {token}"})["total"]
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 0
+
+
+def test_the_command_says_why_it_cannot_start(awkward, site, cbir, tmp_path):
+    taken = cbir("serve", awkward[1], "--port", urlsplit(site.url).port)
+    assert (taken.status, taken.err.count("\n")) == (1, 1)
+    assert "choose another --host or --port" in taken.err
+    assert "no index" in cbir("serve", tmp_path).err
