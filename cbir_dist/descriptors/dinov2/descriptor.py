@@ -33,7 +33,7 @@ class Dinov2(Descriptor):
 
     #: A name on the Hugging Face hub, or a folder.
     model: str = "facebook/dinov2-small"
-    #: The network sees about size x size pixels. By default 126 for DINOv2, else the model's own.
+    #: The network sees about size x size pixels. By default 112 for DINOv2, else the model's own.
     size: int | None = None
     device: str = "auto"
     precision: str = "float32"

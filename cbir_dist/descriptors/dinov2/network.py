@@ -13,13 +13,17 @@ import torch
 import transformers
 
 from cbir_dist.arrays import Floats, Pixels
-from cbir_dist.descriptors.dinov2.shortcuts import quantise_linear_layers, trim_dinov2
+from cbir_dist.descriptors.dinov2.shortcuts import (
+    quantise_linear_layers,
+    transpose_linear_layers,
+    trim_dinov2,
+)
 from cbir_dist.descriptors.dinov2.weights import Weights, one_line
 from cbir_dist.errors import UsageError
 from cbir_dist.images.resize import resize
 
 _DINOV2_TYPES = ("dinov2", "dinov2_with_registers")
-_DINOV2_SIZE = 126
+_DINOV2_SIZE = 112
 #: Longer images are squeezed, so that a strip is still a few patches across.
 _MAX_ASPECT = 4
 _GPU_BATCH = 16
@@ -90,6 +94,8 @@ class Network:
             self._size = size or _native_size(settings, model.config)
         if precision == "int8":
             quantise_linear_layers(model)
+        elif precision == "float32" and self._device.type == "cpu":
+            transpose_linear_layers(model)
 
     def _shape(self, height: int, width: int) -> tuple[int, int]:
         """DINOv2 takes any grid of patches and ranks far better when the aspect is kept."""

@@ -29,15 +29,24 @@ def trim_dinov2(model: Any) -> None:
     model.encoder.layer[-1].mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
 
+def transpose_linear_layers(model: Any) -> None:
+    """Store weights by input. BLAS repacks them for every image, and does so faster from there."""
+    for layer in _linear_layers(model):
+        layer.weight.data = layer.weight.data.T.contiguous().T
+
+
 def quantise_linear_layers(model: Any) -> None:
     """Multiply in 8 bits with oneDNN, scaling each output's weights and each token apart.
 
     One scale for a whole tensor, as PyTorch's dynamic quantisation has, would be set by the few
     tokens of very high norm that vision transformers produce.
     """
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear:
-            layer.forward = _quantised_forward(layer.weight, layer.bias)  # type: ignore[method-assign, unused-ignore]
+    for layer in _linear_layers(model):
+        layer.forward = _quantised_forward(layer.weight, layer.bias)
+
+
+def _linear_layers(model: Any) -> list[Any]:
+    return [layer for layer in model.modules() if type(layer) is torch.nn.Linear]
 
 
 def _quantised_forward(weight: Any, bias: Any) -> Callable[..., Any]:
