@@ -1,0 +1,107 @@
+"""What the benchmarks share: where inputs are, how a run is timed, how a table is printed."""
+
+import os
+import platform
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+CORES = 2
+CBIR = [sys.executable, "-m", "cbir_dist"]
+
+
+def data_folder():
+    if not (folder := os.environ.get("CBIR_TEST_DATA")):
+        sys.exit("Set CBIR_TEST_DATA to the folder that holds corel10k, corel1k and camera.")
+    return Path(folder).resolve()
+
+
+def work_folder():
+    """Generated inputs stay here between runs. They take about 30 GB."""
+    folder = Path(os.environ.get("CBIR_BENCHMARK_DIR", Path(tempfile.gettempdir(), "cbir-bench")))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def fresh(name):
+    """A path in the work folder with nothing at it."""
+    shutil.rmtree(path := work_folder() / name, ignore_errors=True)
+    return path
+
+
+def hardware():
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    memory = psutil.virtual_memory().total / 2**30
+    name = names[0] if names else platform.machine()
+    return f"{name}, {os.cpu_count()} cores, {memory:.0f} GiB, Python {platform.python_version()}"
+
+
+class Sample(NamedTuple):
+    """Repeated measurements of one thing."""
+
+    values: list[float]
+
+    @property
+    def median(self):
+        return statistics.median(self.values)
+
+    def map(self, function):
+        return Sample([function(value) for value in self.values])
+
+    def __str__(self):
+        if len(self.values) == 1:
+            return number(self.median)
+        return f"{number(self.median)} ({number(min(self.values))}–{number(max(self.values))})"
+
+
+def number(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def seconds(action, *arguments, **options):
+    start = time.perf_counter()
+    action(*arguments, **options)
+    return time.perf_counter() - start
+
+
+def side_by_side(rounds, **contenders):
+    """Each contender returns one measurement. They take turns, so that drift hits all alike."""
+    values = [[measure() for measure in contenders.values()] for _ in range(rounds)]
+    return dict(zip(contenders, map(Sample, map(list, zip(*values, strict=True))), strict=True))
+
+
+def run(*command, environment=None):
+    """A whole process. Returns its stdout."""
+    process = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        env=os.environ | (environment or {}),
+    )
+    if process.returncode:
+        sys.exit(f"{command} failed:\n{process.stderr[-2000:]}")
+    return process.stdout
+
+
+@contextmanager
+def table(title, *headings):
+    """Yields a function that prints a row of a Markdown table."""
+
+    def row(*cells):
+        texts = [number(cell) if isinstance(cell, int | float) else str(cell) for cell in cells]
+        print("|", " | ".join(texts), "|", flush=True)
+
+    print(f"\n### {title}\n")
+    row(*headings)
+    print("|" + "---|" * len(headings))
+    yield row

@@ -1,0 +1,69 @@
+"""Large collections of distinct image files, made from the real photographs."""
+
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from benchmarks.harness import data_folder, work_folder
+
+PER_FOLDER = 1000
+#: For each kind, the collection that it is cut from and the size of a landscape crop.
+KINDS = {"thumbnails": ("corel10k", 187, 126), "photos": ("corel1k", 384, 256)}
+_SHIFTS = 10
+
+
+def collection(kind, count):
+    """A folder of `count` files, in folders of 1,000. It is made once."""
+    root = work_folder() / f"{kind}-{count}"
+    if not (root / ".done").exists():
+        write = partial(
+            _write_camera_files if kind == "camera" else _write_crops, kind, root, count
+        )
+        with ProcessPoolExecutor() as pool:
+            list(pool.map(write, range(0, count, PER_FOLDER)))
+        (root / ".done").touch()
+    return root
+
+
+def crop(kind, number):
+    """JPEG bytes. Numbers differ in photograph, offset or mirroring; up to 200 a photograph."""
+    variant, photo = divmod(number, len(_photographs(kind)))
+    pixels = _enlarged(kind, photo)
+    top, left = variant % _SHIFTS * 2, variant // _SHIFTS % _SHIFTS * 2
+    height, width = (length - 2 * _SHIFTS for length in pixels.shape[:2])
+    view = pixels[top : top + height, left : left + width]
+    view = view[:, ::-1] if variant // _SHIFTS**2 % 2 else view
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(view), 85, colorsubsampling="420")
+
+
+def path_of(root, number):
+    return root / f"{number // PER_FOLDER:04d}/{number:08d}.jpg"
+
+
+@cache
+def _photographs(kind):
+    return sorted((data_folder() / KINDS[kind][0]).rglob("*.jpg"))
+
+
+@cache
+def _enlarged(kind, photo):
+    image = Image.open(_photographs(kind)[photo]).convert("RGB")
+    size = KINDS[kind][1:] if image.width >= image.height else KINDS[kind][:0:-1]
+    return np.asarray(image.resize([length + 2 * _SHIFTS for length in size], Image.BICUBIC))
+
+
+def _write_crops(kind, root, count, start):
+    path_of(root, start).parent.mkdir(parents=True, exist_ok=True)
+    for number in range(start, min(start + PER_FOLDER, count)):
+        path_of(root, number).write_bytes(crop(kind, number))
+
+
+def _write_camera_files(_, root, count, start):
+    """The 12-megapixel file as the camera wrote it. A numbered comment makes each copy distinct."""
+    data = (data_folder() / "camera/Canon EOS 450D.jpg").read_bytes()
+    path_of(root, start).parent.mkdir(parents=True, exist_ok=True)
+    for number in range(start, min(start + PER_FOLDER, count)):
+        path_of(root, number).write_bytes(data[:-2] + b"\xff\xfe\x00\x0a%08d" % number + data[-2:])

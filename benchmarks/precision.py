@@ -1,0 +1,106 @@
+"""Every descriptor on the Corel collections, beside the papers. Rewrites docs/descriptors.md."""
+
+import contextlib
+import io
+import re
+from pathlib import Path
+
+import click
+import numpy as np
+
+import cbir_dist
+from benchmarks.harness import CORES, data_folder, fresh, table
+from cbir_dist.cluster import Cluster
+
+PAGE = Path(__file__).parents[1] / "docs/descriptors.md"
+#: Corel-1000 P@20, Corel-5K P@12 and Corel-10K P@12 as published.
+PAPERS = {
+    "cdh": ("", 62.64, 51.06),
+    "hcs-1": (75.6, "", ""),
+    "hcs-2": (78.4, "", ""),
+    "hcs-3": (76.2, "", ""),
+    "hcs-4": (80.1, "", ""),
+    "fusion": ("", "", ""),
+    "dinov2": ("", "", ""),
+}
+
+
+def percent(share):
+    return f"{100 * share:.1f}"
+
+
+def precisions(index, k, paper):
+    counted, left_out = (index.evaluate(k=k, count_query=flag) for flag in (True, False))
+    published = f"; paper {paper}" if paper else ""
+    return f"{percent(counted.precision)} ({percent(left_out.precision)}){published}", counted
+
+
+def feedback(index, every=20):
+    """P@12 among images not yet shown, before and after marking the first 12."""
+    before, after = [], []
+    for query in index.find(range(0, len(index), every)):
+        folder = Path(query.path).parent
+        first = index.query(query, 24, exclude_self=True)
+        marks = {True: [], False: []}
+        for hit in first[:12]:
+            marks[Path(hit.path).parent == folder].append(hit)
+        second = index.query(query, 24, exclude_self=True, like=marks[True], unlike=marks[False])
+        unseen = [path for path in second.paths if path not in first.paths[:12]][:12]
+        before += [Path(path).parent == folder for path in first.paths[12:]]
+        after += [Path(path).parent == folder for path in unseen]
+    return f"{percent(np.mean(before))} → {percent(np.mean(after))}"
+
+
+def measure(client, descriptor):
+    data, cells = data_folder(), []
+    options = {"descriptor": descriptor, "client": client, "progress": False}
+    halves = [f"{number}" for number in range(50, 100)]
+    runs = ("corel1k", 20, ()), ("corel10k", 12, halves), ("corel10k", 12, ())
+    for (name, k, exclude), paper in zip(runs, PAPERS[descriptor], strict=True):
+        report = cbir_dist.build(
+            data / name, location := fresh("index"), exclude=exclude, **options
+        )
+        index = cbir_dist.open_index(location)
+        cell, scores = precisions(index, k, paper)
+        cells.append(cell)
+    size = sum(file.stat().st_size for file in location.rglob("*") if file.is_file())
+    cost = report.seconds * CORES / report.total * 1e3, size / report.total
+    splits = [np.mean([s.precision for s in [*scores.classes.values()][odd::2]]) for odd in (0, 1)]
+    expanded = index.evaluate(count_query=True, expand=True).precision
+    return [*cells, *cost], [*map(percent, splits), percent(expanded), feedback(index)]
+
+
+@click.command(help=__doc__)
+@click.argument("descriptors", nargs=-1, type=click.Choice(list(PAPERS)))
+def main(descriptors):
+    """With DESCRIPTORS, only prints their rows."""
+    with Cluster(workers=CORES).connect() as client:
+        rows = {name: measure(client, name) for name in descriptors or PAPERS}
+    titles = {
+        "Precision and cost": (
+            "Corel-1000 P@20",
+            "Corel-5K P@12",
+            "Corel-10K P@12",
+            "ms an image",
+            "bytes an image",
+        ),
+        "Corel-10K P@12 in detail": (
+            "even classes",
+            "odd classes",
+            "with `--expand`",
+            "one round of feedback",
+        ),
+    }
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        for part, (title, headings) in enumerate(titles.items()):
+            with table(title, "descriptor", *headings) as row:
+                for name, cells in rows.items():
+                    row(f"`{name}`", *cells[part])
+    print(text.getvalue())
+    if not descriptors:
+        between_marks = r"(?s)(?<=<!-- measured -->\n).*(?=<!-- end -->)"
+        PAGE.write_text(re.sub(between_marks, lambda _: text.getvalue() + "\n", PAGE.read_text()))
+
+
+if __name__ == "__main__":
+    main()

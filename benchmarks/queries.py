@@ -1,0 +1,175 @@
+"""Exact queries beside FAISS and LanceDB, on the same vectors and threads.
+
+Our times are those of the whole `Index.search` call, paths included.
+"""
+
+import itertools
+import os
+import statistics
+import sys
+from functools import partial
+
+import click
+import faiss
+import numpy as np
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+import cbir_dist
+from benchmarks.harness import CBIR, CORES, data_folder, fresh, run, seconds, side_by_side, table
+from benchmarks.vectors import Derived
+from cbir_dist.cluster import Cluster
+
+K, ROUNDS = 12, 5
+IMPORTS = "import numpy, numba, pyarrow.parquet, PIL.Image"
+
+
+def race(queries, repeats, rounds=ROUNDS, **searches):
+    """Milliseconds a call. Each round takes new queries, and the median of `repeats` calls."""
+
+    def timer(search):
+        search(queries[0])
+        stream = itertools.cycle(queries)
+        return lambda: (
+            1e3 * statistics.median(seconds(search, next(stream)) for _ in range(repeats))
+        )
+
+    return side_by_side(rounds, **{name: timer(search) for name, search in searches.items()})
+
+
+def flat_index(blocks, dimensions, count, metric):
+    flat = faiss.IndexFlat(dimensions, metric)
+    flat.codes.resize(count * dimensions * 4)  # growing it would need twice the memory
+    flat.codes.resize(0)
+    for _, vectors in blocks:
+        flat.add(vectors)
+    return flat
+
+
+def compare(row, label, threads, target, times):
+    row(
+        label,
+        threads,
+        times["theirs"],
+        times["ours"],
+        times["theirs"].median / times["ours"].median,
+        target,
+    )
+
+
+def against_faiss(row, derived, count):
+    """FAISS gives a lone query one thread; so do we here."""
+    is_cosine = derived.view.metric.name == "cosine"
+    name = f"`{derived.view.descriptor.name}`, {count:,}"
+    location = derived.write_index(derived.blocks(count))
+    metric = faiss.METRIC_INNER_PRODUCT if is_cosine else faiss.METRIC_Canberra
+    flat = flat_index(derived.blocks(count), derived.view.model.dimensions, count, metric)
+    singles = derived.vectors(100, count + 1)[:, None]
+    for threads in (1, CORES):
+        faiss.omp_set_num_threads(threads)
+        index = cbir_dist.open_index(location, workers=threads)
+        searches = {
+            "ours": lambda q, i=index: i.search(q, K).paths,
+            "theirs": lambda q: flat.search(q, K),
+        }
+        if is_cosine:
+            theirs = 1 - flat.search(singles[0], K)[0][0]
+            assert np.allclose(
+                [hit.distance for hit in index.search(singles[0], K)], theirs, atol=1e-5
+            )
+        repeats = 9 if is_cosine and count <= 1e6 else 1
+        label = f"{name}, one query, FAISS flat{'' if is_cosine else ' Canberra'}"
+        compare(row, label, threads, 3 if is_cosine else 15, race(singles, repeats, **searches))
+    if is_cosine:
+        with threadpool_limits(CORES):
+            times = race([derived.vectors(1000, count + 2)], 1, rounds=3, **searches)
+        compare(row, f"{name}, 1,000 queries, FAISS flat", CORES, 1, times)
+    return location
+
+
+def against_lancedb(row, derived, count, location):
+    import lancedb
+
+    def batches():
+        for paths, vectors in derived.blocks(count):
+            lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+            yield pa.record_batch({"path": paths, "vector": lists})
+
+    lance = lancedb.connect(fresh("lance")).create_table(
+        "images", batches(), next(batches()).schema
+    )
+    index = cbir_dist.open_index(location, workers=CORES)
+
+    def theirs(query):
+        search = lance.search(query).distance_type("dot").select(["path", "_distance"])
+        return search.limit(K).to_arrow()
+
+    times = race(
+        derived.vectors(100, count + 1), 3, ours=lambda q: index.search(q, K).paths, theirs=theirs
+    )
+    compare(row, f"`fusion`, {count:,}, one query, LanceDB exact", CORES, 5, times)
+    fresh("lance")
+
+
+def near_identical(row, derived, count):
+    blocks = partial(derived.blocks, count, make=derived.near_identical)
+    index = cbir_dist.open_index(derived.write_index(blocks()), workers=1)
+    flat = flat_index(blocks(), derived.view.model.dimensions, count, faiss.METRIC_INNER_PRODUCT)
+    faiss.omp_set_num_threads(1)
+    queries = derived.near_identical(100, count + 1)[:, None]
+    times = race(
+        queries, 5, ours=lambda q: index.search(q, K).paths, theirs=lambda q: flat.search(q, K)
+    )
+    compare(row, f"`fusion`, {count:,} near-identical, one query, FAISS flat", 1, 1, times)
+
+
+def whole_process(location):
+    image = next((data_folder() / "corel1k").rglob("*.jpg"))
+    commands = {
+        "imports": (sys.executable, "-c", IMPORTS),
+        "query": (*CBIR, "query", location, image),
+    }
+    run(*commands["query"])
+    times = side_by_side(7, **{name: partial(seconds, run, *c) for name, c in commands.items()})
+    with table(
+        "A query as a whole process, seconds", "imports", "`cbir query`", "ratio", "target"
+    ) as row:
+        row(*times.values(), times["query"].median / times["imports"].median, 2)
+
+
+def through_dask(derived, count=64_000):
+    queries = derived.vectors(100, count + 1)
+    headings = "partitions", "in process", "through Dask", "cost", "target"
+    with Cluster(workers=CORES).connect() as client, table("Dask's cost, ms", *headings) as row:
+        for partitions in (16, 1000):
+            location = derived.write_index(derived.blocks(count, count // partitions))
+            local = cbir_dist.open_index(location, workers=CORES)
+            remote = cbir_dist.open_index(location, client=client)
+            times = race(queries, 40, local=local.search, remote=remote.search)
+            row(partitions, *times.values(), times["remote"].median - times["local"].median, 10)
+
+
+@click.command(help=__doc__)
+@click.option("--count", default=1_000_000)
+@click.option("--only", multiple=True, type=click.Choice(["fusion", "cdh", "identical", "dask"]))
+def main(count, only):
+    if "OPENBLAS_CORETYPE" in os.environ:
+        sys.exit("Unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE: they slow the peers' BLAS.")
+    parts, fusion = only or ("fusion", "cdh", "identical", "dask"), Derived("fusion")
+    with table("Queries, ms", "search", "threads", "theirs", "ours", "ratio", "target") as row:
+        if "cdh" in parts:
+            against_faiss(row, Derived("cdh"), count)
+        if "identical" in parts:
+            near_identical(row, fusion, count)
+        if "fusion" in parts:
+            location = against_faiss(row, fusion, count)
+            against_lancedb(row, fusion, count, location)
+    if "fusion" in parts:
+        whole_process(location)
+    if "dask" in parts:
+        through_dask(fusion)
+    fresh("derived")
+
+
+if __name__ == "__main__":
+    main()
