@@ -86,12 +86,12 @@ def extract(
 
     pieces = builder.pieces()
     new = pa.concat_tables(piece.table for piece in pieces)
+    was_image = flags(pc.struct_field(files["old"], "is_image"))
+    tally.counts["held"] = int((was_image & ~flags(pc.is_in(files["path"], new["path"]))).sum())
     if not len(new):
         return None, tally
     old = pa.Table.from_struct_array(files["old"].take(pc.index_in(new["path"], files["path"])))
     tally.replace(work.source.id, new.append_column("is_image", new["reason"].is_null()), old)
-    held = flags(pc.struct_field(files["old"], "is_image")).sum() - flags(old["is_image"]).sum()
-    tally.counts["held"] = int(held)
     return write_segment(store, job.base, work.source.id, job.fingerprint, pieces), tally
 
 

@@ -57,14 +57,15 @@ def index(tmp_path, photos, build):
 
 @pytest.fixture
 def spy(monkeypatch):
-    """The local files read and asked about, and the bytes decoded, from now on."""
+    """The local images read and asked about, and the bytes decoded, from now on."""
     seen = SimpleNamespace(read=[], status=[], decode=[])
 
     def watch(owner, name, position):
         original = getattr(owner, name)
 
         def watched(*arguments):
-            getattr(seen, name).append(arguments[position])
+            if not str(arguments[position]).endswith((".csv", ".parquet")):
+                getattr(seen, name).append(arguments[position])
             return original(*arguments)
 
         monkeypatch.setattr(owner, name, watched)

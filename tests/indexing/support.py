@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
@@ -63,11 +64,15 @@ def overwrite_unnoticed(path, data):
 @contextmanager
 def interleaved(owner, name, action):
     """Run `action` once, just before the next call of a function."""
-    original, results = getattr(owner, name), []
+    original, results, chances = getattr(owner, name), [], [True]
+    turn = threading.RLock()  # several threads may have the wrapper in hand
 
     def interrupted(*arguments, **options):
         setattr(owner, name, original)
-        results.append(action())
+        with turn:
+            if chances:
+                chances.clear()
+                results.append(action())
         return original(*arguments, **options)
 
     setattr(owner, name, interrupted)
@@ -75,7 +80,7 @@ def interleaved(owner, name, action):
         yield results
     finally:
         setattr(owner, name, original)
-    assert results, f"{name} was never reached"
+    assert not chances, f"{name} was never reached"
 
 
 @contextmanager

@@ -217,7 +217,7 @@ def test_changes_on_s3(photos, bucket, proxy, build, update):
     report = update(index, **options)
     assert counts(report) == {"added": 1, "changed": 1, "moved": 1, "removed": 1, "unchanged": 21}
     assert (sum(".jpg" in path for _, path in proxy.requests), report.decoded) == (3, 2)
-    keys = [f"{bucket.url}/{key}" for key in bucket.keys() if key.endswith(".jpg")]
+    keys = [f"{bucket.url}/{key}" for key in bucket.keys("") if key.endswith(".jpg")]
     assert [path for path, _ in rows_in(index, **options)] == keys
 
 
