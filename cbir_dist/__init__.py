@@ -12,6 +12,7 @@ from cbir_dist.version import __version__
 if TYPE_CHECKING:
     from cbir_dist.api.describe import describe
     from cbir_dist.api.index import Index, open_index
+    from cbir_dist.api.job import run_job
     from cbir_dist.api.maintenance import move_source, remove_source, rollback, vacuum, verify
     from cbir_dist.api.results import Hit, Results
     from cbir_dist.api.writing import build, update
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.describe": ["describe"],
     "api.index": ["Index", "open_index"],
+    "api.job": ["run_job"],
     "api.maintenance": ["move_source", "remove_source", "rollback", "vacuum", "verify"],
     "api.results": ["Hit", "Results"],
     "api.writing": ["build", "update"],
@@ -38,6 +40,7 @@ __all__ = [
     "open_index",
     "remove_source",
     "rollback",
+    "run_job",
     "update",
     "vacuum",
     "verify",

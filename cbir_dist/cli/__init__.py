@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from cbir_dist.cli import duplicates, indexing, inspecting, maintaining, querying, serving
+from cbir_dist.cli import duplicates, indexing, inspecting, job, maintaining, querying, serving
 from cbir_dist.cli.output import say
 from cbir_dist.errors import CbirError, UsageError
 from cbir_dist.version import __version__
@@ -21,6 +21,7 @@ def cbir() -> None:
 for _command in (
     indexing.index,
     indexing.update,
+    job.job,
     querying.query,
     querying.evaluate,
     duplicates.duplicates,
