@@ -32,10 +32,10 @@ class Model:
         """Search vectors. A row's bits do not depend on the rows that come with it."""
         vectors = np.empty((len(features), self.dimensions), np.float32)
         # Writable copies, since read-only arrays would compile the kernels again.
-        columns = np.require(self.columns, np.intp, "CW")
+        columns = np.require(self.columns, np.intp, ["C", "W"])
         projection = self.projection
         if projection is not None:
-            projection = np.require(projection, np.float32, "CW")
+            projection = np.require(projection, np.float32, ["C", "W"])
         for start in range(0, len(features), _BLOCK_ROWS):
             block = _take(features[start : start + _BLOCK_ROWS], columns)
             if self.centre is not None:

@@ -10,15 +10,15 @@ import numpy as np
 from cbir_dist.arrays import Array, Floats
 
 #: Principal components in which neighbours are compared, for each dimension of the result.
-_COMPONENTS = 3
-_NEIGHBOURS = 5
-#: How many images have their neighbours looked up, and how many at a time.
-_PROBES, _PROBE_BLOCK = 4096, 256
+_COMPONENTS = 5
+_NEIGHBOURS = 10
+_BLOCK_ROWS = 256
 #: Noise assumed in every direction, as a share of the mean: in a large collection, and the extra
 #: for one image. A few images say little about noise, and whitening makes them all equally far.
-_NOISE_FLOOR, _SMALL_NOISE_FLOOR = 0.1, 1000.0
+_NOISE_FLOOR, _SMALL_NOISE_FLOOR = 0.1, 60.0
 #: How many images the typical spreads count for, and the share of them that always remains.
 _PRIOR_IMAGES, _LEAST_SPREAD = 10, 0.3
+#: The square of the centre's distance from a lone image; about that between two unrelated ones.
 _ANCHOR = 2000
 
 
@@ -44,7 +44,7 @@ def fit_projection(
     # Spare dimensions look away from the sample, so that a query unlike it is far from all of it.
     spare = _directions_beside(axes, dimensions - directions.shape[1])
     # Rounding hides the low bits, which change with the number of BLAS threads.
-    basis = np.hstack([_fix_signs(directions), _fix_signs(spare)]).round(5)
+    basis = np.hstack([_fix_signs(directions), _fix_signs(spare)]).round(5) + 0.0  # no -0.0
     # Seen from the mean itself, two near copies would be opposite and a lone image would have no
     # direction. So the centre steps aside, along the last spare dimension.
     centre = mean - np.sqrt(1 + _ANCHOR / images) * basis[:, -1] / scales
@@ -62,7 +62,7 @@ def _principal_axes(points: Array, most: int) -> tuple[Array, Array]:
 
 
 def _discriminants(points: Array, variances: Array, most: int) -> Array:
-    """The directions in which the collection varies most against its noise, scaled by that noise."""
+    """The directions in which the collection varies most against its noise, scaled by it."""
     if len(variances) == 0:
         return np.empty((0, 0))
     # The share of the total keeps the noise above zero where every image has exact copies.
@@ -79,17 +79,29 @@ def _neighbour_covariance(points: Array, variances: Array, leading: int) -> Arra
     """Half the mean outer product of the differences between images and their nearest others."""
     units = points[:, :leading] / variances[:leading] ** 0.25
     units /= np.maximum(np.linalg.norm(units, axis=1, keepdims=True), 1e-12)
-    probes, neighbours = min(len(points), _PROBES), min(len(points) - 1, _NEIGHBOURS)
-    total = np.zeros((len(variances), len(variances)))
-    for start in range(0, probes, _PROBE_BLOCK):
-        rows = np.arange(start, min(start + _PROBE_BLOCK, probes))
-        similarities, nearest = units[rows] @ units.T, rows
-        for _ in range(neighbours):
-            similarities[rows - start, nearest] = -np.inf
-            nearest = similarities.argmax(axis=1)
-            differences = points[rows] - points[nearest]
-            total += differences.T @ differences
-    return total / (2 * probes * neighbours)
+    nearest = _nearest_others(units, min(len(points) - 1, _NEIGHBOURS))
+    # The sum of (x - y)(x - y)' over all pairs, multiplied out so that it is one product.
+    pairs = nearest.shape[0] + np.bincount(nearest.ravel(), minlength=len(points))
+    partners = points * pairs[:, None]
+    for rows in nearest:
+        partners -= 2 * points[rows]
+    total = points.T @ partners
+    covariance: Array = (total + total.T) / (4 * nearest.size)
+    return covariance
+
+
+def _nearest_others(units: Array, count: int) -> Array:
+    """For n unit vectors, the rows of each one's nearest others, shape (count, n)."""
+    # Products of whole numbers this small are exact in float32, in whatever order BLAS adds them.
+    codes = np.round(units * 4000).astype(np.float32)
+    nearest = np.empty((count, len(codes)), np.intp)
+    for start in range(0, len(codes), _BLOCK_ROWS):
+        rows = np.arange(start, min(start + _BLOCK_ROWS, len(codes)))
+        similarities, taken = codes[rows] @ codes.T, rows
+        for rank in range(count):
+            similarities[rows - start, taken] = -np.inf
+            taken = nearest[rank, rows] = similarities.argmax(axis=1)
+    return nearest
 
 
 def _directions_beside(axes: Array, count: int) -> Array:

@@ -15,7 +15,7 @@ _LEAST_SIDE = 12
 
 def trim_border(pixels: Pixels) -> Pixels:
     """A view without the bands of one colour that lie along two opposite sides, or all four."""
-    pixels = np.require(pixels, requirements="CW")
+    pixels = np.require(pixels, requirements=["C", "W"])
     top, bottom, left, right = _content(pixels)
     return pixels[top:bottom, left:right]
 

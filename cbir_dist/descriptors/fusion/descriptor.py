@@ -19,13 +19,12 @@ from cbir_dist.errors import UsageError
 from cbir_dist.images.resize import resize, shape_with_area
 from cbir_dist.metrics.cosine import Cosine
 
-_CELLS = 1024
+_CELLS = 768
 #: A strip is stretched to this many cells across.
 _LEAST_CELLS = 8
 _CDH = Cdh(colour_levels="12x3x3")
+#: Also the fewest columns that are selected, however few of them vary.
 _MOST_DIMENSIONS = 512
-#: The selected columns hold this share of the entropy, and are never fewer than _MOST_DIMENSIONS.
-_ENTROPY_SHARE = 0.999
 
 
 class _Part(NamedTuple):
@@ -80,7 +79,7 @@ class Fusion(Descriptor):
         return extract
 
     def fit(self, corpus: Corpus, assets: Assets) -> Model:
-        columns = select_columns(corpus.entropies, share=_ENTROPY_SHARE)
+        columns = select_columns(corpus.entropies)
         if len(columns) < _MOST_DIMENSIONS:
             columns = select_columns(corpus.entropies, keep=_MOST_DIMENSIONS)
         centre, projection = fit_projection(
