@@ -23,9 +23,8 @@ def resize(pixels: Pixels, height: int, width: int) -> Pixels:
     while pixels.shape[:2] != (height, width):
         rows = max(height, pixels.shape[0] // _MAX_STEP)
         columns = max(width, pixels.shape[1] // _MAX_STEP)
-        resized = np.empty((rows, columns, 3), np.uint8)
-        _resample(pixels.reshape(len(pixels), -1), resized.reshape(rows, -1))
-        pixels = resized
+        resized = _resample(pixels.reshape(-1), len(pixels), pixels.shape[1], rows, columns)
+        pixels = resized[:-1].reshape(rows, columns, 3)
     return pixels
 
 
@@ -68,29 +67,42 @@ def _filter(size: int, new_size: int) -> tuple[Array, Array]:
 
 
 @kernel
-def _resample(source: Array, target: Array) -> None:
-    """Both arrays have shape (height, 3 * width)."""
-    length = source.shape[1]
-    first_rows, row_weights = _filter(source.shape[0], target.shape[0])
-    first_columns, column_weights = _filter(length // 3, target.shape[1] // 3)
-    words = np.zeros(length // 4 + 2, np.uint64)
-    line = words.view(np.uint16)
-    # A pixel's channels are 16-bit lanes of one word, so one multiplication weighs all three.
-    packed = as_strided(words, (length // 3,), (6,))
-    for y in range(target.shape[0]):
-        for i in range(length):
-            line[i] = 128
-        for tap in range(row_weights.shape[1]):
-            weight, row = row_weights[y, tap], source[np.int64(first_rows[y]) + tap]
-            for i in range(length):
-                line[i] += weight * row[i]
-        for i in range(length):
-            line[i] >>= 8
-        out = target[y]
-        for x in range(len(first_columns)):
-            total = np.uint64(0x0080_0080_0080)
-            for tap in range(column_weights.shape[1]):
-                total += column_weights[x, tap] * packed[first_columns[x] + np.uint64(tap)]
-            out[3 * x] = total >> np.uint64(8)
-            out[3 * x + 1] = total >> np.uint64(24)
-            out[3 * x + 2] = total >> np.uint64(40)
+def _resample(source: Array, height: int, width: int, new_height: int, new_width: int) -> Array:
+    """Blending rows vectorises and blending columns does not, so columns are turned into rows.
+
+    Images are flat here, and each result has one spare byte at its end for `_transpose`.
+    """
+    turned = _transpose(_blend_rows(source, height, 3 * width, new_height), new_height, width)
+    return _transpose(_blend_rows(turned, width, 3 * new_height, new_width), new_width, new_height)
+
+
+@kernel
+def _blend_rows(source: Array, rows: int, length: int, new_rows: int) -> Array:
+    firsts, weights = _filter(rows, new_rows)
+    target = np.empty(new_rows * length + 1, np.uint8)
+    sums = np.empty(length, np.uint16)
+    n = np.uint64(length)
+    for y in range(new_rows):
+        for i in range(n):
+            sums[i] = 128
+        for tap in range(weights.shape[1]):
+            weight, start = weights[y, tap], (firsts[y] + np.uint64(tap)) * n
+            if weight:
+                for i in range(n):
+                    sums[i] += weight * source[start + i]
+        start = np.uint64(y) * n
+        for i in range(n):
+            target[start + i] = sums[i] >> 8
+    return target
+
+
+@kernel
+def _transpose(source: Array, height: int, width: int) -> Array:
+    """Moves a pixel as four bytes. The next pixel overwrites the fourth."""
+    target = np.empty(height * width * 3 + 1, np.uint8)
+    old = as_strided(source[:4].view(np.uint32), (height, width), (3 * width, 3))
+    new = as_strided(target[:4].view(np.uint32), (width, height), (3 * height, 3))
+    for x in range(width):
+        for y in range(height):
+            new[x, y] = old[y, x]
+    return target

@@ -129,6 +129,15 @@ def test_an_untidy_jpeg_is_accepted_but_hides_no_truncation(fault, area):
             decode(untidy[:-100] + ending, area)
 
 
+@pytest.mark.parametrize(("area", "shape"), [(FULL_SIZE, (8, 24, 3)), (12, (2, 6, 3))])
+def test_a_jpeg_with_a_rare_chroma_layout(area, shape):
+    header = saved(Image.new("RGB", (24, 8)), "JPEG")
+    header = patched(header[: header.index(b"\xff\xda") + 14], b"\xff\xc0", 11, b"\x31")
+    # Three empty luma blocks to one of each chroma, in the standard Huffman codes.
+    scan = int("001010" * 3 + "0000" * 2 + "111111", 2).to_bytes(4)
+    assert np.array_equal(decode(header + scan + b"\xff\xd9", area).pixels, np.full(shape, 128))
+
+
 def test_a_progressive_jpeg_cut_between_scans_is_truncated():
     with pytest.raises(BadImageError, match="truncated"):
         decode(PROGRESSIVE[: PROGRESSIVE.rindex(b"\xff\xda")], 100)
