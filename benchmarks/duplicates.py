@@ -10,7 +10,6 @@ CBIR_PEER_PYTHON names an interpreter that has imagededup.
 import argparse
 import json
 import os
-import resource
 import statistics
 import subprocess
 import tempfile
@@ -46,8 +45,7 @@ class Mixture:
     def __init__(self, client, data, scratch):
         self.photos = sorted((data / "corel10k").glob("*/*"))
         (scratch / "copies").mkdir()
-        first_with = {}
-        family = {p: first_with.setdefault(p.read_bytes(), n) for n, p in enumerate(self.photos)}
+        family = {photo: number for number, photo in enumerate(self.photos)}
         edit = dict.fromkeys(self.photos, "")
         for number, photo in list(enumerate(self.photos))[::10]:
             image = Image.open(photo).convert("RGB")
@@ -193,8 +191,9 @@ def at_scale(client, mixture, rows, scratch, repeats):
 
 
 def peak_megabytes():
-    """Of this process since it started, on Linux."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    """Since this process started. `ru_maxrss` would include its parent's."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) // 1024
 
 
 def cpu_seconds(client):

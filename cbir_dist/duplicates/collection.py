@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -54,8 +55,7 @@ class Collection:
             yield partition, wanted, np.flatnonzero(partition.live)[rows[wanted] - self.starts[i]]
 
 
-@dataclass(frozen=True, eq=False)
-class Summary:
+class Summary(NamedTuple):  # a tuple, because Dask can weigh those
     """All that the search for candidates needs of some rows."""
 
     hashes: Array
@@ -69,8 +69,7 @@ class Summary:
         return cls(hashes, keys_of(signatures), blank(signatures))
 
 
-@dataclass(frozen=True, eq=False)
-class Contents:
+class Contents(NamedTuple):
     """The distinct files. They are numbered by hash, so that no result depends on partitioning."""
 
     of_row: Array

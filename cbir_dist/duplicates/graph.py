@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ from cbir_dist.locations import PathLike, absolute, redact
 from cbir_dist.store import View
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
 #: About the most signatures that one task holds: 90 MB.
 ROWS_PER_TASK = 2**17
@@ -61,35 +61,34 @@ def find_duplicates(
     collection, threshold = Collection.of(view, against), float(threshold)
     if not len(collection):
         return numbered([], against is not None)
-    submit = partial(client.submit, pure=False)
     threads = max(sum(client.nthreads().values()), 1)
-    tasks = math.ceil(len(collection) / ROWS_PER_TASK)
-
+    blocks = math.ceil(len(collection) / ROWS_PER_TASK)
+    submit = partial(client.submit, pure=False)
     shared = submit(Collection.of, view, against)
-    scans = _shares(min(max(4 * tasks, threads), len(collection)))
+
+    def spread(function: Callable[..., Any], count: int, **inputs: Any) -> list[Future[Any]]:
+        # Given several tasks a thread at once, Dask deals them out evenly, wherever inputs lie.
+        shares = [_Share(number, count) for number in range(count)]
+        return list(client.map(function, shares, pure=False, **inputs))
+
+    scans = min(8 * blocks, len(collection))
     if prefixes:
-        matches = gather(client, [submit(_matched, shared, share, prefixes) for share in scans])
+        matches = gather(client, spread(_matched, scans, collection=shared, prefixes=prefixes))
         _refuse_unmatched(prefixes, set().union(*matches))
-    contents = submit(Contents.of, [submit(_summarise, shared, share) for share in scans])
-    searches = _shares(min(threads, _MAX_SEARCH_TASKS))
-    tables = [submit(_search, contents, share) for share in searches]
+    contents = submit(Contents.of, spread(_summarise, scans, collection=shared))
+    tables = spread(_search, min(3 * threads, _MAX_SEARCH_TASKS), contents=contents)
     pairs = submit(_pairs_by_tile, contents, tree_reduce(client, candidates.merge, tables))
-    checks = _shares(max(2 * candidates.SLOTS * tasks, threads))
-    verified = [submit(_verify, shared, contents, pairs, share, threshold) for share in checks]
+    common = {"collection": shared, "contents": contents, "threshold": threshold}
+    verified = spread(_verify, 2 * candidates.SLOTS * blocks, pairs=pairs, **common)
     clusters = submit(_connect, shared, contents, verified)
-    parts = [
-        submit(_group, shared, contents, clusters, share, threshold, prefixes)
-        for share in _shares(max(tasks, threads))
-    ]
+    # Each of these tasks may read every partition, so there are few of them.
+    bundles = max(blocks, min(threads, 4 * blocks))
+    parts = spread(_group, bundles, clusters=clusters, prefixes=prefixes, **common)
     del tables, pairs, verified  # so that workers drop each as soon as it has been used
     return numbered([part for part in gather(client, parts) if part], against is not None)
 
 
-def _shares(count: int) -> list[_Share]:
-    return [_Share(number, count) for number in range(count)]
-
-
-def _matched(collection: Collection, share: _Share, prefixes: list[str]) -> set[str]:
+def _matched(share: _Share, collection: Collection, prefixes: list[str]) -> set[str]:
     paths = collection.table(np.arange(*share.of(len(collection))), ["path"])["path"]
     return {prefix for prefix in prefixes if under(paths, prefix).any()}
 
@@ -104,11 +103,11 @@ def _refuse_unmatched(prefixes: list[str], matched: set[str]) -> None:
             )
 
 
-def _summarise(collection: Collection, share: _Share) -> Summary:
+def _summarise(share: _Share, collection: Collection) -> Summary:
     return Summary.of(collection, np.arange(*share.of(len(collection))))
 
 
-def _search(contents: Contents, share: _Share) -> Array:
+def _search(share: _Share, contents: Contents) -> Array:
     return candidates.search(contents.keys, range(*share.of(candidates.ROUNDS)))
 
 
@@ -120,7 +119,7 @@ def _pairs_by_tile(contents: Contents, table: Array) -> Array:
 
 
 def _verify(
-    collection: Collection, contents: Contents, pairs: Array, share: _Share, threshold: float
+    share: _Share, collection: Collection, contents: Contents, pairs: Array, threshold: float
 ) -> Array:
     pairs = pairs[slice(*share.of(len(pairs)))]
     numbers, local = np.unique(pairs, return_inverse=True)
@@ -145,10 +144,10 @@ def _connect(
 
 
 def _group(
+    share: _Share,
     collection: Collection,
     contents: Contents,
     clusters: tuple[Array, Array],
-    share: _Share,
     threshold: float,
     prefixes: list[str],
 ) -> pa.Table | None:

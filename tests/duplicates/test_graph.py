@@ -75,7 +75,7 @@ def test_the_earliest_preferred_folder_overrides_the_rule(client, indexed, tmp_p
     for prefer, kept in [((), "a"), (raw, "b"), ([web, raw], "c"), (str(web / "c.png"), "c")]:
         rows = brief(find_duplicates(client, view, prefer=prefer), "keep")
         assert [row for row in rows if row[2]] == [(1, f"{kept}.png", True)]
-    with pytest.raises(UsageError, match="No indexed image is under .*/wbe"):
+    with pytest.raises(UsageError, match=r"No indexed image is under .*/wbe"):
         find_duplicates(client, view, prefer=[raw, tmp_path / "p" / "wbe"])
 
 
