@@ -17,7 +17,7 @@ from cbir_dist.locations import PathLike, StorageOptions
 from cbir_dist.store import Snapshot, Store, history
 from cbir_dist.store import vacuum as vacuuming
 from cbir_dist.store.store import MARKER
-from cbir_dist.store.verify import damaged_files
+from cbir_dist.store.verify import damaged_files, missing_files
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -46,6 +46,13 @@ def rollback(index: PathLike, snapshot: int, *, storage_options: StorageOptions 
     def attempt() -> int:
         latest = history.salvaged_head(store)
         earlier = history.retained_snapshot(store, snapshot, latest)
+        if missing := missing_files(store, earlier.files()):
+            if history.latest_number(store) != latest.number:  # a vacuum is at work
+                raise history.LostRaceError
+            raise DamagedIndexError(
+                f"Snapshot {snapshot} needs {missing[0]}, which is missing; choose another "
+                "snapshot, or restore the file from a backup."
+            )
         state = replace(earlier, oldest=latest.oldest, adopt_from=latest.adopt_from)
         store.claim()
         return history.commit(store, latest.number, state, f"rollback to {snapshot}").number

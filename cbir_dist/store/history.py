@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from numbers import Integral
 from typing import TypeVar
 from uuid import uuid4
 
@@ -94,7 +95,7 @@ def salvaged_head(store: Store) -> Snapshot:
 
 def retained_snapshot(store: Store, number: int, latest: Snapshot) -> Snapshot:
     """An earlier snapshot, if its files are still there."""
-    if not 1 <= number <= latest.number:
+    if not (isinstance(number, Integral) and 1 <= number <= latest.number):
         raise UsageError(
             f"There is no snapshot {number}; choose from {latest.oldest} to {latest.number}."
         )

@@ -176,7 +176,7 @@ def decode(data: bytes, kind: type[R]) -> R:
         if sealed["checksum"] != _digest(sealed["content"]):
             raise ValueError("wrong checksum")
         return msgspec.convert(sealed["content"], kind)
-    except (KeyError, TypeError, msgspec.ValidationError) as error:
+    except (KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
         raise ValueError("not a record") from error
 
 

@@ -1,6 +1,6 @@
 """Checking a snapshot's files against their checksums."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from cbir_dist.errors import DamagedIndexError
 from cbir_dist.store.records import Stored, StoredArray
@@ -18,3 +18,11 @@ def damaged_files(store: Store, files: Iterable[Stored]) -> dict[str, str]:
         except DamagedIndexError as error:
             damage[file.name] = str(error)
     return damage
+
+
+def missing_files(store: Store, files: Sequence[Stored]) -> list[str]:
+    """The names of those that are not there. It lists, and reads nothing."""
+    folders = {file.name.partition("/")[0] for file in files}
+    with store.access("list") as backend:
+        present = {found.name for folder in folders for found in backend.walk(folder)}
+    return [file.name for file in files if file.name not in present]
