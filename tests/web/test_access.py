@@ -100,14 +100,17 @@ def test_nothing_of_the_index_is_given_without_the_token(awkward, site, client):
         )
 
 
-def test_the_command_prints_its_address_and_stops_cleanly(awkward):
+def test_the_command_prints_its_address_and_stops_cleanly(awkward, client):
     command = [*COMMAND, "serve", awkward[1], "--port", "0", "--allow-host", "photos.example"]
+    command += ["--scheduler", client.scheduler.address]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, **pipes) as process:
         try:
             url, token = process.stdout.readline().strip().split("#token=")
             assert url.startswith("http://127.0.0.1:")
-            assert Site(url).api("info", headers={"Authorization": f"Bearer {token}"})["total"]
+            image, bearer = awkward[0] / "red" / "003.jpg", {"Authorization": f"Bearer {token}"}
+            answer = Site(url).api("search", image.read_bytes(), headers=bearer)
+            assert answer["hits"][0]["path"] == str(image)
         finally:
             process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()

@@ -27,7 +27,9 @@ export function action(name, symbol, label, key, onclick) {
   return made;
 }
 
-export function card(image, { badge, value, detail = image.folder, actions = [] } = {}) {
+const lastFolders = ({ folder }) => folder.replace(/^.+(?=(\/[^/]+){2}$)/, "…");
+
+export function card(image, { badge, value, detail = lastFolders(image), actions = [] } = {}) {
   const href = `#search?image=${image.id}`;
   const view = action("view", "⤢", "View larger", "v", () => showViewer(image));
   return element(

@@ -69,7 +69,7 @@ export const showDuplicates = (_, signal) =>
       }
       const badge = file.keep ? "keep" : `${file.kind} copy`;
       const value = file.kind === "near" && !file.keep ? file.distance.toFixed(4) : "";
-      const made = card(file, { badge, value });
+      const made = card(file, { badge, value, detail: file.folder });
       made.lastChild.append(element("span", { className: "facts" }, facts(file)));
       made.classList.toggle("keep", file.keep);
       list.lastChild.append(made);
