@@ -11,6 +11,7 @@ from cbir_dist.version import __version__
 
 if TYPE_CHECKING:
     from cbir_dist.api.describe import describe
+    from cbir_dist.api.duplicates import Duplicates
     from cbir_dist.api.index import Index, open_index
     from cbir_dist.api.job import run_job
     from cbir_dist.api.maintenance import move_source, remove_source, rollback, vacuum, verify
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "api.describe": ["describe"],
+    "api.duplicates": ["Duplicates"],
     "api.index": ["Index", "open_index"],
     "api.job": ["run_job"],
     "api.maintenance": ["move_source", "remove_source", "rollback", "vacuum", "verify"],
@@ -29,6 +31,7 @@ _HOMES = {
 }
 __all__ = [
     "CbirError",
+    "Duplicates",
     "Hit",
     "Index",
     "Report",
