@@ -104,14 +104,16 @@ def _detail_difference(a: Floats, b: Floats, clipped: Floats) -> float:
         for i in range(cells):
             rest[i] -= weight * terms[term, i]
     unexplained, own = _patch_slopes(rest), _patch_slopes(mean)
-    share, evidence = 0.0, 1e-9
+    share = evidence = detailed_patches = 0.0
     for y in range(len(own)):
         for x in range(len(own)):
             lost = clipped[(2 * y + 3) * CHROMA_SIDE // side, (2 * x + 3) * CHROMA_SIDE // side]
             weight = 1 / ((own[y, x] + _NOISE) * (1 + (lost / 6) ** 2))
             share += weight * unexplained[y, x]
             evidence += weight * own[y, x]
-    return math.sqrt(share / evidence)
+            detailed_patches += own[y, x] / (own[y, x] + _NOISE)
+    # With all their detail outside the shared part, two images would agree for want of any.
+    return math.sqrt(share / evidence) if detailed_patches >= 1 else math.inf
 
 
 @kernel
@@ -177,8 +179,9 @@ def _colour_difference(a: Floats, b: Floats, clipped: Floats, crop: float) -> fl
                     near_red = (a[2, near_y, near_x] + b[2, near_y, near_x]) / 2
                     contrast = max(contrast, (near_blue - blue) ** 2 + (near_red - red) ** 2)
             rim = y % last == 0 or x % last == 0
-            noise = 3.5 + 0.05 * strength + crop * math.sqrt(contrast) * (24 if rim else 4)
-            # Brightening clips one channel before the others, which shifts a light colour.
+            mixed = 24 * math.sqrt(contrast) + 120 if rim else 4 * math.sqrt(contrast)
+            noise = 3.5 + 0.05 * strength + crop * mixed
+            # Brightening scales chroma, and shifts a hue by clipping one channel before the others.
             saturation /= (noise + 0.4 * clipped[y, x] + 1.2 * gain * strength) ** 2
             hue /= (noise + 0.3 * clipped[y, x] + 0.5 * gain * strength) ** 2
             worst = max(worst, math.sqrt(saturation + hue))

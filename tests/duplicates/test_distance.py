@@ -63,6 +63,13 @@ def test_different_pages_of_text_are_not_copies():
     assert between(pages).min() > DEFAULT_THRESHOLD
 
 
+def test_images_with_detail_only_at_the_rim_are_not_copies():
+    images = [Image.new("RGB", (240, 240), "black") for _ in range(6)]
+    for number, image in enumerate(images):
+        ImageDraw.Draw(image).ellipse((20 * number, -4, 25 * number + 20, 4), "white")
+    assert between(images).min() > DEFAULT_THRESHOLD
+
+
 def test_flat_noisy_and_shaded_images_are_blank_and_a_small_mark_is_not():
     noise = np.random.default_rng(0).normal(128, 3, (128, 192, 3)).astype(np.uint8)
     ramp = Image.linear_gradient("L").convert("RGB")
