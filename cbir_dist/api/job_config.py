@@ -12,7 +12,7 @@ from cbir_dist.errors import UsageError
 from cbir_dist.locations import PathLike, absolute, reason_of, recordable
 
 _MAX_BYTES = 1_000_000
-Text = Annotated[str, Meta(min_length=1)]
+Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
 
 
 class Vacuum(Struct, frozen=True, forbid_unknown_fields=True):
