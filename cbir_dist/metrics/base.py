@@ -74,7 +74,7 @@ class Metric:
         _check_columns(queries, queries)
         asked = queries, self._parameters(queries.shape[1]), self._probes(queries)
         best = Selection(len(queries), int(k), float(max_distance))
-        state = np.zeros((3, len(queries)), np.int64)
+        state = np.zeros((4, len(queries)), np.int64)
         for number, (block, mask) in enumerate(blocks):
             arrays = self._checked(queries, block, mask)
             row = 0
@@ -82,7 +82,7 @@ class Metric:
                 row, best.size = self._kernels.scan(
                     *asked, *arrays, number, row, best.k, best.cutoffs, state, best.found, best.size
                 )
-                if row >= len(arrays[0]):
+                if row < 0:
                     break
                 best.make_room()
         return best.candidates()

@@ -42,6 +42,7 @@ def summed(term: Callable[..., Any]) -> Callable[..., Any]:
         while start + SUMS <= stop:
             left, right = load(a, start, np.float32, SUMS), load(b, start, np.float32, SUMS)
             sums = sums + term(left, right, constant)
+            prefetch(b, start + 512)  # for the rows that follow, in a float scan
             start += SUMS
         if start < stop:
             left, right = load_until(a, start, stop, SUMS), load_until(b, start, stop, SUMS)
@@ -81,35 +82,35 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
     ) -> tuple[int, int]:
         """Append the pairs within their query's cutoff to ``found[:size]``, from row `start`.
 
-        Stops when another tile might not fit. Returns the next row and the new size. `state` is
-        three integers a query, zero at first and kept from call to call.
+        Stops when another tile might not fit. Returns the row to go on from, or -1 at the end,
+        and the new size. `state` is four integers a query, zero at first, kept between calls.
         """
-        ties, rest, next_rest = state[0], state[1], state[2]
+        ties, waiting, rest, next_rest = state[0], state[1], state[2], state[3]
         for query in range(len(queries)):
             ties[query] = 0
         # More than rounding and underflow can take from a distance.
         slack = 1 + (vectors.shape[1] + 64) * 2.0**-23
-        while start < len(vectors) and size + TILE * len(queries) <= len(found):
+        while start - TILE < len(vectors) and size + TILE * len(queries) <= len(found):
             live = _live_rows(mask, start, len(vectors))
-            for query in range(len(queries) if live else 0):
+            for query in range(len(queries)):
                 cutoff, rows = cutoffs[query], live
-                if rest[query] > 0:
+                if cutoff == 0 and ties[query] >= k:
+                    rows = 0
+                elif live and rest[query]:
                     rest[query] -= 1
-                elif cutoff < np.inf:
+                elif live and cutoff < np.inf:
                     reach = cutoff * slack + 1e-30
                     rows = shortlist(probes, query, codes, start // TILE, live, reach)
-                    if 4 * count_bits(rows) > 3 * count_bits(live):
-                        rest[query] = next_rest[query]
-                        next_rest[query] = min(2 * rest[query] + 1, _LONGEST_REST)
-                    else:
-                        next_rest[query] = 0
-                ahead = rows
-                for _ in range(3):
-                    ahead = _fetch_first(vectors, start, ahead)
+                    crowded = 4 * count_bits(rows) > 3 * count_bits(live)
+                    rest[query] = next_rest[query] if crowded else 0
+                    next_rest[query] = min(2 * rest[query] + crowded, _LONGEST_REST)
+                # Rows wait for one tile, while their floats come from memory.
+                if count_bits(rows) <= TILE // 4:
+                    _fetch(vectors, start, rows)
+                rows, waiting[query] = waiting[query], rows
                 while rows:
-                    row = start + first_bit(rows)
+                    row = start - TILE + first_bit(rows)
                     rows &= rows - 1
-                    ahead = _fetch_first(vectors, start, ahead)
                     value = distance(queries[query], vectors[row], parameters)
                     # After k ties in one block, a later one is not among the block's first k.
                     if value < cutoff or (value == cutoff and ties[query] < k):
@@ -118,7 +119,7 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
                         found[size, 1] = block << 32 | row
                         size += 1
             start += TILE
-        return start, size
+        return -1 if start - TILE >= len(vectors) else start, size
 
     def fill(queries: Floats, parameters: Any, vectors: Floats, distances: Floats) -> None:
         for start in range(0, len(vectors), TILE):
@@ -134,7 +135,7 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
 @inline
 def _live_rows(mask: Mask, start: int, stop: int) -> int:
     """The rows of a tile that exist and count. An empty mask stands for all."""
-    count = min(TILE, stop - start)
+    count = max(0, min(TILE, stop - start))
     if len(mask) == 0:
         return -1 if count == TILE else (1 << count) - 1
     if count == TILE:
@@ -146,12 +147,12 @@ def _live_rows(mask: Mask, start: int, stop: int) -> int:
 
 
 @inline
-def _fetch_first(vectors: Floats, start: int, rows: int) -> int:
-    """Start to bring the first of some rows into the cache, and return the others."""
-    if rows:
+def _fetch(vectors: Floats, start: int, rows: int) -> None:
+    """Start to bring scattered rows into the cache. `summed` does that for a dense run."""
+    while rows:
         for column in range(0, vectors.shape[1], 16):
             prefetch(vectors[start + first_bit(rows)], column)
-    return rows & rows - 1
+        rows &= rows - 1
 
 
 @inline
