@@ -9,8 +9,8 @@ from numpy import float32, int32, uint64
 from cbir_dist.arrays import Array, Floats, Pixels
 from cbir_dist.jit import kernel
 
-# Hue, saturation and value are fractions with a denominator of at most 1530. Less than 1/1530,
-# this lifts one that lies exactly on the edge of a level clear of float32's rounding.
+# Hue, saturation and value are fractions with a denominator of at most 1530. This is smaller
+# than their steps, and lifts one that lies on the edge of a level clear of float32's rounding.
 _NUDGE = float32(3e-4)
 _SRGB = np.arange(256) / 255
 _LINEAR = np.where(_SRGB > 0.04045, ((_SRGB + 0.055) / 1.055) ** 2.4, _SRGB / 12.92).astype(float32)

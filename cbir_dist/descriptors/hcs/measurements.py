@@ -2,21 +2,22 @@
 
 import numpy as np
 
-from cbir_dist.arrays import Array, Floats, Pixels
+from cbir_dist.arrays import Array, Floats, Mask, Pixels
 from cbir_dist.descriptors.hcs.layers import layer_labels, sample_planes
 from cbir_dist.descriptors.hcs.sensing import measure
 
 
-def layer_maps(pixels: Pixels, layers: int) -> Floats:
+def layer_maps(pixels: Pixels, layers: int) -> Mask:
     """Eq. 9: the binary map of each of 72 or 256 layers, shape (layers, N, N) with N = layers."""
     labels = layer_labels(sample_planes(pixels, layers), layers)
-    maps: Floats = np.equal.outer(np.arange(layers, dtype=np.uint8), labels).astype(np.float32)
+    maps: Mask = np.equal.outer(np.arange(layers, dtype=np.uint8), labels)
     return maps
 
 
 def layer_measurements(pixels: Pixels, phi: Floats) -> Floats:
     """Eq. 10: Y of each layer, shape (layers, M, M). `phi` is a descriptor's asset."""
-    return np.stack([measure(layer, phi) for layer in layer_maps(pixels, phi.shape[1])])
+    maps = layer_maps(pixels, phi.shape[1])
+    return np.stack([measure(layer.astype(np.float32), phi) for layer in maps])
 
 
 def literal_similarities(queries: Floats, images: Floats) -> Array:
