@@ -4,31 +4,17 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from distributed import Client, LocalCluster
 
 import cbir_dist
 from cbir_dist.images.storage.disk import Disk
 from cbir_dist.indexing import describe
 from tests.indexing import plugin
+from tests.indexing.support import worker_in_process
 
 
 @pytest.fixture(scope="module")
 def client():
-    """One worker with one thread, so that tasks run one after the other."""
-    with (
-        LocalCluster(
-            n_workers=1,
-            threads_per_worker=1,
-            processes=False,
-            protocol="tcp",
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            memory_limit=0,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with worker_in_process() as client:
         yield client
 
 

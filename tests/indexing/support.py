@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
+import dask
 import pytest
+from distributed import Client, LocalCluster
 
 import cbir_dist
 from cbir_dist.store import Store, history
@@ -81,6 +83,31 @@ def interleaved(owner, name, action):
     finally:
         setattr(owner, name, original)
     assert not chances, f"{name} was never reached"
+
+
+@contextmanager
+def worker_in_process():
+    """A client of one worker with one thread, so that tasks run one after the other."""
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            processes=False,
+            protocol="tcp",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def interrupt():
+    raise KeyboardInterrupt
 
 
 @contextmanager

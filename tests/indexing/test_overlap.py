@@ -11,7 +11,7 @@ import cbir_dist
 from cbir_dist.errors import SnapshotExpiredError, UsageError
 from cbir_dist.indexing import pipeline
 from cbir_dist.store import Store, history
-from tests.indexing.support import counts, files_in, head, interleaved, ranking, rows_in
+from tests.indexing.support import counts, files_in, head, interleaved, interrupt, ranking, rows_in
 from tests.support import write_collection, write_image
 
 STAGES = [(pipeline, name) for name in ("plan_changes", "extract_all", "compact", "publish_all")]
@@ -104,11 +104,8 @@ def test_a_default_vacuum_leaves_a_running_update_alone(index, photos, update):
     "moment", [(history, "commit"), (Store, "delete")], ids=["before", "after"]
 )
 def test_a_run_before_or_after_a_vacuums_commit_loses_no_file(index, photos, update, moment):
-    def killed():
-        raise KeyboardInterrupt
-
     write_collection(photos / "new", 6, first_seed=100)
-    with pytest.raises(KeyboardInterrupt), interleaved(history, "commit", killed):
+    with pytest.raises(KeyboardInterrupt), interleaved(history, "commit", interrupt):
         update(index)
     with interleaved(*moment, lambda: update(index)) as reports:
         cbir_dist.vacuum(index, keep_days=0)

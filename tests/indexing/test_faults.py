@@ -1,0 +1,244 @@
+"""Every operation, interrupted at each of its storage writes in turn."""
+
+import errno
+import itertools
+import os
+import shutil
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import pytest
+
+import cbir_dist
+from cbir_dist.errors import CommitUnknownError, NotAnIndexError, StorageError
+from cbir_dist.store import Store, history
+from cbir_dist.store.backends import DiskBackend
+from tests.indexing.support import everything, files_in, mounted, rows_in
+from tests.support import write_collection, write_image
+
+#: Each fault hits one write. Later writes fail too, as after a crash, unless only a reply was lost.
+FAULTS = ("refused", "torn", "full", "reply lost", "reply lost, then out of reach")
+ON_S3 = ("torn", "reply lost", "reply lost, then out of reach")
+
+
+@dataclass
+class Interruption:
+    fault: str
+    at: int
+    writes: int = 0
+    manifests: int = 0
+
+    @property
+    def happened(self):
+        return self.writes > self.at
+
+    def next_write(self, name):
+        """None while all is well, then the fault, then what follows it."""
+        self.writes += 1
+        if not self.happened or (self.fault == "reply lost" and self.writes > self.at + 1):
+            self.manifests += name.endswith("manifest.json")
+            return None
+        return self.fault if self.writes == self.at + 1 or self.fault == "full" else "refused"
+
+    @property
+    def out_of_reach(self):
+        return self.happened and self.fault.endswith("out of reach")
+
+
+class OnDisk:
+    def __init__(self, folder):
+        self.index, self.options, self._saved = folder / "index", {}, folder / "saved"
+        self.index.mkdir()
+
+    def save(self):
+        shutil.copytree(self.index, self._saved)
+
+    def restore(self):
+        shutil.rmtree(self.index)
+        shutil.copytree(self._saved, self.index)
+
+    @contextmanager
+    def interrupted(self, interruption):
+        def no_space(_):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+        def write(backend, name, data):
+            fault = interruption.next_write(name)
+            if fault == "torn":
+                real_write(backend, name, data[: len(data) // 2])
+            elif fault == "full":
+                with pytest.MonkeyPatch.context() as patch:
+                    patch.setattr(os, "fsync", no_space)
+                    real_write(backend, name, data)
+            else:
+                return whole_or_not_at_all(real_write, fault, backend, name, data)
+            raise OSError(errno.EIO, fault)
+
+        def whole_or_not_at_all(operation, fault, *arguments):
+            if fault is None or fault.startswith("reply lost"):
+                operation(*arguments)
+            if fault:
+                raise OSError(errno.EIO, fault)
+
+        def atomic(operation):
+            return lambda *a: whole_or_not_at_all(operation, interruption.next_write(""), *a)
+
+        def read(backend, name):
+            if interruption.out_of_reach:
+                raise OSError(errno.EIO, "out of reach")
+            return real_read(backend, name)
+
+        real_write, real_read = DiskBackend.write, DiskBackend.read
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(DiskBackend, "write", write)
+            patch.setattr(DiskBackend, "read", read)
+            patch.setattr(DiskBackend, "delete", atomic(DiskBackend.delete))
+            patch.setattr(os, "link", atomic(os.link))
+            yield
+
+
+class OnS3:
+    """S3 stores an object whole or not at all, so a torn write or a full bucket stores nothing."""
+
+    def __init__(self, bucket, proxy):
+        self._bucket, self._proxy, self.index = bucket, proxy, f"{bucket.url}/index"
+        # s3fs still retries, but without botocore's long pauses.
+        no_pauses = {"config_kwargs": {"retries": {"max_attempts": 0}}}
+        self.options = {"storage_options": bucket.through(proxy).options | no_pauses}
+
+    def save(self):
+        self._saved = {key: self._bucket.get(key) for key in self._bucket.keys("index")}
+
+    def restore(self):
+        keys = set(self._bucket.keys("index"))
+        if extra := [{"Key": key} for key in keys - self._saved.keys()]:
+            self._bucket.client.delete_objects(Bucket=self._bucket.name, Delete={"Objects": extra})
+        for key in self._saved.keys() - keys:
+            self._bucket.put(key, self._saved[key])
+
+    @contextmanager
+    def interrupted(self, interruption):
+        def rule(method, path):
+            if method in ("GET", "HEAD"):
+                return 403 if interruption.out_of_reach else None
+            fault = interruption.next_write(path)
+            return fault and {"refused": 403, "torn": "reset"}.get(fault, "drop")
+
+        self._proxy.rule = rule
+        try:
+            yield
+        finally:
+            self._proxy.rule = None
+
+
+@pytest.fixture
+def storage(request, tmp_path):
+    if request.param == "disk":
+        return OnDisk(tmp_path)
+    return OnS3(request.getfixturevalue("bucket"), request.getfixturevalue("proxy"))
+
+
+def cases(on_disk, on_s3):
+    pairs = [("disk", fault) for fault in on_disk] + [("s3", fault) for fault in on_s3]
+    return pytest.mark.parametrize(("storage", "fault"), pairs, indirect=["storage"])
+
+
+def state(storage):
+    """The latest snapshot's number and answers, once all its files have passed their checksums."""
+    try:
+        index = cbir_dist.open_index(storage.index, workers=1, **storage.options)
+    except NotAnIndexError:
+        return 0, []
+    assert cbir_dist.verify(storage.index, **storage.options) == []
+    return index.snapshot, [(hit.path, hit.sha256, hit.distance) for hit in everything(index)]
+
+
+def at_every_write(client, storage, fault, operation, check=lambda interruption, result: None):
+    """The index is as before or as after, the caller is told which, and a second try finishes."""
+    storage.save()
+    before = state(storage)
+    operation()
+    after = state(storage)
+    assert after[0] == before[0] + 1
+    for at in itertools.count():
+        storage.restore()
+        interruption, allowed = Interruption(fault, at), [after]
+        with storage.interrupted(interruption):
+            try:
+                operation()
+            except StorageError as error:
+                # A vacuum goes on to delete after its commit.
+                unknown = isinstance(error, CommitUnknownError) or "Cannot delete" in str(error)
+                allowed = [before, after] if unknown else [before]
+            client.submit(int, pure=False).result()  # after any task that is still running
+        found = state(storage)
+        assert found in allowed, f"write {at}"
+        if not interruption.happened:
+            return at, after[1]
+        if found == before:
+            check(interruption, operation())
+            assert state(storage) == after, f"write {at}"
+    return None
+
+
+@cases(["torn", "reply lost, then out of reach"], ["refused"])
+def test_a_first_build(client, storage, fault, tmp_path, build):
+    def keeps_finished_partitions(interruption, report):
+        finished = 2 * min(interruption.manifests, 2)
+        assert report.adopted >= finished and report.read == 4 - report.adopted
+
+    photos = write_collection(tmp_path / "photos", 4)
+    run = partial(build, photos, storage.index, partition_size=2, **storage.options)
+    writes, hits = at_every_write(client, storage, fault, run, keeps_finished_partitions)
+    assert writes > 20 and sorted(hit[:2] for hit in hits) == files_in(photos)
+
+
+@cases(FAULTS, ON_S3)
+def test_an_update_with_a_compaction_and_a_refit(client, storage, fault, tmp_path, build, update):
+    def counts_everything(interruption, report):
+        assert (report.added, report.changed, report.moved, report.removed) == (1, 1, 1, 1)
+        assert report.read == (0 if interruption.manifests else 3 - report.adopted)
+
+    photos = write_collection(tmp_path / "photos", 6)
+    build(photos, storage.index, **storage.options)
+    write_image(photos / "new.jpg", 100)
+    write_image(photos / "red/000.jpg", 101)
+    (photos / "green/001.jpg").rename(photos / "moved.jpg")
+    (photos / "blue/002.jpg").unlink()
+    run = partial(update, storage.index, **storage.options)
+    writes, hits = at_every_write(client, storage, fault, run, counts_everything)
+    assert writes > 20 and sorted(hit[:2] for hit in hits) == files_in(photos)
+
+
+@cases(FAULTS, ["refused", "reply lost, then out of reach"])
+@pytest.mark.parametrize("operation", ["vacuum", "rollback"])
+def test_maintenance(client, storage, fault, operation, tmp_path, build, update):
+    index, options = storage.index, storage.options
+    build(write_collection(tmp_path / "photos", 4), index, **options)
+    update(index, params={"keep": 10}, **options)
+    run = {
+        "vacuum": partial(cbir_dist.vacuum, index, keep_days=0, **options),
+        "rollback": partial(cbir_dist.rollback, index, 1, **options),
+    }
+    writes, hits = at_every_write(client, storage, fault, run[operation])
+    assert writes >= 3 and len(hits) == 4
+
+
+def test_a_disk_that_really_fills_up(photos, tmp_path, build, update):
+    with mounted(tmp_path / "small", "-t", "tmpfs", "-o", "size=8m", "none") as disk:
+        index, ballast = disk / "index", disk / "ballast"
+        build(photos, index)
+        before = rows_in(index)
+        write_collection(photos / "new", 12, first_seed=100)
+        ballast.write_bytes(bytes(shutil.disk_usage(disk).free))
+        refusals = []
+        while history.latest_number(Store.at(index)) == 1:
+            assert (rows_in(index), cbir_dist.verify(index)) == (before, [])
+            try:
+                report = update(index, partition_size=4)
+            except StorageError as error:
+                refusals.append(str(error))
+                os.truncate(ballast, max(ballast.stat().st_size - 16_384 * 2 ** len(refusals), 0))
+        assert len(refusals) > 1 and all("No space left" in refusal for refusal in refusals)
+        assert (report.added, report.adopted, rows_in(index)) == (12, 12, files_in(photos))

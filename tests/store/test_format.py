@@ -1,0 +1,49 @@
+"""The format as docs/format.md gives it, and an index frozen in format 1."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+import cbir_dist
+from tests.indexing.support import tree
+from tests.support import write_image
+
+PAGE = Path(__file__).parents[2] / "docs/format.md"
+
+
+def test_the_example_reads_an_index_in_plain_pyarrow_and_zarr(
+    photos, tmp_path, build, update, monkeypatch
+):
+    build(photos, tmp_path / "index", partition_size=8)
+    (photos / "red/003.jpg").unlink()
+    write_image(photos / "blue/002.jpg", 100)
+    (photos / "bad.jpg").touch()  # alone in its segment, whose arrays have no row
+    update(tmp_path / "index", partition_size=1)
+
+    monkeypatch.chdir(tmp_path)
+    (example,) = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    exec(example, names := {})
+    found = {str(photos / os.fsdecode(path)): row for path, row in names["features_of"].items()}
+    index = cbir_dist.open_index("index")
+    paths = index.images()["path"].compute(scheduler="sync").tolist()
+    assert sorted(found) == sorted(paths) and len(paths) == 23
+    assert np.array_equal([found[p] for p in paths], index.features().compute(scheduler="sync"))
+
+
+def test_an_update_needs_no_right_to_delete(photos, bucket, proxy, build):
+    proxy.rule = lambda method, _: 403 if method == "DELETE" else None
+    options = bucket.through(proxy).options
+    assert build(photos, f"{bucket.url}/index", storage_options=options).total == 24
+    assert bucket.keys("index/scratch")
+
+
+def test_files_are_written_once(photos, tmp_path, build, update):
+    index = tmp_path / "index"
+    build(photos, index, partition_size=6)
+    before = {path: stamp for path, stamp in tree(index).items() if path.is_file()}
+    write_image(photos / "red/000.jpg", 100)
+    update(index, refit="now")
+    cbir_dist.rollback(index, 1)
+    assert before.items() < tree(index).items()
