@@ -78,7 +78,7 @@ def _quantise_rows(rows: Floats, bits: Array) -> tuple[Array, Floats]:
         largest = np.int32(0)
         for column in range(rows.shape[1]):
             largest = max(largest, np.int32(bits[row, column] & 0x7FFFFFFF))
-        scales[row, 0] = max(np.int32(largest).view(np.float32), 1e-20) / (_ZERO - 1)
+        scales[row, 0] = np.maximum(np.int32(largest).view(np.float32), 1e-20) / (_ZERO - 1)
         factor, offset = np.float32(1) / scales[row, 0], np.float32(_ZERO + 0.5)
         for column in range(rows.shape[1]):
             codes[row, column] = np.int32(rows[row, column] * factor + offset)
