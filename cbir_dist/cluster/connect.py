@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cbir_dist.cluster.local import LocalWorkers
-from cbir_dist.errors import ClusterError, UsageError
+from cbir_dist.cluster.tasks import gather
+from cbir_dist.errors import ClusterError, SourceError, UsageError
 from cbir_dist.locations import reason_of
 from cbir_dist.version import __version__
 
@@ -63,7 +64,8 @@ class Cluster:
                     client = existing or stack.enter_context(dial(str(self.scheduler)))
                 stack.enter_context(cluster_errors())
                 if not local:
-                    check_workers(client)
+                    _check_cluster(client)
+                    stack.enter_context(_sources_seen_by_workers())
                 return client
 
             yield connect
@@ -107,6 +109,29 @@ def cluster_errors() -> Iterator[None]:
             f"Lost the Dask cluster ({reason_of(error)[:100]}); try again once it is back. "
             "The index is whole, and finished partitions are kept."
         ) from error
+
+
+@contextmanager
+def _sources_seen_by_workers() -> Iterator[None]:
+    """A source that the user can plainly see may be missing on the workers' machines."""
+    try:
+        yield
+    except SourceError as error:
+        raise SourceError(f"{error} Every worker must be able to read the sources.") from error
+
+
+def _check_cluster(client: Client) -> None:
+    try:  # the scheduler unpickles every task
+        client.run_on_scheduler(_installed_version)
+    except (ImportError, AttributeError) as error:
+        raise ClusterError(
+            f"The Dask scheduler has no usable cbir-dist ({error}); "
+            f"install cbir-dist {__version__} there too."
+        ) from error
+    if not client.nthreads():
+        # Await a worker to check, with a task that any can run: an adaptive cluster needs one.
+        gather(client, [client.submit(int, pure=False)])
+    check_workers(client)
 
 
 def check_workers(client: Client) -> None:
