@@ -24,13 +24,10 @@ PATIENT = {
 }
 
 
-def unavailable(reason):
-    """Skip the test, except in CI, where nothing may go unchecked."""
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-
-
 def tool(name):
-    return shutil.which(name) or unavailable(f"{name} is not on PATH; see .ci/deploy-tools")
+    """A program's path. Without it the test is skipped, except in CI, where it fails."""
+    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return shutil.which(name) or give_up(f"{name} is not on PATH; see .ci/deploy-tools")
 
 
 def environment_with(variables):
