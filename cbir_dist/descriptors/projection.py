@@ -11,7 +11,7 @@ from cbir_dist.arrays import Array, Floats
 
 #: Principal components in which neighbours are compared, for each dimension of the result.
 _COMPONENTS = 5
-_NEIGHBOURS = 10
+_NEIGHBOURS = 5
 _BLOCK_ROWS = 256
 #: Noise assumed in every direction, as a share of the mean: in a large collection, and the extra
 #: for one image. A few images say little about noise, and whitening makes them all equally far.

@@ -68,10 +68,13 @@ def test_impossible_dimensions_are_refused(dimensions):
         Fusion(dimensions=dimensions)
 
 
-@pytest.mark.parametrize("dimensions", [2, 128, 512])
-@pytest.mark.parametrize("count", [1, 100])
-def test_vectors_have_the_length_asked_for(features, count, dimensions):
-    assert fit(Fusion(dimensions), features[:count]).transform(features).shape == (100, dimensions)
+@pytest.mark.parametrize(
+    ("count", "asked", "length"),
+    [(1, 512, 512), (100, 2, 2), (100, 128, 128), (200, 128, 64), (600, 128, 100), (800, 128, 128)],
+)
+def test_vectors_are_as_long_as_asked_or_as_the_collection_supports(features, count, asked, length):
+    model = fit(Fusion(asked), np.resize(features, (count, features.shape[1])))
+    assert model.transform(features).shape == (100, length)
 
 
 def test_an_image_has_the_same_features_in_any_batch_and_layout(photos, features):
@@ -154,10 +157,10 @@ def test_corel_1000_ranks_better_than_published(corel):
     assert precision(feature_distances(FUSION, corel, corel), np.arange(1000) // 100, 20) > 0.85
 
 
-@pytest.mark.parametrize("each", [2, 10])
+@pytest.mark.parametrize("each", [2, 10, 30])
 def test_a_small_collection_ranks_as_well_as_without_projection(corel, each):
     labels, gains = np.arange(10).repeat(each), []
-    for first in range(0, 100, 10):
+    for first in range(0, 101 - each, max(each, 10)):
         rows = corel[100 * labels + first + np.tile(np.arange(each), 10)].astype(np.float32)
         standard = (rows - rows.mean(axis=0)) / (rows.std(axis=0) + 0.01)
         units = [x / np.linalg.norm(x, axis=1, keepdims=True) for x in (rows, standard)]
@@ -165,4 +168,4 @@ def test_a_small_collection_ranks_as_well_as_without_projection(corel, each):
         gains.append(precision(feature_distances(FUSION, rows, rows), labels, each) - plain)
     over_raw, over_standardised = np.mean(gains, axis=0)
     assert over_raw > 0.02
-    assert over_standardised > -0.01  # with 20 images the two are level
+    assert over_standardised >= 0

@@ -29,12 +29,12 @@ def test_any_sample_gives_a_full_rank_map(distinct, copies, varying, dimensions)
 
 @pytest.mark.parametrize("count", [2, 7, 300])
 def test_neighbour_covariance_equals_a_sum_over_pairs(count):
-    # Tight groups of eleven, so that rounding cannot change who the ten nearest are.
+    # Tight groups of six, so that rounding cannot change who the five nearest are.
     random = np.random.default_rng(0)
-    groups = random.normal(size=(count // 11 + 1, 20)).repeat(11, axis=0)
-    points = groups[: count if count < 11 else None]
+    groups = random.normal(size=(count // 6 + 1, 20)).repeat(6, axis=0)
+    points = groups[: count if count < 6 else None]
     points = points + random.normal(size=points.shape) / 100
-    pairs = [(a, b) for a, b in np.ndindex(len(points), len(points)) if a // 11 == b // 11]
+    pairs = [(a, b) for a, b in np.ndindex(len(points), len(points)) if a // 6 == b // 6]
     differences = np.array([points[a] - points[b] for a, b in pairs if a != b])
     expected = differences.T @ differences / (2 * len(differences))
     assert_allclose(_neighbour_covariance(points, np.ones(20), 20), expected, atol=1e-12)

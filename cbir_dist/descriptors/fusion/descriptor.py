@@ -25,6 +25,7 @@ _LEAST_CELLS = 8
 _CDH = Cdh(colour_levels="12x3x3")
 #: Also the fewest columns that are selected, however few of them vary.
 _MOST_DIMENSIONS = 512
+_IMAGES_PER_DIMENSION, _ENOUGH_DIMENSIONS = 6, 64
 
 
 class _Part(NamedTuple):
@@ -53,7 +54,7 @@ class Fusion(Descriptor):
     sample_size = 8192
     model_parameters = ("dimensions",)
 
-    #: The length of a search vector.
+    #: The greatest length of a search vector.
     dimensions: int = 128
 
     def __post_init__(self) -> None:
@@ -86,9 +87,15 @@ class Fusion(Descriptor):
             np.take(corpus.sample, columns, axis=1),
             np.repeat(_SPREADS, _WIDTHS)[columns],
             np.repeat(_WEIGHTS, _WIDTHS)[columns],
-            self.dimensions,
+            self._length(len(corpus.sample)),
         )
         return Model(Cosine(), columns, centre, projection)
+
+    def _length(self, images: int) -> int:
+        if images <= self.dimensions:  # they fit with no loss
+            return self.dimensions
+        # For a few hundred images more would be noise, and the projection most of the index.
+        return min(self.dimensions, max(images // _IMAGES_PER_DIMENSION, _ENOUGH_DIMENSIONS))
 
 
 def _describe(pixels: Pixels) -> Floats:
