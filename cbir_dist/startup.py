@@ -1,22 +1,36 @@
-"""Start-up savings for the processes that this package owns: the command and local workers."""
+"""Start-up savings for the processes that this package owns: the command and local workers.
+
+Two libraries import a third only to see whether it is installed, and remember the answer.
+"""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 
-class _NoPandas:
-    @staticmethod
-    def find_spec(name: str, *_: Any) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-
-def spare_pandas() -> None:
-    """Arrow imports pandas (0.4 s) only to see if its first array comes from there. Say no once."""
+def spare_imports() -> None:
     import pyarrow as pa
 
-    sys.meta_path.insert(0, _NoPandas)
-    try:
+    with _hidden("pandas"):  # Arrow wonders if its first array comes from pandas: 0.4 s
         pa.array([0])
+    with _hidden("scipy.linalg"):  # Numba wonders if its `convolve` could use BLAS: 0.2 s
+        import_module("numba.np.arraymath")
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Later imports of the module, by code that does need it, work as usual."""
+
+    class Finder:
+        @staticmethod
+        def find_spec(name: str, *_: Any) -> None:
+            if name == module:
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, Finder)
+    try:
+        yield
     finally:
-        sys.meta_path.remove(_NoPandas)
+        sys.meta_path.remove(Finder)

@@ -19,7 +19,6 @@ from cbir_dist.api.results import Query, Results
 from cbir_dist.arrays import Floats
 from cbir_dist.cluster import Cluster
 from cbir_dist.cluster.connect import dial
-from cbir_dist.cluster.local import usable_cores
 from cbir_dist.errors import UsageError
 from cbir_dist.images.decode import Region
 from cbir_dist.locations import PathLike, StorageOptions, absolute
@@ -56,7 +55,7 @@ class Index:
     """Its answers stay the same, whatever is written to the index, until `refresh`."""
 
     def __init__(self, view: View, cluster: Cluster) -> None:
-        self._threads = cluster.workers or usable_cores()
+        self._threads = cluster.workers or pa.cpu_count()
         self._client = cluster.existing_client()
         self._release = None
         if cluster.scheduler is not None:

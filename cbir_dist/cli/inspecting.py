@@ -10,8 +10,8 @@ from cbir_dist.cli.options import (
     cluster_options,
     index_argument,
     json_option,
+    quick_start,
     snapshot_option,
-    uses_arrow,
 )
 from cbir_dist.cli.output import cell, print_json, print_table, say
 
@@ -24,7 +24,7 @@ _HISTORY = ["snapshot", "time", "operation", "total", "added", "changed", "moved
 @click.option("--history", is_flag=True, help="List the snapshots.")
 @json_option
 @snapshot_option
-@uses_arrow
+@quick_start
 def info(index: str, skipped: bool, history: bool, as_json: bool, snapshot: int | None) -> None:
     """Describe an index."""
     at_most_one(skipped=skipped, history=history)

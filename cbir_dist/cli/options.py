@@ -22,12 +22,12 @@ def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], C
     return decorate
 
 
-def uses_arrow(command: Command) -> Command:
+def quick_start(command: Command) -> Command:
     @wraps(command)
     def prepared(**arguments: Any) -> Any:
-        from cbir_dist.startup import spare_pandas
+        from cbir_dist.startup import spare_imports
 
-        spare_pandas()
+        spare_imports()
         return command(**arguments)
 
     return prepared
@@ -36,7 +36,7 @@ def uses_arrow(command: Command) -> Command:
 cluster_options = together(
     click.option("--workers", type=int, metavar="N", help="Use N local cores. [default: all]"),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
-    uses_arrow,
+    quick_start,
 )
 
 

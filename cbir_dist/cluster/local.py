@@ -72,10 +72,12 @@ class LocalWorkers:
     """One-thread worker processes, by default one for each core, that end with `stack`."""
 
     def __init__(self, count: int | None, stack: ExitStack) -> None:
+        from dask.system import CPU_COUNT  # within the container's quota
+
         self._stack = stack
         self._processes: list[_WorkerProcess] = []
         stack.callback(self._stop)
-        self._processes.extend(_WorkerProcess() for _ in range(count or usable_cores()))
+        self._processes.extend(_WorkerProcess() for _ in range(count or CPU_COUNT))
 
     def connect(self) -> Client:
         """Start their scheduler in this process."""
@@ -99,10 +101,3 @@ class LocalWorkers:
     def _stop(self) -> None:
         for process in self._processes:
             process.stop()
-
-
-def usable_cores() -> int:
-    """Within this process's affinity and its container's quota."""
-    from dask.system import CPU_COUNT
-
-    return int(CPU_COUNT)

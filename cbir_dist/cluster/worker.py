@@ -11,7 +11,7 @@ import dask
 from distributed import Worker
 
 from cbir_dist.cluster.local import LOOPBACK
-from cbir_dist.startup import spare_pandas
+from cbir_dist.startup import spare_imports
 
 
 async def _serve(scheduler: str) -> None:
@@ -34,7 +34,7 @@ def _end_with_parent() -> None:
 def main() -> None:
     logging.disable(logging.ERROR)  # errors reach the user through the client, in one line
     dask.config.set({"distributed.worker.profile.enabled": False})
-    spare_pandas()
+    spare_imports()
     gc.freeze()
     if scheduler := sys.stdin.readline().strip():
         threading.Thread(target=_end_with_parent, daemon=True).start()

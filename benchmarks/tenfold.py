@@ -1,0 +1,63 @@
+"""Listing, diff and reduction at ten times the index that `benchmarks.scale` left behind.
+
+The source is ten links to that index's folder. Each copy of its rows has a table of its own, and
+shares the arrays.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from benchmarks.harness import CORES, fresh, seconds, table, work_folder
+from benchmarks.scale import watched
+from cbir_dist import __version__
+from cbir_dist.cluster import Cluster
+from cbir_dist.indexing.job import Destination, Job
+from cbir_dist.indexing.reduce import fit_model
+from cbir_dist.store import Store, View, history
+from cbir_dist.store.store import new_name
+
+COPIES = 10
+
+
+def multiplied(original):
+    root, store = fresh("links"), Store.at(fresh("tenfold"))
+    shutil.copytree(original, store.location, copy_function=os.link)
+    snapshot, segments = history.head(store), []
+    (source,) = snapshot.sources
+    root.mkdir()
+    for copy in range(COPIES):
+        Path(root, str(copy)).symlink_to(source.location)
+        for segment in snapshot.segments:
+            rows, folder = store.read_table(segment.table), new_name("segments/0000000000")
+            paths = pc.binary_replace_slice(rows["path"], 0, 0, b"%d/" % copy)
+            file = store.write_table(f"{folder}/rows.parquet", rows.set_column(0, "path", paths))
+            segments.append(replace(segment, folder=folder, table=file))
+    sources = (replace(source, location=str(root), mounts=()),)
+    state = replace(snapshot, sources=sources, segments=tuple(segments))
+    return View(store, history.commit(store, snapshot.number, state, "update"))
+
+
+def main():
+    if not (original := work_folder() / "scale-fusion").exists():
+        sys.exit("Run benchmarks.scale first.")
+    view = multiplied(original)
+    store, snapshot = view.store, view.snapshot
+    with table(f"{view.images:,} rows", "step", "seconds", "client MB", "worker MB") as row:
+        report, *costs = watched("update", store.location, "--dry-run")
+        assert report["unchanged"] == view.images, report
+        row("`cbir update --dry-run`: listing and diff", *costs)
+        destination = Destination(store, store.claim(), __version__)
+        recipe = view.descriptor, snapshot.assets, snapshot.fingerprint, len(view.entropies)
+        with Cluster(workers=CORES).connect() as client:
+            job = Job(destination, snapshot.number, *recipe)
+            row("reduction", seconds(fit_model, client, job, snapshot.segments), "", "")
+    fresh("tenfold")
+
+
+if __name__ == "__main__":
+    main()
