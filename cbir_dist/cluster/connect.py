@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from cbir_dist.cluster.local import LocalWorkers
 from cbir_dist.cluster.tasks import gather
-from cbir_dist.errors import ClusterError, SourceError, UsageError
+from cbir_dist.errors import ClusterError, DamagedIndexError, SourceError, UsageError
 from cbir_dist.locations import reason_of
 from cbir_dist.version import __version__
 
@@ -65,7 +65,7 @@ class Cluster:
                 stack.enter_context(cluster_errors())
                 if not local:
                     _check_cluster(client)
-                    stack.enter_context(_sources_seen_by_workers())
+                    stack.enter_context(_naming_the_workers())
                 return client
 
             yield connect
@@ -112,12 +112,16 @@ def cluster_errors() -> Iterator[None]:
 
 
 @contextmanager
-def _sources_seen_by_workers() -> Iterator[None]:
-    """A source that the user can plainly see may be missing on the workers' machines."""
+def _naming_the_workers() -> Iterator[None]:
+    """A file that the user can plainly see may be missing on the workers' machines."""
     try:
         yield
     except SourceError as error:
         raise SourceError(f"{error} Every worker must be able to read the sources.") from error
+    except DamagedIndexError as error:
+        raise DamagedIndexError(
+            f"{error} If `cbir verify INDEX` finds it whole, a worker does not see the index."
+        ) from error
 
 
 def _check_cluster(client: Client) -> None:

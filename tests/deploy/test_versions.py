@@ -8,6 +8,8 @@ from distributed import Client
 
 import cbir_dist
 from cbir_dist.errors import ClusterError
+from cbir_dist.indexing.job import Destination
+from cbir_dist.store import Store
 from tests.deploy.support import copy_package, listening, running, wait_until
 from tests.s3 import free_port
 from tests.support import picture
@@ -95,3 +97,10 @@ def test_a_scheduler_without_the_package_is_named(photos, tmp_path):
         pytest.raises(ClusterError, match="scheduler has no usable cbir-dist"),
     ):
         cbir_dist.build(photos, tmp_path / "index", client=remote)
+
+
+def test_a_task_from_another_version_may_not_write(tmp_path):
+    """This covers a worker that joins after the check."""
+    store = Store.at(tmp_path / "index")
+    with pytest.raises(ClusterError, match=r"the client has cbir-dist 0\.0\.1"):
+        Destination(store, store.claim(), "0.0.1").checked()
