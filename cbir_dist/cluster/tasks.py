@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import queue
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cbir_dist.errors import ClusterError
@@ -46,21 +48,15 @@ class WorkerWatch:
 def completed(client: Client, futures: list[Future[Any]]) -> Iterator[Future[Any]]:
     """Futures as they finish or fail. The caller may append to the list meanwhile."""
     finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-    watch = WorkerWatch("30 minutes")  # a batch queue can be slow to start workers
     watched = yielded = 0
     try:
         while yielded < len(futures):
             for future in futures[watched:]:
                 future.add_done_callback(finished.put)
             watched = len(futures)
-            try:
-                future = finished.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                if client.scheduler is not None:  # else it is lost, and the futures are cancelled
-                    watch.saw(len(client.nthreads()))
-            else:
-                yielded += 1
-                yield future
+            future = _wait(client, finished)
+            yielded += 1
+            yield future
     finally:
         if yielded < len(futures) and client.scheduler is not None:
             client.cancel(futures)
@@ -72,8 +68,32 @@ def gather(client: Client, futures: Iterable[Future[T]]) -> list[T]:
     for future in completed(client, futures):
         if future.status != "finished":
             future.result()
-    results: list[T] = client.gather(futures)
-    return results
+    return fetch(client, futures)
+
+
+def fetch(client: Client, futures: list[Future[T]]) -> list[T]:
+    """Results of completed futures. If the last worker died with one, Dask would wait for ever."""
+    outcomes: queue.SimpleQueue[list[T] | BaseException] = queue.SimpleQueue()
+
+    def download() -> None:
+        try:
+            outcomes.put(client.gather(futures))
+        except BaseException as error:
+            outcomes.put(error)
+
+    threading.Thread(target=download, daemon=True).start()
+    if isinstance(outcome := _wait(client, outcomes), BaseException):
+        raise outcome
+    return outcome
+
+
+def _wait(client: Client, outcomes: queue.SimpleQueue[T]) -> T:
+    watch = WorkerWatch("30 minutes")  # a batch queue can be slow to start workers
+    while True:
+        with suppress(queue.Empty):
+            return outcomes.get(timeout=_POLL_SECONDS)
+        if client.scheduler is not None:  # else it is lost, and the futures are cancelled
+            watch.saw(len(client.nthreads()))
 
 
 def tree_reduce(

@@ -14,7 +14,7 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.cluster import completed
+from cbir_dist.cluster import completed, fetch
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.images.listing import FILES
 from cbir_dist.images.reading import ReadFailure, read_files
@@ -57,7 +57,7 @@ def extract_all(
             work = []
             for future in completed(client, list(tasks)):
                 try:
-                    segment, effect = future.result()
+                    [(segment, effect)] = fetch(client, [future])
                 except (KilledWorker, MemoryError):
                     if isolated:
                         raise

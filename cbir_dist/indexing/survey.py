@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.cluster import completed
+from cbir_dist.cluster import completed, fetch
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.images.catalogue import catalogue_files, fill_tokens, load_catalogue
 from cbir_dist.images.formats import EXTENSIONS
@@ -110,7 +110,7 @@ def survey_sources(
     with Progress("Listing", None, "files", request.progress) as progress:
         for future in completed(client, summaries):
             source, survey, listed = origins[future.key]
-            attempt, count, listing = future.result()
+            [(attempt, count, listing)] = fetch(client, [future])
             survey.pieces.append((listed, attempt))
             survey.files += count
             survey.absorb(listing)
