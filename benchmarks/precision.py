@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+import time
 from pathlib import Path
 
 import click
@@ -52,22 +53,24 @@ def feedback(index, every=20):
 
 
 def measure(client, descriptor):
-    data, cells = data_folder(), []
+    data, (paper_1k, paper_5k, paper_10k) = data_folder(), PAPERS[descriptor]
     options = {"descriptor": descriptor, "client": client, "progress": False}
-    halves = [f"{number}" for number in range(50, 100)]
-    runs = ("corel1k", 20, ()), ("corel10k", 12, halves), ("corel10k", 12, ())
-    for (name, k, exclude), paper in zip(runs, PAPERS[descriptor], strict=True):
-        report = cbir_dist.build(
-            data / name, location := fresh("index"), exclude=exclude, **options
-        )
-        index = cbir_dist.open_index(location)
-        cell, scores = precisions(index, k, paper)
-        cells.append(cell)
+    cbir_dist.build(data / "corel1k", location := fresh("precision"), **options)
+    on_1k, _ = precisions(cbir_dist.open_index(location), 20, paper_1k)
+
+    before = sum(client.run(time.process_time).values())
+    images = cbir_dist.build(data / "corel10k", fresh("precision"), **options).total
+    cpu = sum(client.run(time.process_time).values()) - before
     size = sum(file.stat().st_size for file in location.rglob("*") if file.is_file())
-    cost = report.seconds * CORES / report.total * 1e3, size / report.total
+    index = cbir_dist.open_index(location)
+    on_10k, scores = precisions(index, 12, paper_10k)
+
+    cbir_dist.update(location, exclude=map(str, range(50, 100)), refit="now", **options)
+    on_5k, _ = precisions(cbir_dist.open_index(location), 12, paper_5k)
+    cells = [on_1k, on_5k, on_10k, cpu / images * 1e3, size / images]
     splits = [np.mean([s.precision for s in [*scores.classes.values()][odd::2]]) for odd in (0, 1)]
     expanded = index.evaluate(count_query=True, expand=True).precision
-    return [*cells, *cost], [*map(percent, splits), percent(expanded), feedback(index)]
+    return cells, [*map(percent, splits), percent(expanded), feedback(index)]
 
 
 @click.command(help=__doc__)

@@ -11,7 +11,7 @@ from cbir_dist.search.scan import Scan
 from cbir_dist.search.searcher import Searcher
 
 #: Both were chosen on the even-numbered classes of Corel-10K.
-REPULSION = 0.4
+REPULSION = 0.7
 EXPANSION_RESULTS = 4
 
 
