@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -79,9 +80,17 @@ def active_client() -> Client | None:
     return None
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """Closing a client that is still trying to reconnect makes Dask log a traceback."""
+    import asyncio
+
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
 def dial(scheduler: str) -> Client:
     from distributed import Client
 
+    logging.getLogger("distributed.client").addFilter(_is_news)
     try:
         return Client(scheduler, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:

@@ -2,12 +2,19 @@
 
 import itertools
 from collections import Counter
+from functools import partial
 from hashlib import sha256
 
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import cbir_dist
 from cbir_dist.errors import SnapshotExpiredError
@@ -19,7 +26,7 @@ SIZE = 4096
 NAMES = st.sampled_from([f"{folder}{n}.jpg" for folder in ("", "a/", "a/b/", "c/") for n in "xyz"])
 BAD = b"not an image".ljust(SIZE)
 IMAGES = [encoded(picture(seed)).ljust(SIZE, b"\0") for seed in range(7)] + [encoded(picture(7))]
-CONTENTS = st.integers(0, len(IMAGES)).map([*IMAGES, BAD].__getitem__)
+CONTENTS = st.integers(0, len(IMAGES)).map([BAD, *IMAGES[::-1]].__getitem__)
 POSITIONS = st.integers(0, 11)
 
 
@@ -48,7 +55,12 @@ class Collection(RuleBasedStateMachine):
             self.write(name, data)
         #: The answers of each snapshot, by number.
         self.answers = [None]
-        self.note(build(self.photos, self.index, partition_size=2).snapshot)
+
+    @initialize(descriptor=st.sampled_from(["cdh", "sketch"]))
+    def create(self, descriptor):
+        self.build = partial(self.build, descriptor=descriptor)
+        self.note(self.build(self.photos, self.index, partition_size=2).snapshot)
+        self.done[descriptor] += 1
 
     def write(self, name, data):
         (self.photos / name).parent.mkdir(parents=True, exist_ok=True)
@@ -119,6 +131,8 @@ class Collection(RuleBasedStateMachine):
         self.note(len(self.answers) - 1)
 
     def teardown(self):
+        if not self.index.exists():
+            return
         self.update("never", None)
         for number in range(self.oldest, len(self.answers)):
             assert ranking(self.index, snapshot=number) == self.answers[number]
@@ -130,16 +144,11 @@ class Collection(RuleBasedStateMachine):
         assert cbir_dist.verify(self.index) == []
 
 
-@pytest.mark.parametrize("descriptor", ["cdh", "sketch"])
-def test_any_sequence(tmp_path, build, sketch, descriptor):
+def test_any_sequence(tmp_path, build, sketch):
     folders, done = (tmp_path / str(number) for number in itertools.count()), Counter()
-
-    def run(*arguments, **options):
-        return build(*arguments, descriptor=descriptor, **options)
-
     run_state_machine_as_test(
-        lambda: Collection(next(folders), run, done),
-        settings=settings(max_examples=12, stateful_step_count=30),
+        lambda: Collection(next(folders), build, done),
+        settings=settings(max_examples=15, stateful_step_count=25),
     )
     kinds = {"added", "changed", "moved", "removed", "skipped", "rollbacks", "vacuums"}
-    assert kinds <= (+done).keys()
+    assert kinds | {"cdh", sketch} <= (+done).keys()

@@ -5,12 +5,15 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import cbir_dist
 from tests.indexing.support import tree
 from tests.support import write_image
 
 PAGE = Path(__file__).parents[2] / "docs/format.md"
+#: Three generated images and four empty files on S3; then 1.jpg was deleted. Never make it again.
+FROZEN = Path(__file__).parent / "format1"
 
 
 def test_the_example_reads_an_index_in_plain_pyarrow_and_zarr(
@@ -30,6 +33,22 @@ def test_the_example_reads_an_index_in_plain_pyarrow_and_zarr(
     paths = index.images()["path"].compute(scheduler="sync").tolist()
     assert sorted(found) == sorted(paths) and len(paths) == 23
     assert np.array_equal([found[p] for p in paths], index.features().compute(scheduler="sync"))
+
+
+def test_an_index_of_format_1_opens_whole():
+    assert cbir_dist.verify(FROZEN) == []
+    latest, first = (cbir_dist.open_index(FROZEN, snapshot=n, workers=1) for n in (None, 1))
+    assert [(row["total"], row["removed"]) for row in latest.history()] == [(3, 0), (2, 1)]
+    assert [row["reason"] for row in latest.skipped()] == ["empty file"] * 4
+    assert latest.features().compute(scheduler="sync").shape == (2, 24)
+
+    query = first.vectors().compute(scheduler="sync")[:1]
+    distances = {"0.jpg": 0, "1.jpg": 2.913875, "2.jpg": 2.914203}
+    for index, names in [(first, distances), (latest, ["0.jpg", "2.jpg"])]:
+        assert [(hit.path, hit.width, hit.distance) for hit in index.search(query)] == [
+            (f"s3://photos/raw/{name}", 64, pytest.approx(distances[name], abs=1e-5))
+            for name in names
+        ]
 
 
 def test_an_update_needs_no_right_to_delete(photos, bucket, proxy, build):
