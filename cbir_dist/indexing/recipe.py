@@ -54,9 +54,9 @@ def choose_recipe(request: Request, current: View | None, assets_damaged: bool) 
 
 def _requested_descriptor(request: Request, current: View | None) -> Descriptor:
     """Parameters that the request leaves out keep the values that the index has."""
-    recorded = current.snapshot.descriptor if current else {"name": DEFAULT, "parameters": {}}
-    name = (request.descriptor or recorded["name"]).lower()
-    kept = recorded["parameters"] if name == recorded["name"] else {}
+    recorded = current.snapshot.descriptor if current else {}
+    name = (request.descriptor or recorded.get("name", DEFAULT)).lower()
+    kept = recorded["parameters"] if name == recorded.get("name") else {}
     return get_descriptor(name, **kept | request.params)
 
 
