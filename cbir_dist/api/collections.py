@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import dask
@@ -27,7 +28,11 @@ _NEIGHBOURS = pa.schema(
     ]
 )
 #: With NumPy's types, a column would change type in the partitions where it has a null.
-_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+_NULLABLE = {
+    pa.int64(): pd.Int64Dtype(),
+    pa.uint64(): pd.UInt64Dtype(),
+    pa.bool_(): pd.BooleanDtype(),
+}
 
 
 class _Opaque:
@@ -46,12 +51,21 @@ class _Opaque:
 def images(view: View) -> dd.DataFrame:
     types = metadata_types(view.snapshot.sources)
     schema = readable(IMAGES.empty_table(), types).schema
-    return _frame(view, "images", partial(image_table, types=types), schema)
+    # A row's label is its position in the arrays, and not one that each partition repeats.
+    *starts, end = accumulate((p.segment.live_images for p in view.partitions), initial=0)
+    tasks = _tasks(view, "images", partial(image_table, types=types))
+    meta = _as_pandas(schema.empty_table)
+    frame: dd.DataFrame = dd.from_map(
+        _as_pandas, tasks, starts, meta=meta, divisions=(*starts, end - 1)
+    )
+    return frame
 
 
 def neighbours(view: View, k: int) -> dd.DataFrame:
     task = partial(_neighbours, View(view.store, view.snapshot), k)
-    return _frame(view, f"neighbours-{k}", task, _NEIGHBOURS)
+    tasks = _tasks(view, f"neighbours-{k}", task)
+    frame: dd.DataFrame = dd.from_map(_as_pandas, tasks, meta=_as_pandas(_NEIGHBOURS.empty_table))
+    return frame
 
 
 def features(view: View) -> da.Array:
@@ -71,16 +85,16 @@ def _tasks(view: View, name: str, read: Callable[[Partition], Any]) -> list[_Opa
     ]
 
 
-def _frame(
-    view: View, name: str, read: Callable[[Partition], pa.Table], schema: pa.Schema
-) -> dd.DataFrame:
-    meta = schema.empty_table().to_pandas(types_mapper=_NULLABLE.get)
-    frame: dd.DataFrame = dd.from_map(_as_pandas, _tasks(view, name, read), meta=meta)
+def _as_pandas(read: Callable[[], pa.Table], start: int = 0) -> pd.DataFrame:
+    frame = read().to_pandas(types_mapper=_pandas_type)
+    frame.index += start
     return frame
 
 
-def _as_pandas(read: _Opaque) -> pd.DataFrame:
-    return read().to_pandas(types_mapper=_NULLABLE.get)
+def _pandas_type(kind: pa.DataType) -> Any:
+    if pa.types.is_list(kind) or pa.types.is_date(kind):
+        return pd.ArrowDtype(kind)  # as Python objects, Dask would turn them into text
+    return _NULLABLE.get(kind)
 
 
 def _array(

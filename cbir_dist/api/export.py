@@ -69,8 +69,17 @@ def _write(
     if features:
         arrays["features"] = live_features(partition).astype(np.float32)
     for heading, array in arrays.items():
-        if heading in table.column_names:  # the user's own column gives way, as in a catalogue
-            table = table.rename_columns({heading: f"meta_{heading}"})
+        table = _without_heading(table, heading)
         lists = pa.FixedSizeListArray.from_arrays(array.reshape(-1), array.shape[1])
         table = table.append_column(heading, lists)
     target.write_table(name, table)
+
+
+def _without_heading(table: pa.Table, heading: str) -> pa.Table:
+    """The user's own column gives way, as in a catalogue. SQL ignores the case of a name."""
+    for own in [name for name in table.column_names if name.lower() == heading]:
+        new = own
+        while new.lower() in map(str.lower, table.column_names):
+            new = f"meta_{new}"
+        table = table.rename_columns({own: new})
+    return table

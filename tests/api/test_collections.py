@@ -1,3 +1,5 @@
+from datetime import date
+
 import duckdb
 import numpy as np
 import pandas as pd
@@ -48,3 +50,29 @@ def test_duckdb_reads_an_export(index, tmp_path, client, on_cluster):
     assert table["stars"].sum() == sum(range(24)) - 5
     with pytest.raises(UsageError, match="not empty"):
         index.export(tmp_path / "out")
+
+
+def test_a_rows_label_is_its_position_in_the_arrays(index):
+    images = index.images()
+    assert images.npartitions > 1
+    assert images.compute(scheduler="sync").index.tolist() == list(range(23))
+    assert images.loc[20:21].compute(scheduler="sync")["stars"].tolist() == [22, 23]
+
+
+def test_dates_and_lists_stay_what_they_are(photos, tmp_path, build):
+    row = {"day": date(2024, 1, 31), "tags": ["a", "b"], "price": 1.5, "sku": "007"}
+    build(pd.DataFrame([row | {"path": str(photos / "red/000.jpg")}]), tmp_path / "index")
+    images = cbir_dist.open_index(tmp_path / "index").images()
+    (found,) = images[list(row)].compute(scheduler="sync").to_dict("records")
+    assert found | {"tags": list(found["tags"])} == row
+
+
+def test_metadata_named_like_an_exported_array_gives_way(photos, tmp_path, build):
+    row = {"path": str(photos / "red/000.jpg"), "Vector": "svg", "meta_Vector": "taken"}
+    build(pd.DataFrame([row]), tmp_path / "index")
+    index = cbir_dist.open_index(tmp_path / "index")
+    index.export(tmp_path / "out")
+    table = duckdb.read_parquet(f"{tmp_path}/out/*.parquet")
+    ((vector, *metadata),) = table.select("vector, meta_meta_Vector, meta_Vector").fetchall()
+    assert np.array_equal(vector, index.embed(row["path"])[0])
+    assert metadata == ["svg", "taken"]
