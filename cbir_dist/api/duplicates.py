@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 class Duplicates:
     """A row for each file that has a copy. A group starts with the copy to keep."""
 
-    def __init__(self, copies: pa.Table, storage_options: StorageOptions) -> None:
+    def __init__(self, copies: pa.Table, storage_options: Mapping[str, StorageOptions]) -> None:
+        """`storage_options` has those of each index, by its name in the column `index`."""
         self._table, self._storage_options = copies, storage_options
 
     def __len__(self) -> int:
@@ -75,4 +76,5 @@ def find_copies(
 
         chosen = DEFAULT_THRESHOLD if threshold is None else threshold
         copies = find_duplicates(connect(), view, against, chosen, prefer)
-    return Duplicates(copies, view.store.storage_options)
+    views = {"this": view, "against": against}
+    return Duplicates(copies, {side: v.store.storage_options for side, v in views.items() if v})

@@ -1,7 +1,7 @@
 """Hits and groups of copies as rows of thumbnails, with a bound on how many are read."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Protocol
@@ -101,15 +101,26 @@ def hits_gallery(
 
 
 def duplicates_gallery(
-    copies: pa.Table, storage_options: StorageOptions, limit: int, title: str | None = None
+    copies: pa.Table,
+    storage_options: Mapping[str, StorageOptions],
+    limit: int,
+    title: str | None = None,
 ) -> str:
-    """`copies` is in the order of its groups, which are numbered from 1."""
+    """`copies` is in the order of its groups, which are numbered from 1.
+
+    Each index's files are read with its own `storage_options`.
+    """
     counts = np.bincount(copies["group"].to_numpy())[1:]
     runs = list(_first_rows(copies, counts, limit, extra=0))
-    thumbnails = read_thumbnails(_sizes(runs), storage_options)
+    thumbnails = {
+        side: read_thumbnails(
+            _sizes([r for r in rows if _side(r) == side] for rows in runs), options
+        )
+        for side, options in storage_options.items()
+    }
     sections = [
         Section(
-            [_copy_card(row, thumbnails[row["path"]]) for row in rows],
+            [_copy_card(row, thumbnails[_side(row)][row["path"]]) for row in rows],
             int(count) - len(rows),
             heading=f"Group {rows[0]['group']:,} · {counted(count, 'file')}",
         )
@@ -147,7 +158,11 @@ def _first_rows(
         start += count
 
 
-def _sizes(runs: list[list[dict[str, Any]]]) -> dict[str, int]:
+def _side(row: dict[str, Any]) -> str:
+    return str(row.get("index", "this"))
+
+
+def _sizes(runs: Iterable[list[dict[str, Any]]]) -> dict[str, int]:
     return {row["path"]: row["size"] for rows in runs for row in rows}
 
 
@@ -168,5 +183,5 @@ def _query_card(query: Query, thumbnails: Mapping[str, Thumbnail]) -> Card:
 def _copy_card(row: dict[str, Any], thumbnail: Thumbnail) -> Card:
     badge = "keep" if row["keep"] else f"{row['kind']} copy"
     value = f"{row['distance']:.4f}" if row["kind"] == "near" and not row["keep"] else ""
-    side = " · other index" if row.get("index") == "against" else ""
+    side = " · other index" if _side(row) == "against" else ""
     return Card(badge, value, row["path"], thumbnail, _facts(row) + side, row["keep"])

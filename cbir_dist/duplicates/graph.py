@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,8 +56,8 @@ def find_duplicates(
 
     Every row not marked `keep` is within `threshold` of its group's first row.
     """
-    if not 0 <= threshold <= 1:
-        raise UsageError(f"The threshold is {threshold}; give a number from 0 to 1.")
+    if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
+        raise UsageError(f"The threshold is {threshold!r}; give a number from 0 to 1.")
     prefixes = list(map(absolute, [prefer] if isinstance(prefer, str | os.PathLike) else prefer))
     collection, threshold = Collection.of(view, against), float(threshold)
     if not len(collection):

@@ -62,10 +62,11 @@ def groups_among(
     leader = leaders[content]
     kept = best[leader]
     keep, near = kept == np.arange(len(rows)), leader != content
-    twins, paths = np.flatnonzero(~keep & ~near), images["path"]
     has_near = np.bincount(leader, near)[leader] > 0
     kind = np.where(near | keep & has_near, "near", "exact")
-    keep[twins] = same_files(paths.take(kept[twins]).to_pylist(), paths.take(twins).to_pylist())
+    # Near copies too: two indexes may have seen one file before and after an edit.
+    others, paths = np.flatnonzero(~keep), images["path"]
+    keep[others] = same_files(paths.take(kept[others]).to_pylist(), paths.take(others).to_pylist())
     columns = dict(zip(images.column_names, images.columns, strict=True)) | {
         "group": rows[kept],
         "keep": keep,

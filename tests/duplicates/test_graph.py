@@ -158,3 +158,11 @@ def test_no_copies_give_an_empty_table(client, tmp_path, count):
 def test_a_threshold_out_of_range_is_refused(client, tmp_path, threshold):
     with pytest.raises(UsageError, match="from 0 to 1"):
         find_duplicates(client, view_of(tmp_path, fade(2)), threshold=threshold)
+
+
+def test_a_file_edited_between_two_indexes_is_not_its_own_spare(client, indexed, build, tmp_path):
+    before = indexed("photos", {"a.png": scene(0, (288, 192))})
+    scene(0, (288, 192)).resize((192, 128)).save(tmp_path / "photos" / "a.png")
+    build(tmp_path / "photos", tmp_path / "after")
+    table = find_duplicates(client, View.open(Store.at(tmp_path / "after")), before)
+    assert brief(table, "keep") == [(1, "a.png", True)] * 2
