@@ -5,11 +5,11 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
+from dask.delayed import delayed
 
 from cbir_dist.api.export import image_table, live_features, live_vectors
 from cbir_dist.arrays import Array
@@ -101,7 +101,7 @@ def _array(
     view: View, name: str, read: Callable[[Partition], Array], width: int, dtype: str
 ) -> da.Array:
     blocks = [
-        da.from_delayed(dask.delayed(_call, pure=True)(task), (p.segment.live_images, width), dtype)
+        da.from_delayed(delayed(_call, pure=True)(task), (p.segment.live_images, width), dtype)
         for task, p in zip(_tasks(view, name, read), view.partitions, strict=True)
     ]
     array: da.Array = da.concatenate(blocks)

@@ -19,6 +19,6 @@ def describe(
     (1, 459)
     """
     chosen = get_descriptor(descriptor, **params)
-    area = chosen.working_pixels
-    pixels = [load_pixels(image, area, None, storage_options) for image in as_list(images)]
+    items, area = as_list(images), chosen.working_pixels
+    pixels = [load_pixels(items, i, area, None, storage_options) for i in range(len(items))]
     return chosen.extractor(chosen.create_assets())(pixels)

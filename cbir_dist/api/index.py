@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
@@ -15,13 +15,14 @@ import pyarrow as pa
 from cbir_dist.api import info as describing
 from cbir_dist.api.duplicates import Duplicates, find_copies
 from cbir_dist.api.inputs import Embedder, as_list
-from cbir_dist.api.results import Query, Results
+from cbir_dist.api.results import Hit, Query, Results
 from cbir_dist.arrays import Floats
 from cbir_dist.cluster import Cluster
 from cbir_dist.cluster.connect import dial
 from cbir_dist.errors import UsageError
 from cbir_dist.images.decode import Region
-from cbir_dist.locations import PathLike, StorageOptions, absolute
+from cbir_dist.images.spelling import Speller
+from cbir_dist.locations import PathLike, StorageOptions
 from cbir_dist.search import Scan, Searcher, Selection, feedback
 from cbir_dist.store import Store, View
 
@@ -120,8 +121,8 @@ class Index:
         max_distance: float | None = None,
         exclude_self: bool = False,
         region: Region | None = None,
-        like: Any = (),
-        unlike: Any = (),
+        like: Any = None,
+        unlike: Any = None,
         expand: bool = False,
         skip_bad: bool = False,
     ) -> Results:
@@ -137,7 +138,9 @@ class Index:
         skip_bad: list unusable images in `Results.failed`, and answer for the others.
         """
         given = self._embed(image, region, skip_bad)
-        liked, unliked = self._embed(like), self._embed(unlike)
+        liked, unliked = (
+            self._embed(() if marked is None else marked) for marked in (like, unlike)
+        )
         vectors = feedback.steer(self._view.metric, given.vectors, liked.vectors, unliked.vectors)
         rejected = _locations(unliked.queries)
         excluded = [rejected | _locations([q] if exclude_self else []) for q in given.queries]
@@ -177,10 +180,11 @@ class Index:
         """The search vectors of an image or a list of them, shape (n, d)."""
         return self._embed(image).vectors
 
-    def find(self, images: PathLike | int | Iterable[PathLike | int]) -> Results:
+    def find(self, images: PathLike | int | Hit | Iterable[PathLike | int | Hit]) -> Results:
         """Indexed images by path or id, each as its own only hit, without reading them."""
-        items = as_list(images)
-        paths = [absolute(item) for item in items if not isinstance(item, Integral)]
+        items = [item.path if isinstance(item, Hit) else item for item in as_list(images)]
+        speller = self._speller()
+        paths = [speller.file(item) for item in items if not isinstance(item, Integral)]
         by_path = iter(self._searcher.ids(paths))
         rows = self._searcher.rows(
             [int(i) if isinstance(i, Integral) else next(by_path) for i in items]
@@ -192,7 +196,7 @@ class Index:
 
     def evaluate(
         self,
-        labels: PathLike | Mapping[str, str] = "folder",
+        labels: Any = "folder",
         k: int = 12,
         *,
         count_query: bool = False,
@@ -202,8 +206,9 @@ class Index:
     ) -> Evaluation:
         """Precision, recall, F and mAP, with each labelled image as a query.
 
-        `labels` is "folder" for the name of each image's folder, a table with the columns path
-        and label, or a dict. `count_query` counts an image among its own results, as papers do.
+        `labels` is "folder" for the name of each image's folder, a file or DataFrame with the
+        columns path and label, or a dict or Series by path. `count_query` counts an image among
+        its own results, as papers do.
         """
         from cbir_dist.evaluation import evaluate
 
@@ -289,7 +294,11 @@ class Index:
         if max_distance is not None and not max_distance >= 0:
             raise UsageError(f"The greatest distance must be 0 or more, not {max_distance}.")
         limit = float("inf") if max_distance is None else float(max_distance)
-        return Scan(vectors, int(k), limit, Selection.of(self._view, under, where))
+        folder = None if under is None else self._speller().folder(under)
+        return Scan(vectors, int(k), limit, Selection.of(self._view, folder, where))
+
+    def _speller(self) -> Speller:
+        return Speller(source.root for source in self._view.snapshot.sources)
 
 
 def _locations(queries: Iterable[Query]) -> set[bytes]:

@@ -1,8 +1,9 @@
 """Query images, in any form that a caller has them, as search vectors."""
 
+import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -15,6 +16,7 @@ from cbir_dist.descriptors import Extractor
 from cbir_dist.errors import BadImageError, SourceError, UsageError
 from cbir_dist.images.decode import Region, decode, decode_object
 from cbir_dist.images.reading import read_file
+from cbir_dist.images.spelling import Speller
 from cbir_dist.locations import StorageOptions, absolute, redact
 from cbir_dist.search import Searcher
 from cbir_dist.search.scan import thread_pool
@@ -26,6 +28,8 @@ _PREVIEWS = 50
 
 def as_list(images: Any) -> list[Any]:
     """One image or many, as a list."""
+    if hasattr(images, "columns"):  # it would yield its headings
+        raise UsageError("A table is not a list of images; give its column of paths.")
     if isinstance(images, np.ndarray) and images.ndim > 1:
         return list(images) if images.ndim == 4 else [images]
     is_one = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
@@ -33,17 +37,32 @@ def as_list(images: Any) -> list[Any]:
 
 
 def load_pixels(
+    images: Sequence[Any],
+    position: int,
+    working_pixels: int,
+    region: Region | None,
+    storage_options: StorageOptions,
+) -> Pixels:
+    """One of the images, through the decoder that indexing uses. An error says which."""
+    image = images[position]
+    try:
+        return _decoded(image, working_pixels, region, storage_options)
+    except BadImageError as error:
+        label = _label(position, image)
+        if not isinstance(label, str) and len(images) == 1:
+            raise
+        name = label if isinstance(label, str) else f"the image at position {label}"
+        raise BadImageError(f"Cannot use {name}: {error}; give another image.") from error
+
+
+def _decoded(
     image: Any, working_pixels: int, region: Region | None, storage_options: StorageOptions
 ) -> Pixels:
-    """Files go through the decoder that indexing uses."""
     if isinstance(image, str | os.PathLike):
-        try:
-            data = read_file(absolute(image), storage_options)
-            return decode(data, working_pixels, region).pixels
-        except BadImageError as error:
-            raise BadImageError(
-                f"Cannot use {redact(os.fspath(image))}: {error}; give another image."
-            ) from error
+        data = read_file(absolute(image), storage_options)
+        return decode(data, working_pixels, region).pixels
+    if isinstance(image, io.TextIOBase):
+        raise UsageError('The image is open as text; open it with mode "rb".')
     if hasattr(image, "read"):
         image = image.read()
     if isinstance(image, bytes | bytearray | memoryview):
@@ -74,6 +93,8 @@ class Embedder:
     ) -> Embedded:
         """Hits and ids are indexed images: their vectors are looked up, and nothing is read."""
         items = as_list(images)
+        if any(isinstance(item, bool) for item in items):  # it would pass for the id 0 or 1
+            raise UsageError("True and False are not images; use the mask to choose ids or paths.")
         indexed = {i: item for i, item in enumerate(items) if isinstance(item, Hit | Integral)}
         if region is not None:  # a part of an indexed image has to come from its file
             items = [self._path_of(item) if i in indexed else item for i, item in enumerate(items)]
@@ -87,18 +108,22 @@ class Embedder:
             paths = map(os.fsdecode, self._searcher.rows(ids)["path"].to_pylist())
             queries.update((i, Query(path, path)) for i, path in zip(indexed, paths, strict=True))
 
+        speller = Speller(source.root for source in self._view.snapshot.sources)
+
         def describe(positions: list[int]) -> None:
             loaded = {}
             for i in positions:
                 try:
-                    loaded[i] = self._pixels(items[i], region)
+                    loaded[i] = self._pixels(items, i, region)
                 except (BadImageError, SourceError) as error:
                     if not skip_bad:
                         raise
-                    failed[_query(i, items[i], None).label] = str(error)
+                    failed[_label(i, items[i])] = str(error)
             if loaded:
                 vectors[list(loaded)] = self._view.model.transform(self._features(loaded.values()))
-            queries.update((i, _query(i, items[i], pixels)) for i, pixels in loaded.items())
+            queries.update(
+                (i, _query(i, items[i], pixels, speller)) for i, pixels in loaded.items()
+            )
 
         rest = [i for i in range(len(items)) if i not in indexed]
         batches = [rest[start : start + _BATCH] for start in range(0, len(rest), _BATCH)]
@@ -108,9 +133,9 @@ class Embedder:
         usable = sorted(queries)
         return Embedded([queries[i] for i in usable], vectors[usable], failed)
 
-    def _pixels(self, image: Any, region: Region | None) -> Pixels:
-        options = self._view.store.storage_options
-        return load_pixels(image, self._view.descriptor.working_pixels, region, options)
+    def _pixels(self, images: list[Any], position: int, region: Region | None) -> Pixels:
+        area, options = self._view.descriptor.working_pixels, self._view.store.storage_options
+        return load_pixels(images, position, area, region, options)
 
     def _features(self, images: Iterable[Pixels]) -> Array:
         if self._extractor is None:
@@ -126,8 +151,10 @@ class Embedder:
         return os.fsdecode(self._searcher.rows(self._ids([item]))["path"][0].as_py())
 
 
-def _query(position: int, image: Any, pixels: Pixels | None) -> Query:
-    preview = pixels if position < _PREVIEWS else None
-    if isinstance(image, str | os.PathLike):
-        return Query(redact(os.fspath(image)), absolute(image), preview)
-    return Query(position, None, preview)
+def _label(position: int, image: Any) -> str | int:
+    return redact(os.fspath(image)) if isinstance(image, str | os.PathLike) else position
+
+
+def _query(position: int, image: Any, pixels: Pixels, speller: Speller) -> Query:
+    location = speller.file(image) if isinstance(image, str | os.PathLike) else None
+    return Query(_label(position, image), location, pixels if position < _PREVIEWS else None)

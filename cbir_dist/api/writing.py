@@ -96,7 +96,9 @@ def _run(sources: list[str], frames: dict[str, Any], index: PathLike, options: O
             descriptor=options.get("descriptor"),
             params=dict(options.get("params") or {}),
             change_descriptor=options.get("change_descriptor", False),
-            model_from=View.open(Store.at(lender, store.storage_options)) if lender else None,
+            model_from=None
+            if lender is None
+            else View.open(Store.at(lender, store.storage_options)),
             refit=options.get("refit", "auto"),
             allow_removal=options.get("allow_removal", False),
             repair=options.get("repair", False),

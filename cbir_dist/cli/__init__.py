@@ -50,6 +50,9 @@ def run(arguments: list[str] | None = None) -> int:
     except CbirError as error:
         say(f"Error: {error}")
         return 2 if isinstance(error, UsageError) else 1
+    except OSError as error:  # such as a full disk under stdout, or a deleted working directory
+        say(f"Error: {error}.")
+        return 1
     except click.Abort:
         say("Interrupted. The index is whole, and finished partitions are kept.")
         return 130
@@ -60,5 +63,9 @@ def main() -> None:
     gc.set_threshold(200_000)
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")  # errors come as one line
     status = run()
+    try:
+        print(end="", flush=True)
+    except OSError:  # reported already, and Python would report it again on exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     gc.freeze()
     sys.exit(status)

@@ -4,13 +4,15 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from numbers import Integral, Real
 from pkgutil import resolve_name
-from typing import Any, get_args, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from cbir_dist.descriptors.base import Descriptor
-from cbir_dist.errors import NotAnIndexError, UsageError
+from cbir_dist.errors import CbirError, NotAnIndexError, UsageError
+from cbir_dist.locations import reason_of
 
 DEFAULT = "fusion"
 ENTRY_POINT_GROUP = "cbir_dist.descriptors"
@@ -33,7 +35,7 @@ def descriptor_names() -> list[str]:
 
 def get_descriptor(name: str = DEFAULT, /, **parameters: Any) -> Descriptor:
     """A descriptor by name. Parameters may be given as text, as on the command line."""
-    kind = _descriptor_class(name.lower())
+    kind = _descriptor_class(name)
     types = get_type_hints(kind)
     known = [field.name for field in dataclasses.fields(kind)]
     if unknown := sorted(parameters.keys() - known):
@@ -56,23 +58,42 @@ def descriptor_from_spec(spec: Mapping[str, Any]) -> Descriptor:
 
 
 def _descriptor_class(name: str) -> type[Descriptor]:
-    kind: type[Descriptor]
-    if name in _BUILT_IN:
-        kind = resolve_name(_BUILT_IN[name])
-    elif found := entry_points(group=ENTRY_POINT_GROUP, name=name):
-        kind = found[name].load()
-    else:
-        raise UsageError(
-            f"There is no descriptor {name!r}; choose from {', '.join(descriptor_names())}, "
-            "or install the package that provides it."
+    if name.lower() in _BUILT_IN:
+        kind: type[Descriptor] = resolve_name(_BUILT_IN[name.lower()])
+        return kind
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        if entry.name.lower() == name.lower():
+            return _plugin_class(entry)
+    raise UsageError(
+        f"There is no descriptor {name!r}; choose from {', '.join(descriptor_names())}, "
+        "or install the package that provides it."
+    )
+
+
+def _plugin_class(entry: EntryPoint) -> type[Descriptor]:
+    try:
+        kind: type[Descriptor] = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise CbirError(
+            f"Cannot load the descriptor {entry.name} from {entry.value}: {reason_of(error)}; "
+            "install its package again."
+        ) from error
+    # An index records the class's name, and finds the class again by it.
+    if getattr(kind, "name", "").lower() != entry.name.lower():
+        raise CbirError(
+            f"{entry.value} is installed as the descriptor {entry.name} but has another name; "
+            f'set name = "{entry.name}" in the class.'
         )
     return kind
 
 
 def _convert(key: str, value: Any, annotation: Any) -> Any:
-    kind, *others = get_args(annotation) or (annotation,)
+    kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    kind = next(kind for kind in kinds if kind is not NoneType)
+    if kind not in _EXPECTED:
+        raise CbirError(f"Parameter {key} is a {kind}; declare it as bool, int, float or str.")
     text = str(value).strip().lower()
-    if type(None) in others and text == "none":
+    if NoneType in kinds and text == "none":
         return None
     with suppress(KeyError, ValueError):
         if kind is bool:
@@ -81,6 +102,6 @@ def _convert(key: str, value: Any, annotation: Any) -> Any:
             return int(text)
         if kind is float and isinstance(value, str | Real) and math.isfinite(float(text)):
             return float(text)
-        if kind is str:
+        if kind is str and value is not None:
             return str(value)
     raise UsageError(f"Parameter {key} must be {_EXPECTED[kind]}, not {value!r}.")

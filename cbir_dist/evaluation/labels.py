@@ -1,24 +1,28 @@
 """The class of each indexed image: from its folder's name, or from a table."""
 
+import math
 import os
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from cbir_dist.arrays import Array
-from cbir_dist.errors import SourceError
+from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.images.catalogue import folder_of, resolve
+from cbir_dist.images.spelling import Speller
 from cbir_dist.images.tables import read_table
-from cbir_dist.locations import PathLike, absolute
+from cbir_dist.locations import absolute, redact
 from cbir_dist.store import View
 
 
 @dataclass(frozen=True)
 class Labels:
     #: The labelled images in the order of their paths, and the position of each one's class.
+    paths: list[str]
     ids: Array
     classes: Array
     names: list[str]
@@ -26,7 +30,7 @@ class Labels:
     unmatched: int
 
 
-def load_labels(view: View, labels: PathLike | Mapping[str, str]) -> Labels:
+def load_labels(view: View, labels: Any) -> Labels:
     ids: dict[str, int] = {}
     for partition in view.partitions:
         rows = partition.table().filter(partition.live)
@@ -41,26 +45,30 @@ def load_labels(view: View, labels: PathLike | Mapping[str, str]) -> Labels:
     names = sorted(set(by_path.values()))
     positions = {name: position for position, name in enumerate(names)}
     classes = [positions[by_path[path]] for path in ordered]
-    return Labels(np.array([ids[path] for path in ordered]), np.array(classes), names, unmatched)
+    ordered_ids = np.array([ids[path] for path in ordered])
+    return Labels(ordered, ordered_ids, np.array(classes), names, unmatched)
 
 
-def _from_table(
-    view: View, labels: PathLike | Mapping[str, str], indexed: Mapping[str, int]
-) -> tuple[dict[str, str], int]:
-    rows: Iterable[tuple[str, object]]
-    if isinstance(labels, Mapping):
-        name, folder, rows = "The labels", absolute("."), labels.items()
-    else:
-        name = absolute(labels)
-        table = read_table(name, view.store.storage_options, ("path", "label"))
-        folder = folder_of(name)
+def _from_table(view: View, labels: Any, indexed: Mapping[str, int]) -> tuple[dict[str, str], int]:
+    rows: Iterable[tuple[Any, object]]
+    if isinstance(labels, str | os.PathLike):
+        place = absolute(labels)
+        table = read_table(place, view.store.storage_options, ("path", "label"))
+        name, folder = redact(place), folder_of(place)
         rows = zip(table["path"].to_pylist(), table["label"].to_pylist(), strict=True)
-    roots = [folder, *(source.root for source in view.snapshot.sources if source.root)]
-    match = _matcher(name, roots, indexed)
+    else:
+        name, folder, rows = "The labels", absolute("."), _rows_in_memory(labels)
+    roots = [source.root for source in view.snapshot.sources if source.root]
+    match = _matcher(name, folder, roots, indexed)
     by_path: dict[str, str] = {}
     unmatched = 0
-    for written, label in rows:
-        if label is None or (path := match(os.fsdecode(written))) is None:
+    for cell, label in rows:
+        if label is None or (isinstance(label, float) and math.isnan(label)):
+            continue
+        if not isinstance(cell, str | bytes | os.PathLike):
+            raise SourceError(f"{name}: {cell!r} is not a path; give each label with its path.")
+        written = os.fsdecode(cell)
+        if (path := match(written)) is None:
             unmatched += 1
         elif by_path.setdefault(path, str(label)) != str(label):
             raise SourceError(
@@ -74,16 +82,30 @@ def _from_table(
     return by_path, unmatched
 
 
+def _rows_in_memory(labels: Any) -> Iterable[tuple[Any, object]]:
+    if {"path", "label"} <= set(getattr(labels, "columns", ())):
+        labels = labels.set_index("path")["label"]
+    if hasattr(labels, "columns") or not hasattr(labels, "items"):
+        raise UsageError(
+            'Labels are "folder", a file or DataFrame with the columns path and label, '
+            "or a dict or Series by path."
+        )
+    return list((labels if isinstance(labels, Mapping) else labels.dropna()).items())
+
+
 def _matcher(
-    name: str, roots: list[str], indexed: Mapping[str, int]
+    name: str, folder: str, roots: list[str], indexed: Mapping[str, int]
 ) -> Callable[[str], str | None]:
     """A path may be whole, relative to the table or to a source, or just a file's name."""
     file_names = {posixpath.basename(path): path for path in indexed}
     uses = Counter(map(posixpath.basename, indexed))
+    speller = Speller(roots)
 
     def match(written: str) -> str | None:
         spellings = {written, written.replace("\\", "/")}
-        found = {p for root in roots for s in spellings if (p := resolve(s, root)) in indexed}
+        places = {resolve(spelling, base) for base in (folder, *roots) for spelling in spellings}
+        found = {place for place in places if place in indexed}
+        found = found or {path for path in map(speller.file, places) if path in indexed}
         if len(found) > 1 or (not found and uses[written] > 1):
             raise SourceError(f"{name}: {written} could be several images; give its whole path.")
         return found.pop() if found else file_names.get(written)

@@ -1,7 +1,8 @@
 """Querying an index with its own labelled images."""
 
-from collections.abc import Mapping
+import os
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from cbir_dist.cluster.progress import Progress
 from cbir_dist.errors import UsageError
 from cbir_dist.evaluation.labels import load_labels
 from cbir_dist.evaluation.scores import Evaluation, curves, score
-from cbir_dist.locations import PathLike
 from cbir_dist.search import Scan, Searcher, feedback
 from cbir_dist.store import View
 
@@ -21,7 +21,7 @@ _QUERIES_AT_ONCE = 1024
 
 def evaluate(
     searcher: Searcher,
-    source: PathLike | Mapping[str, str],
+    source: Any,
     k: int,
     count_query: bool,
     expand: bool,
@@ -51,7 +51,8 @@ def evaluate(
     with Progress("Evaluating", len(ids), "queries", shown) as progress:
         for start in range(0, len(ids), _QUERIES_AT_ONCE):
             batch = slice(start, start + _QUERIES_AT_ONCE)
-            ranked = _ranked(searcher, ids[batch], depth, count_query, expand)
+            paths = [labels.paths[position] for position in chosen[batch]]
+            ranked = _ranked(searcher, ids[batch], paths, depth, count_query, expand)
             correct[batch] = class_of[ranked] == classes[batch, None]
             progress.advance(len(ranked))
 
@@ -72,11 +73,14 @@ def evaluate(
     )
 
 
-def _ranked(searcher: Searcher, ids: Array, depth: int, count_query: bool, expand: bool) -> Array:
+def _ranked(
+    searcher: Searcher, ids: Array, paths: list[str], depth: int, count_query: bool, expand: bool
+) -> Array:
     """The ids of each query's results, shape (queries, depth)."""
     scan = Scan(searcher.vectors(ids.tolist()), depth + (not count_query), columns=("id", "path"))
     if expand:
-        scan = replace(scan, queries=feedback.expand(searcher, scan, ()))
+        left_out = [] if count_query else [{os.fsencode(path)} for path in paths]
+        scan = replace(scan, queries=feedback.expand(searcher, scan, left_out))
     ranked: Array = searcher.search(scan)["id"].to_numpy().reshape(len(ids), scan.k)
     if count_query:
         return ranked

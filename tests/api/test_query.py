@@ -166,3 +166,32 @@ def test_small_and_odd_collections(tmp_path, build, descriptor, kind):
     unlike = index.query(picture(502), k=100)
     assert len(unlike) == len(files)
     assert all(0 < hit.distance < math.inf for hit in unlike)
+
+
+@pytest.mark.parametrize(("source", "typed"), [("link", "photos"), ("photos", "link")])
+def test_paths_through_a_symbolic_link_name_the_same_images(photos, tmp_path, build, source, typed):
+    (tmp_path / "link").symlink_to(photos)
+    build(tmp_path / source, tmp_path / "index")
+    index, folder = cbir_dist.open_index(tmp_path / "index"), tmp_path / typed
+    file, recorded = folder / "red/003.jpg", str(tmp_path / source / "red/003.jpg")
+    assert index.find(file).paths == [recorded]
+    assert index.query(file, exclude_self=True, k=11).paths == index.query(file).paths[1:]
+    assert recorded not in index.query(picture(3), unlike=file, k=24).paths
+    assert len(index.query(file, 24, under=folder)) == 24
+    assert len(index.query(file, 24, under=folder / "red")) == 8
+    labels = {path: path.parent.name for path in folder.glob("*/*")}
+    assert index.evaluate(labels) == index.evaluate("folder")
+
+
+def test_mistaken_queries_are_named(index, photos):
+    file = photos / "red/003.jpg"
+    hits = index.query(file, like=None, unlike=None)
+    assert index.find(hits).paths == hits.paths
+    with pytest.raises(BadImageError, match="image at position 1: not an image"):
+        index.query([file, b"text"])
+    with pytest.raises(UsageError, match="column of paths"):
+        index.query(hits.to_pandas())
+    with pytest.raises(UsageError, match="True and False"):
+        index.query(file, like=[True, False])
+    with file.open() as text, pytest.raises(UsageError, match='"rb"'):
+        index.query(text)

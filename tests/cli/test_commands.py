@@ -1,12 +1,14 @@
 import csv
 import io
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support import encoded, picture, run_command, write_image
+from tests.support import COMMAND, encoded, picture, run_command, write_image
 
 
 @pytest.fixture
@@ -150,3 +152,17 @@ def test_evaluate_and_info(index, cbir):
     assert "(all)" in cbir("evaluate", index).out
     assert "(24 images)" in cbir("info", index).out
     assert [row["added"] for row in cbir("info", index, "--history", "--json").records] == [24]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_under_stdout_is_one_line(index):
+    with Path("/dev/full").open("w") as full:
+        process = subprocess.run(
+            [*COMMAND, "info", index],
+            stdout=full,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"PYTHONUNBUFFERED": ""},
+        )
+    assert process.returncode == 1
+    assert process.stderr == "Error: [Errno 28] No space left on device.\n"

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import cbir_dist
@@ -25,18 +26,19 @@ def index(tmp_path, build):
     return cbir_dist.open_index(tmp_path / "index")
 
 
+@pytest.mark.parametrize("expand", [False, True])
 @pytest.mark.parametrize("count_query", [False, True])
-def test_it_agrees_with_counting_the_results_of_queries(index, tmp_path, count_query):
+def test_it_agrees_with_counting_the_results_of_queries(index, tmp_path, count_query, expand):
     files = sorted(tmp_path.glob("photos/*/*"))
     right = {
         file: sum(
             f"/{file.parent.name}/" in hit.path
-            for hit in index.query(file, 12, exclude_self=not count_query)
+            for hit in index.query(file, 12, exclude_self=not count_query, expand=expand)
         )
         for file in files
     }
     others = {file: len(list(file.parent.iterdir())) - (not count_query) for file in files}
-    result = index.evaluate(count_query=count_query)
+    result = index.evaluate(count_query=count_query, expand=expand)
     assert result.precision == pytest.approx(np.mean([*right.values()]) / 12)
     assert result.precision < 1
     assert result.recall == pytest.approx(np.mean([right[f] / others[f] for f in files]))
@@ -72,6 +74,20 @@ def test_partial_and_wrong_labels(index, tmp_path):
         index.evaluate({"a/1.jpg": "x", "1.jpg": "y"})
     with pytest.raises(UsageError, match="No class has two"):
         index.evaluate({"a/1.jpg": "x", "a/2.jpg": "y"})
+
+
+def test_missing_labels_are_not_a_class(index, tmp_path):
+    labels = {"a/1.jpg": 1.0, "a/4.jpg": 1.0, "b/0.jpg": np.nan, "b/3.jpg": np.nan, "b/6.jpg": None}
+    frame = pd.DataFrame(labels.items(), columns=["path", "label"])
+    frame.to_parquet(tmp_path / "labels.parquet")
+    for form in (labels, pd.Series(labels), frame, tmp_path / "labels.parquet"):
+        result = index.evaluate(form)
+        assert (result.queries, result.unlabelled, result.unmatched) == (2, 28, 0)
+    for wrong in (None, frame[["path"]]):
+        with pytest.raises(UsageError, match="columns path and label"):
+            index.evaluate(wrong)
+    with pytest.raises(SourceError, match="0 is not a path"):
+        index.evaluate(frame["label"])
 
 
 @pytest.mark.parametrize(("descriptor", "least"), [("cdh", 0.57), ("fusion", 0.68)])

@@ -1,0 +1,37 @@
+"""One file can be reached by several paths. An index knows it by the one below its source."""
+
+import posixpath
+from collections.abc import Iterable
+from functools import cache
+
+from cbir_dist.locations import PathLike, absolute, join, protocol_of, relative_to
+
+
+class Speller:
+    """Follows symbolic links to a source. The working directory, for one, never shows its own."""
+
+    def __init__(self, roots: Iterable[str]) -> None:
+        self._roots = [root for root in roots if root and protocol_of(root) is None]
+        self._prefixes = tuple(join(root, "") for root in self._roots)
+        self._through_links = cache(self._follow)
+
+    def file(self, location: PathLike) -> str:
+        """A file that is itself a link keeps its name, as it does in a listing."""
+        place = absolute(location)
+        if self._is_final(place):
+            return place
+        folder, name = posixpath.split(place)
+        return join(self._through_links(folder), name)
+
+    def folder(self, location: PathLike) -> str:
+        place = absolute(location)
+        return place if self._is_final(place) else self._through_links(place)
+
+    def _is_final(self, place: str) -> bool:
+        return bool(protocol_of(place)) or join(place, "").startswith(self._prefixes)
+
+    def _follow(self, folder: str) -> str:
+        for root in self._roots:
+            if (rest := relative_to(root, folder)) is not None:
+                return posixpath.normpath(join(root, rest))
+        return folder
