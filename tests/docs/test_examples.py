@@ -84,7 +84,7 @@ def photos_bucket(s3_server, client, samples, tmp_path):
     profiles.write_text(f"[photos]\naws_access_key_id={KEY}\naws_secret_access_key={SECRET}\n")
     with environment(client, bucket.environment | {"AWS_SHARED_CREDENTIALS_FILE": str(profiles)}):
         yield
-    for key in bucket.keys():
+    for key in bucket.keys(""):
         bucket.delete(key)
     bucket.client.delete_bucket(Bucket="photos")
 
@@ -113,8 +113,8 @@ def test_the_examples_run(page, samples, client, cbir, tmp_path, monkeypatch, re
     reader = ModuleType("reader")
     monkeypatch.setitem(sys.modules, "reader", reader)  # dataclasses look their module up
     with chdir(tmp_path), client.as_current():
-        uses_index = re.search(r'cbir \w+ index\b|\("index"', code)
-        if uses_index and not re.search(r"--to index\b", code):
+        first_use = re.search(r'--to index\b|build\(.*"index"|(cbir \w+ index\b|\("index")', code)
+        if first_use and first_use[1]:  # the page takes an index as given
             cbir_dist.build("photos", "index", progress=False)
         for language, title, block in examples(page):
             if title:
