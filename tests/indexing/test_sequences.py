@@ -1,20 +1,15 @@
-"""After any sequence of edits and operations, an update equals a fresh build."""
+"""After any sequence of edits and operations, an update equals a fresh build.
 
-import itertools
+The steps are drawn evenly from a seed. In as few runs as there is time for, Hypothesis's state
+machines leave whole kinds of step out.
+"""
+
+import random
 from collections import Counter
 from functools import partial
 from hashlib import sha256
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
 import cbir_dist
 from cbir_dist.errors import SnapshotExpiredError
@@ -23,11 +18,10 @@ from tests.support import encoded, picture
 
 SIZE = 4096
 #: Few names and contents, so that they collide. All but the last content have the same size.
-NAMES = st.sampled_from([f"{folder}{n}.jpg" for folder in ("", "a/", "a/b/", "c/") for n in "xyz"])
+NAMES = [f"{folder}{n}.jpg" for folder in ("", "a/", "a/b/", "c/") for n in "xyz"]
 BAD = b"not an image".ljust(SIZE)
 IMAGES = [encoded(picture(seed)).ljust(SIZE, b"\0") for seed in range(7)] + [encoded(picture(7))]
-CONTENTS = st.integers(0, len(IMAGES)).map([BAD, *IMAGES[::-1]].__getitem__)
-POSITIONS = st.integers(0, 11)
+CONTENTS = [*IMAGES, BAD, BAD]
 
 
 def expected_counts(before, after):
@@ -45,22 +39,17 @@ def expected_counts(before, after):
     }
 
 
-class Collection(RuleBasedStateMachine):
-    def __init__(self, folder, build, done):
-        super().__init__()
+class Collection:
+    def __init__(self, folder, build, seed):
+        self.choose = random.Random(seed).choice
         self.photos, self.index, self.folder = folder / "photos", folder / "index", folder
-        self.build, self.done, self.oldest = build, done, 1
+        self.build, self.done, self.oldest = build, Counter(), 1
         self.write("kept.jpg", IMAGES[0])  # an index cannot be empty
         for name, data in zip(("x.jpg", "a/x.jpg", "a/b/y.jpg", "c/z.jpg"), IMAGES, strict=False):
             self.write(name, data)
         #: The answers of each snapshot, by number.
         self.answers = [None]
-
-    @initialize(descriptor=st.sampled_from(["cdh", "sketch"]))
-    def create(self, descriptor):
-        self.build = partial(self.build, descriptor=descriptor)
-        self.note(self.build(self.photos, self.index, partition_size=2).snapshot)
-        self.done[descriptor] += 1
+        self.note(build(self.photos, self.index, partition_size=2).snapshot)
 
     def write(self, name, data):
         (self.photos / name).parent.mkdir(parents=True, exist_ok=True)
@@ -69,36 +58,27 @@ class Collection(RuleBasedStateMachine):
     def files(self):
         return sorted(self.photos.rglob("[xyz].jpg"))
 
-    def file(self, position):
-        return self.files()[position % len(self.files())]
-
     def note(self, snapshot):
         if snapshot == len(self.answers):
             self.answers.append(ranking(self.index))
         assert ranking(self.index) == self.answers[snapshot] == self.answers[-1]
 
-    @rule(name=NAMES, data=CONTENTS)
-    def add_or_change(self, name, data):
-        self.write(name, data)
+    def add_or_change(self):
+        self.write(self.choose(NAMES), self.choose(CONTENTS))
 
-    @precondition(files)
-    @rule(position=POSITIONS, data=CONTENTS)
-    def change_keeping_mtime(self, position, data):
-        overwrite_unnoticed(self.file(position), data)
+    def change_keeping_mtime(self):
+        overwrite_unnoticed(self.choose(self.files()), self.choose(CONTENTS))
 
-    @precondition(files)
-    @rule(position=POSITIONS, name=NAMES)
-    def move(self, position, name):
+    def move(self):
+        name = self.choose(NAMES)
         (self.photos / name).parent.mkdir(parents=True, exist_ok=True)
-        self.file(position).replace(self.photos / name)
+        self.choose(self.files()).replace(self.photos / name)
 
-    @precondition(files)
-    @rule(position=POSITIONS)
-    def delete(self, position):
-        self.file(position).unlink()
+    def delete(self):
+        self.choose(self.files()).unlink()
 
-    @rule(refit=st.sampled_from(["auto", "never"]), size=st.sampled_from([1, 3, None]))
-    def update(self, refit, size):
+    def update(self):
+        refit, size = self.choose(["auto", "never"]), self.choose([1, 3, None])
         before, files = dict(rows_in(self.index)), files_in(self.photos)
         after = {path: digest for path, digest in files if digest != sha256(BAD).hexdigest()}
         report = self.build(
@@ -110,9 +90,8 @@ class Collection(RuleBasedStateMachine):
         self.note(report.snapshot)
         self.done.update(expected)
 
-    @rule(back=POSITIONS)
-    def rollback(self, back):
-        number = max(len(self.answers) - 1 - back % 4, 1)
+    def rollback(self):
+        number = max(len(self.answers) - 1 - self.choose(range(4)), 1)
         if number < self.oldest:
             with pytest.raises(SnapshotExpiredError):
                 cbir_dist.rollback(self.index, number)
@@ -121,7 +100,6 @@ class Collection(RuleBasedStateMachine):
         self.note(cbir_dist.rollback(self.index, number))
         self.done["rollbacks"] += 1
 
-    @rule()
     def vacuum(self):
         report = cbir_dist.vacuum(self.index, keep_days=0)
         if report.files:
@@ -130,25 +108,32 @@ class Collection(RuleBasedStateMachine):
         self.oldest = report.oldest
         self.note(len(self.answers) - 1)
 
-    def teardown(self):
-        if not self.index.exists():
-            return
-        self.update("never", None)
+    def step(self):
+        steps = [self.add_or_change] * 3 + [self.update] * 2 + [self.rollback, self.vacuum]
+        if self.files():
+            steps += [self.change_keeping_mtime, self.move, self.delete]
+        self.choose(steps)()
+
+    def compare_with_a_fresh_build(self, name):
+        self.update()
         for number in range(self.oldest, len(self.answers)):
             assert ranking(self.index, snapshot=number) == self.answers[number]
-        assert self.build(self.photos, self.index, refit="now").read == 0
-        self.build(self.photos, self.folder / "fresh")
-        assert ranking(self.index) == ranking(self.folder / "fresh")
-        opened = [cbir_dist.open_index(self.folder / name) for name in ("index", "fresh")]
+        report = self.build(self.photos, self.index, refit="now")
+        assert report.read == 0
+        self.note(report.snapshot)
+        self.build(self.photos, self.folder / name)
+        assert ranking(self.index) == ranking(self.folder / name)
+        opened = [cbir_dist.open_index(place) for place in (self.index, self.folder / name)]
         assert opened[0].skipped() == opened[1].skipped()
         assert cbir_dist.verify(self.index) == []
 
 
-def test_any_sequence(tmp_path, build, sketch):
-    folders, done = (tmp_path / str(number) for number in itertools.count()), Counter()
-    run_state_machine_as_test(
-        lambda: Collection(next(folders), build, done),
-        settings=settings(max_examples=15, stateful_step_count=25),
-    )
+@pytest.mark.parametrize(("seed", "descriptor"), [*enumerate(["cdh", "sketch"] * 2)])
+def test_any_sequence(tmp_path, build, sketch, seed, descriptor):
+    collection = Collection(tmp_path, partial(build, descriptor=descriptor), seed)
+    for turn in range(3):
+        for _ in range(25):
+            collection.step()
+        collection.compare_with_a_fresh_build(f"fresh {turn}")
     kinds = {"added", "changed", "moved", "removed", "skipped", "rollbacks", "vacuums"}
-    assert kinds | {"cdh", sketch} <= (+done).keys()
+    assert kinds <= (+collection.done).keys()
