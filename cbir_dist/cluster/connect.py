@@ -38,6 +38,11 @@ class Cluster:
             raise UsageError("Give only one of a client, a scheduler and a number of workers.")
         if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
             raise UsageError(f"workers must be from 1 to {MAX_WORKERS}, not {self.workers}.")
+        if self.client is not None:
+            from distributed import Client
+
+            if not isinstance(self.client, Client) or self.client.asynchronous:
+                raise UsageError("client must be a synchronous Dask client: Client(cluster).")
 
     def existing_client(self) -> Client | None:
         """The client given or active, unless a scheduler or local workers were asked for."""
@@ -63,7 +68,7 @@ class Cluster:
                     client = local.connect()
                 else:
                     client = existing or stack.enter_context(dial(str(self.scheduler)))
-                stack.enter_context(cluster_errors())
+                stack.enter_context(cluster_errors(client))
                 if not local:
                     _check_cluster(client)
                     stack.enter_context(_naming_the_workers())
@@ -76,7 +81,7 @@ def active_client() -> Client | None:
     if distributed := sys.modules.get("distributed"):
         with suppress(ValueError):
             client: Client = distributed.Client.current()
-            return client
+            return None if client.asynchronous else client
     return None
 
 
@@ -101,11 +106,15 @@ def dial(scheduler: str) -> Client:
 
 
 @contextmanager
-def cluster_errors() -> Iterator[None]:
+def cluster_errors(client: Client) -> Iterator[None]:
     """Turn the ways in which Dask reports a broken cluster into ClusterError."""
     from distributed import KilledWorker
     from distributed.client import ClosedClientError
 
+    if client.status in ("closing", "closed"):
+        raise ClusterError(
+            "The Dask client is closed; use a live one, or open the index again with none."
+        )
     try:
         yield
     except KilledWorker as error:

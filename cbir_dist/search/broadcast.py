@@ -50,7 +50,7 @@ class Broadcaster:
         self._shares: Shares = {}
 
     def __call__(self, scan: Scan) -> pa.Table:
-        with cluster_errors():
+        with cluster_errors(self._client):
             answers = self._ask_until_covered(scan)
         return answers[0] if len(answers) == 1 else first_k(pa.concat_tables(answers), scan.k)
 

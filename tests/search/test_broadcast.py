@@ -9,7 +9,7 @@ import pytest
 
 import cbir_dist
 from cbir_dist.cluster import Cluster
-from cbir_dist.errors import ClusterError, DamagedIndexError
+from cbir_dist.errors import ClusterError, DamagedIndexError, UsageError
 from cbir_dist.search.broadcast import assign
 from tests.support import picture
 
@@ -105,3 +105,14 @@ def test_shares_are_even_and_mostly_stay_when_a_worker_joins():
     assert max(map(len, six.values())) <= 105
     assert sum(len(set(five[worker]) & set(six[worker])) for worker in five) > 450
     assert assign(partitions, range(600), workers[::-1]) == six
+
+
+def test_a_client_that_cannot_serve_is_named(index, client):
+    with distributed.Client(client.scheduler.address) as passing:
+        opened = cbir_dist.open_index(index)
+    with pytest.raises(ClusterError, match="client is closed"):
+        answer(opened)
+    with pytest.raises(ClusterError, match="client is closed"):
+        cbir_dist.update(index, client=passing)
+    with pytest.raises(UsageError, match=r"Client\(cluster\)"):
+        cbir_dist.open_index(index, client=client.cluster)
