@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import Cluster, gather
-from cbir_dist.errors import ClusterError, UsageError
+from cbir_dist.errors import ClusterError, NotAnIndexError, UsageError
 from cbir_dist.locations import PathLike
 from cbir_dist.metrics import Metric
 from cbir_dist.search.columns import metadata_types, readable
@@ -40,8 +40,12 @@ def export(
     view: View, folder: PathLike, features: bool, client: Client | None, threads: int
 ) -> None:
     target = Store.at(folder, view.store.storage_options)
-    if target.children(""):
-        raise UsageError(f"{target.location} is not empty; export to a new or empty folder.")
+    try:
+        occupied = bool(target.children(""))
+    except NotAnIndexError:  # a file
+        occupied = True
+    if occupied:
+        raise UsageError(f"{target.location} is not an empty folder; export to a new one.")
     write = partial(_write, target, metadata_types(view.snapshot.sources), view.metric, features)
     parts = {f"part-{i:05d}.parquet": partition for i, partition in enumerate(view.partitions)}
     tasks = [partial(write, name, partition) for name, partition in parts.items()]

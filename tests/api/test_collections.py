@@ -48,8 +48,9 @@ def test_duckdb_reads_an_export(index, tmp_path, client, on_cluster):
     assert np.array_equal(np.stack(table["vector"]), index.embed(table["path"]))
     assert np.array_equal(np.stack(table["features"]), cbir_dist.describe(table["path"]))
     assert table["stars"].sum() == sum(range(24)) - 5
-    with pytest.raises(UsageError, match="not empty"):
-        index.export(tmp_path / "out")
+    for taken in (tmp_path / "out", tmp_path / "photos/bad.jpg"):
+        with pytest.raises(UsageError, match="not an empty folder"):
+            index.export(taken)
 
 
 def test_a_rows_label_is_its_position_in_the_arrays(index):
