@@ -32,11 +32,5 @@ def column(values: Sequence[Any] | Array, kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(numbers)])
 
 
-def table_of(schema: pa.Schema, *columns: Sequence[Any] | Array) -> pa.Table:
-    """A table from the values of each of the schema's fields, in order."""
-    arrays = [column(values, field.type) for field, values in zip(schema, columns, strict=True)]
-    return pa.Table.from_arrays(arrays, schema=schema)
-
-
 def _bits(flags: Sequence[Any] | Array) -> pa.Buffer:
     return pa.py_buffer(np.packbits(np.asarray(flags, bool), bitorder="little"))

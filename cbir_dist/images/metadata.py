@@ -65,7 +65,7 @@ def metadata_json(table: pa.Table) -> tuple[pa.ChunkedArray, dict[str, str]]:
         part = table.slice(start, _ROWS_PER_CHUNK)
         cells = [part[name].cast(_in_json(part[name].type)).to_pylist() for name in names]
         rows = (
-            {name: value for name, value in zip(names, row, strict=True) if _is_given(value)}
+            {name: v for name, v in zip(names, map(_finite, row), strict=True) if v is not None}
             for row in zip(*cells, strict=True)
         )
         texts = [_encode(row) if row else None for row in rows]
@@ -103,8 +103,11 @@ def metadata_table(json_column: pa.Array | pa.ChunkedArray, types: Mapping[str, 
         return pa.Table.from_arrays(arrays, schema=schema)
 
 
-def _is_given(value: Any) -> bool:
-    return math.isfinite(value) if isinstance(value, float) else value is not None
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become missing values."""
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _converted(value: Any, kind: pa.DataType) -> Any:

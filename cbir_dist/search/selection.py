@@ -74,7 +74,7 @@ def _passes(rows: pa.Table, where: str, types: Mapping[str, str]) -> Mask:
     except duckdb.Error as error:
         raise UsageError(
             f"Cannot apply the filter {where!r}: {str(error).splitlines()[0].rstrip('.!')}. "
-            f"It is a SQL condition on the columns {', '.join(table.column_names)}; "
+            f"It is a SQL condition on the columns {', '.join([*IMAGES.names[:-1], *types])}; "
             "put text in single quotes."
         ) from error
     if not is_test:

@@ -165,3 +165,9 @@ def test_storage_is_asked_only_about_rows_without_a_version(tmp_path, bucket, pr
         (None, "version:01"),
     ]
     assert listing.unproven == {bytes(tmp_path / "gone.jpg"): "No such file or directory"}
+
+
+def test_metadata_is_valid_json_even_with_nan_in_a_list():
+    table = pa.table({"path": ["/a.jpg"], "box": [[1.0, float("nan")]], "x": [float("inf")]})
+    listing, _ = catalogue_files(load_catalogue(table))
+    assert listing.files["metadata"].to_pylist() == ['{"box":[1.0,null]}']
