@@ -1,4 +1,4 @@
-"""Run every benchmark in turn, and print Markdown tables. docs/performance.md says what they need."""
+"""Run the speed benchmarks in turn. docs/performance.md says what they need."""
 
 import subprocess
 import sys

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from cbir_dist.cluster.local import LocalWorkers
 from cbir_dist.cluster.tasks import gather
-from cbir_dist.errors import ClusterError, DamagedIndexError, SourceError, UsageError
+from cbir_dist.errors import ClusterError, SourceError, UsageError
 from cbir_dist.locations import reason_of
 from cbir_dist.version import __version__
 
@@ -136,10 +136,6 @@ def _naming_the_workers() -> Iterator[None]:
         yield
     except SourceError as error:
         raise SourceError(f"{error} Every worker must be able to read the sources.") from error
-    except DamagedIndexError as error:
-        raise DamagedIndexError(
-            f"{error} If `cbir verify INDEX` finds it whole, a worker does not see the index."
-        ) from error
 
 
 def _check_cluster(client: Client) -> None:

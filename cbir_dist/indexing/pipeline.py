@@ -55,6 +55,8 @@ class Run:
         except (DamagedIndexError, SnapshotExpiredError):
             if history.latest_number(self.store) != latest:  # a vacuum took a file of ours
                 raise history.LostRaceError from None
+            if identity := self.store.identity():  # all is missing to a worker that cannot see it
+                self.client.run(Destination(self.store, identity, __version__).checked)
             raise
 
     def _index(self, base: Base) -> Report:

@@ -20,7 +20,7 @@ from cbir_dist.cluster import completed, fetch
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.images.catalogue import catalogue_files, fill_tokens, load_catalogue
 from cbir_dist.images.formats import EXTENSIONS
-from cbir_dist.images.listing import Listing, list_folder
+from cbir_dist.images.listing import DANGLING_LINK, Listing, list_folder
 from cbir_dist.indexing.overlap import check_listed_once
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.sources import DATAFRAME
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 _CATALOGUE_ROWS_PER_TASK = 10_000
-_DANGLING_LINK = "the link's target is missing"
 
 
 class ListingLostError(Exception):
@@ -67,7 +66,7 @@ class Survey:
 
     def unlisted(self) -> list[bytes]:
         """A dangling link is no failure in itself: only the images indexed through it are."""
-        return [path for path, reason in self.unproven.items() if reason != _DANGLING_LINK]
+        return [path for path, reason in self.unproven.items() if reason != DANGLING_LINK]
 
     def unlisted_files(self) -> list[bytes]:
         """Those of `unlisted` that name one image, and not a folder."""
