@@ -9,13 +9,15 @@ from cbir_dist.images import formats
 from cbir_dist.images.storage import Storages, requests_at_once
 from cbir_dist.images.storage.attempts import Answer, is_transient
 from cbir_dist.images.storage.base import FileContent, Status, TooLargeError, admit
-from cbir_dist.images.storage.disk import mount_points
+from cbir_dist.images.storage.disk import mount_points, prefetch
 from cbir_dist.images.storage.overlap import overlapped, retried
 from cbir_dist.locations import StorageOptions, join, origin_of, protocol_of, reason_of, redact
 
 __all__ = ["FileContent", "ReadFailure", "read_file", "read_files", "read_statuses"]
 
 _FIRST_GUESS_BYTES = 8 << 20
+#: Indexing reads a batch at a time, so the next batch must be on its way by the end of this one.
+_PREFETCHED_FILES = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +46,7 @@ def read_files(
         guess = max(len(content.data), guess * 7 // 8)
         return content
 
-    for outcome in _for_each(locations, read, size_of=lambda row: sizes[row] or guess):
+    for outcome in _for_each(locations, read, size_of=lambda row: sizes[row] or guess, reads=True):
         if isinstance(outcome, TooLargeError):
             yield ReadFailure(reason_of(outcome), permanent=True, token=outcome.token)
         else:
@@ -77,10 +79,13 @@ def _for_each(
     locations: Sequence[str],
     request: Callable[[int], Answer],
     size_of: Callable[[int], int] = lambda row: 0,
+    reads: bool = False,
 ) -> Iterator[Answer | Exception]:
     row = 0
     # On a local disk threads cost more than they save, until there is trouble to retry.
     for _ in locations if _all_on_local_disks(locations) else ():
+        if reads and row + _PREFETCHED_FILES < len(locations):
+            prefetch(locations[row + _PREFETCHED_FILES])
         outcome: Answer | Exception
         try:
             outcome = request(row)

@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from contextlib import suppress
 
 from cbir_dist.errors import SourceError
 from cbir_dist.images.storage.base import FileContent, Status, admit
@@ -11,6 +12,7 @@ from cbir_dist.images.storage.base import FileContent, Status, admit
 _FINE_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 _READS_OF_A_CHANGING_FILE = 4
+_PREFETCH_BYTES = 8 << 20
 _NETWORK_KINDS = (
     *("nfs", "cifs", "smb", "afp", "afs", "9p", "ceph", "lustre", "gpfs", "beegfs", "gluster"),
     *("fuse.", "macfuse", "webdav", "autofs", "wekafs", "panfs"),
@@ -30,6 +32,17 @@ def mount_points() -> dict[str, bool]:
         mount.mountpoint: mount.fstype.startswith(_NETWORK_KINDS)
         for mount in psutil.disk_partitions(all=True)
     }
+
+
+def prefetch(location: str) -> None:
+    """Have the kernel start on a file, so that a cold disk works while other files are decoded."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError, ValueError):  # the read itself will say what is wrong
+            descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                os.posix_fadvise(descriptor, 0, _PREFETCH_BYTES, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
 
 
 class Disk:
