@@ -37,6 +37,13 @@ def race(queries, repeats, rounds=ROUNDS, **searches):
     return side_by_side(rounds, **{name: timer(search) for name, search in searches.items()})
 
 
+def warm_index(location, threads, queries):
+    """A partition's paths are read for its first hit; other queries than the timed ones do that."""
+    index = cbir_dist.open_index(location, workers=threads)
+    index.search(queries, 1000)
+    return index
+
+
 def flat_index(blocks, dimensions, count, metric):
     flat = faiss.IndexFlat(dimensions, metric)
     flat.codes.resize(count * dimensions * 4)  # growing it would need twice the memory
@@ -67,7 +74,7 @@ def against_faiss(row, derived, count):
     singles = derived.vectors(100, count + 1)[:, None]
     for threads in (1, CORES):
         faiss.omp_set_num_threads(threads)
-        index = cbir_dist.open_index(location, workers=threads)
+        index = warm_index(location, threads, derived.vectors(20, count + 3))
         searches = {
             "ours": lambda q, i=index: i.search(q, K).paths,
             "theirs": lambda q: flat.search(q, K),
@@ -98,7 +105,7 @@ def against_lancedb(row, derived, count, location):
     lance = lancedb.connect(fresh("lance")).create_table(
         "images", batches(), next(batches()).schema
     )
-    index = cbir_dist.open_index(location, workers=CORES)
+    index = warm_index(location, CORES, derived.vectors(20, count + 3))
 
     def theirs(query):
         search = lance.search(query).distance_type("dot").select(["path", "_distance"])
@@ -113,7 +120,7 @@ def against_lancedb(row, derived, count, location):
 
 def near_identical(row, derived, count):
     blocks = partial(derived.blocks, count, make=derived.near_identical)
-    index = cbir_dist.open_index(derived.write_index(blocks()), workers=1)
+    index = warm_index(derived.write_index(blocks()), 1, derived.near_identical(2, count + 3))
     flat = flat_index(blocks(), derived.view.model.dimensions, count, faiss.METRIC_INNER_PRODUCT)
     faiss.omp_set_num_threads(1)
     queries = derived.near_identical(100, count + 1)[:, None]
