@@ -1,6 +1,7 @@
 import csv
 import io
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,7 +27,8 @@ def test_index_and_query_as_processes(photos, tmp_path):
     (report,) = built.records
     assert (built.status, report["added"], report["skipped"], report["total"]) == (0, 24, 3, 24)
     assert report["ignored"] == {".txt": 1}
-    assert "files/s" in built.err
+    assert "27/27" in built.err
+    assert re.search(r"<00:00, +[\d.]+( files/s|s/ files)", built.err)  # time left, and rate
 
     hits = run_command("query", "index", "photos/red/003.jpg", "-k", 2, "--json", cwd=tmp_path)
     assert [(hit["query"], hit["rank"]) for hit in hits.records] == [
@@ -96,7 +98,8 @@ def test_a_mistake_is_one_line(index, tmp_path, cbir, monkeypatch, arguments, st
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).write_text(text)
     finished = cbir(*arguments.split())
-    (error,) = [line for line in finished.err.splitlines() if "files/s" not in line]
+    progress = "Listing:", "Indexing:"
+    (error,) = [line for line in finished.err.splitlines() if not line.startswith(progress)]
     assert (finished.status, finished.out) == (status, "")
     assert error.startswith("Error: ")
     assert message in error

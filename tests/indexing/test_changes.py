@@ -182,7 +182,9 @@ def test_odd_names_on_disk(tmp_path, build, update):
 def test_odd_names_on_s3(bucket, build, update):
     photos, index = f"{bucket.url}/p [1]*", f"{bucket.url}/i [1]* %20#é"
     options = {"storage_options": bucket.options}
-    for seed, name in enumerate(ODD_NAMES):
+    # moto cannot store a key that has a newline.
+    names = [n.replace("\n", " ") if bucket.server.kind == "moto" else n for n in ODD_NAMES]
+    for seed, name in enumerate(names):
         bucket.put(f"p [1]*/{name}", encoded(picture(seed)))
     assert counts(build(photos, index, **options)) == {"added": 6}
     bucket.delete("p [1]*/a[1].jpg")
@@ -190,7 +192,7 @@ def test_odd_names_on_s3(bucket, build, update):
     assert cbir_dist.vacuum(index, keep_days=0, **options).files
     assert cbir_dist.verify(index, **options) == []
     paths = [path for path, _ in rows_in(index, **options)]
-    assert paths == sorted(f"{photos}/{name}" for name in ODD_NAMES[1:])
+    assert paths == sorted(f"{photos}/{name}" for name in names[1:])
 
 
 def test_an_index_inside_its_source_is_not_indexed(photos, build, update):
