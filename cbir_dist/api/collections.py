@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import dask.array as da
@@ -17,7 +16,7 @@ from cbir_dist.search import Scan, Searcher
 from cbir_dist.search.columns import metadata_types, path_text, readable
 from cbir_dist.search.scan import ranks
 from cbir_dist.store import Partition, View
-from cbir_dist.store.view import IMAGES
+from cbir_dist.store.view import IMAGES, live_starts
 
 _NEIGHBOURS = pa.schema(
     [
@@ -52,7 +51,7 @@ def images(view: View) -> dd.DataFrame:
     types = metadata_types(view.snapshot.sources)
     schema = readable(IMAGES.empty_table(), types).schema
     # A row's label is its position in the arrays, and not one that each partition repeats.
-    *starts, end = accumulate((p.segment.live_images for p in view.partitions), initial=0)
+    *starts, end = live_starts(view.partitions).tolist()
     tasks = _tasks(view, "images", partial(image_table, types=types))
     meta = _as_pandas(schema.empty_table)
     frame: dd.DataFrame = dd.from_map(

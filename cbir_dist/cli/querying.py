@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -17,9 +17,6 @@ from cbir_dist.cli.options import (
     snapshot_option,
 )
 from cbir_dist.cli.output import print_csv, print_json, print_table, save, say
-
-if TYPE_CHECKING:
-    from cbir_dist import Results
 
 _k_option = click.option("-k", default=12, show_default=True, help="Results for each query.")
 _expand_option = click.option(
@@ -86,7 +83,9 @@ def query(
             options.update({name: opened.find(options[name]) for name in ("like", "unlike")})
         results = opened.query(given, skip_bad=len(given) > 1, **options)
     if out:
-        save(out, _parquet(results))
+        from cbir_dist.store.store import parquet_bytes
+
+        save(out, bytes(parquet_bytes(results.to_arrow())))
     elif html:
         save(html, results.to_html().encode())
     elif as_json:
@@ -155,12 +154,3 @@ def _listed_images(location: str) -> list[str]:
     from cbir_dist.images.catalogue import load_catalogue
 
     return [os.fsdecode(path) for path in load_catalogue(location)["path"].to_pylist()]
-
-
-def _parquet(results: Results) -> bytes:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    sink = pa.BufferOutputStream()
-    pq.write_table(results.to_arrow(), sink)
-    return bytes(sink.getvalue())

@@ -12,6 +12,7 @@ from cbir_dist.duplicates.keys import blank, keys_of
 from cbir_dist.images.signature import SIGNATURE_BYTES
 from cbir_dist.store import Partition, View
 from cbir_dist.store.segments import hash_words
+from cbir_dist.store.view import live_starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +28,7 @@ class Collection:
     @classmethod
     def of(cls, view: View, against: View | None) -> "Collection":
         partitions = view.partitions + (against.partitions if against else [])
-        starts = np.cumsum([0, *(partition.segment.live_images for partition in partitions)])
-        return cls(partitions, starts, view.snapshot.images if against else None)
+        return cls(partitions, live_starts(partitions), view.snapshot.images if against else None)
 
     def __len__(self) -> int:
         return int(self.starts[-1])

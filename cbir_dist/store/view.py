@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -94,6 +94,11 @@ class Partition:
             rows = self.store.read_table(self.segment.table, columns)
         paths = pc.binary_replace_slice(rows["path"], 0, 0, self._prefix)
         return rows.set_column(rows.schema.get_field_index("path"), "path", paths)
+
+
+def live_starts(partitions: Iterable[Partition]) -> Array:
+    """Where each partition starts in one run of their live images, then the run's length."""
+    return np.cumsum([0, *(partition.segment.live_images for partition in partitions)])
 
 
 @dataclass(frozen=True, eq=False)

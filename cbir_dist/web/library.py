@@ -18,6 +18,7 @@ from cbir_dist.display.thumbnails import data_url, jpeg_of_file
 from cbir_dist.errors import CbirError, SnapshotExpiredError, UsageError
 from cbir_dist.images.reading import read_file
 from cbir_dist.store import Store, View
+from cbir_dist.store.view import live_starts
 
 Record = dict[str, Any]
 
@@ -56,7 +57,7 @@ class Edition:
     def sample(self, count: int, seed: int) -> list[Record]:
         """Distinct images, each as likely as any other."""
         partitions, total = self.view.partitions, self.view.images
-        starts = np.cumsum([0, *(partition.segment.live_images for partition in partitions)])
+        starts = live_starts(partitions)
         chosen = np.random.default_rng(seed).choice(total, min(count, total), replace=False)
         owners = np.searchsorted(starts, chosen, side="right") - 1
         return self.records(
