@@ -2,7 +2,6 @@
 
 python -m benchmarks.duplicates                    # edited copies mixed into Corel-10K
 python -m benchmarks.duplicates --rows 1000000     # the same among distractors, timed
-python -m benchmarks.duplicates --index PATH       # time an existing index
 
 CBIR_PEER_PYTHON names an interpreter that has imagededup.
 """
@@ -220,16 +219,12 @@ def timed(client, view, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--index", help="time this index")
     parser.add_argument("--rows", type=int, help="add distractors up to this many images")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
     with Cluster(workers=options.workers).connect() as client, tempfile.TemporaryDirectory() as tmp:
         client.wait_for_workers(options.workers)
-        if options.index:
-            timed(client, View.open(Store.at(options.index)), options.repeats)
-            return
         data, scratch = Path(os.environ["CBIR_TEST_DATA"]).resolve(), Path(tmp)
         mixture = Mixture(client, data, scratch)
         if options.rows is None:

@@ -1,5 +1,6 @@
 """What the benchmarks share: where inputs are, how a run is timed, how a table is printed."""
 
+import json
 import os
 import platform
 import shutil
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,6 +92,24 @@ def run(*command, environment=None):
     if process.returncode:
         sys.exit(f"{command} failed:\n{process.stderr[-2000:]}")
     return process.stdout
+
+
+def watched(*arguments):
+    """A command's first record, its seconds, and the peak resident MB of it and of any worker."""
+    command = [*CBIR, *map(str, arguments), "--workers", str(CORES), "--json"]
+    start, peaks = time.perf_counter(), [0, 0]
+    with tempfile.TemporaryFile() as output:
+        client = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
+        while client.poll() is None:
+            with suppress(psutil.Error):
+                for process in (client, *client.children()):
+                    role = process is not client
+                    peaks[role] = max(peaks[role], process.memory_info().rss / 1e6)
+            time.sleep(0.1)
+        if client.returncode:
+            sys.exit(f"{command} failed")
+        output.seek(0)
+        return json.loads(output.readline() or "{}"), time.perf_counter() - start, *peaks
 
 
 @contextmanager

@@ -19,11 +19,8 @@ def collection(kind, count):
     """A folder of `count` files, in folders of 1,000. It is made once."""
     root = work_folder() / f"{kind}-{count}"
     if not (root / ".done").exists():
-        write = partial(
-            _write_camera_files if kind == "camera" else _write_crops, kind, root, count
-        )
         with ProcessPoolExecutor() as pool:
-            list(pool.map(write, range(0, count, PER_FOLDER)))
+            list(pool.map(partial(_write_files, kind, root, count), range(0, count, PER_FOLDER)))
         (root / ".done").touch()
     return root
 
@@ -55,15 +52,14 @@ def _enlarged(kind, photo):
     return np.asarray(image.resize([length + 2 * _SHIFTS for length in size], Image.BICUBIC))
 
 
-def _write_crops(kind, root, count, start):
+def _write_files(kind, root, count, start):
+    """A numbered comment makes each file distinct, even where Corel has a photograph twice."""
     path_of(root, start).parent.mkdir(parents=True, exist_ok=True)
     for number in range(start, min(start + PER_FOLDER, count)):
-        path_of(root, number).write_bytes(crop(kind, number))
-
-
-def _write_camera_files(_, root, count, start):
-    """The 12-megapixel file as the camera wrote it. A numbered comment makes each copy distinct."""
-    data = (data_folder() / "camera/Canon EOS 450D.jpg").read_bytes()
-    path_of(root, start).parent.mkdir(parents=True, exist_ok=True)
-    for number in range(start, min(start + PER_FOLDER, count)):
+        data = _camera_file() if kind == "camera" else crop(kind, number)
         path_of(root, number).write_bytes(data[:-2] + b"\xff\xfe\x00\x0a%08d" % number + data[-2:])
+
+
+@cache
+def _camera_file():
+    return (data_folder() / "camera/Canon EOS 450D.jpg").read_bytes()

@@ -1,4 +1,4 @@
-"""Listing, diff and reduction at ten times the index that `benchmarks.scale` left behind.
+"""Listing, diff and reduction at ten times an index.
 
 The source is ten links to that index's folder. Each copy of its rows has a table of its own, and
 shares the arrays.
@@ -6,14 +6,12 @@ shares the arrays.
 
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from benchmarks.harness import CORES, fresh, seconds, table, work_folder
-from benchmarks.scale import watched
+from benchmarks.harness import CORES, fresh, seconds, table, watched
 from cbir_dist import __version__
 from cbir_dist.cluster import Cluster
 from cbir_dist.indexing.job import Destination, Job
@@ -42,9 +40,7 @@ def multiplied(original):
     return View(store, history.commit(store, snapshot.number, state, "update"))
 
 
-def main():
-    if not (original := work_folder() / "scale-fusion").exists():
-        sys.exit("Run benchmarks.scale first.")
+def tenfold(original):
     view = multiplied(original)
     store, snapshot = view.store, view.snapshot
     with table(f"{view.images:,} rows", "step", "seconds", "client MB", "worker MB") as row:
@@ -57,7 +53,3 @@ def main():
             job = Job(destination, snapshot.number, *recipe)
             row("reduction", seconds(fit_model, client, job, snapshot.segments), "", "")
     fresh("tenfold")
-
-
-if __name__ == "__main__":
-    main()

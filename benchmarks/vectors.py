@@ -1,13 +1,17 @@
-"""Indexes of millions of search vectors, derived from those of Corel-10K and written directly."""
+"""Indexes of millions of rows, derived from those of real photographs and written directly."""
 
+import itertools
 import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
 import cbir_dist
-from benchmarks.harness import data_folder, fresh, work_folder
+from benchmarks.harness import CORES, data_folder, fresh, work_folder
 from cbir_dist.indexing.diff import MAX_PARTITION_ROWS
 from cbir_dist.store import Store, View, history
 from cbir_dist.store.segments import ROWS, Rows, write_segment
@@ -20,21 +24,29 @@ class Derived:
     """Each vector blends a real one with two of its neighbours, so clusters stay as they are."""
 
     def __init__(self, descriptor):
-        location = work_folder() / f"corel10k-{descriptor}"
-        cbir_dist.build(data_folder() / "corel10k", location, descriptor=descriptor, progress=False)
+        photographs = "corel1k" if descriptor == "dinov2" else "corel10k"  # it is slow
+        location = work_folder() / f"{photographs}-{descriptor}"
+        source = data_folder() / photographs
+        cbir_dist.build(source, location, descriptor=descriptor, progress=False)
         self.view, index = View.open(Store.at(location)), cbir_dist.open_index(location)
         self._real = index.vectors().compute(scheduler="sync")
+        self._features = index.features().compute(scheduler="sync")
         ids = index.search(self._real, _NEIGHBOURS).to_arrow()["id"].to_numpy()
         self._near = ids.reshape(len(self._real), _NEIGHBOURS)
 
     def vectors(self, count, seed):
+        return self.view.metric.canonical(self._blend(self._real, count, seed))
+
+    def _blend(self, real, count, seed):
         random = np.random.default_rng(seed)
-        centres = random.integers(len(self._real), size=count)
-        blend = self._real[centres]
+        centres = random.integers(len(real), size=count)
+        blend = real[centres]
         for _ in range(2):
-            others = self._real[self._near[centres, random.integers(1, _NEIGHBOURS, count)]]
-            blend += random.uniform(0, 0.5, (count, 1)).astype(np.float32) * (others - blend)
-        return self.view.metric.canonical(blend)
+            others = real[self._near[centres, random.integers(1, _NEIGHBOURS, count)]]
+            others -= blend
+            others *= random.uniform(0, 0.5, (count, 1)).astype(np.float32)
+            blend += others
+        return blend
 
     def near_identical(self, count, seed):
         noise = np.random.default_rng(seed).standard_normal(
@@ -64,7 +76,30 @@ class Derived:
             folder, layout = new_name("vectors"), self.view.metric.layout(vectors)
             arrays = {n: store.write_array(f"{folder}/{n}.zarr", a) for n, a in layout.items()}
             segments.append(replace(segment, vectors=arrays))
+        return self._commit(store, real.sources, segments)
+
+    def in_place_of(self, original):
+        """An index of the same files, with blended features. A refit gives it search vectors."""
+        store, head = Store.at(fresh("derived")), history.head(Store.at(original))
+        shutil.copytree(
+            Path(original, "segments"), Path(store.location, "segments"), copy_function=os.link
+        )
+        store.claim()
+        real = self._features.astype(np.float32)
+
+        def rewritten(seed, segment):
+            blend = self._blend(real, segment.images, seed).astype(self._features.dtype)
+            features = store.write_array(f"{segment.folder}/blend.zarr", blend)
+            fingerprint = self.view.snapshot.fingerprint
+            return replace(segment, fingerprint=fingerprint, features=features, vectors={})
+
+        with ThreadPoolExecutor(CORES) as pool:
+            segments = list(pool.map(rewritten, itertools.count(), head.segments))
+        return self._commit(store, head.sources, segments)
+
+    def _commit(self, store, sources, segments):
+        real = self.view.snapshot
         for file in (real.assets, real.model.file):
             store.write(file.name, self.view.store.read(file))
-        history.commit(store, 0, replace(real, segments=tuple(segments)), "update")
+        history.commit(store, 0, replace(real, sources=sources, segments=tuple(segments)), "update")
         return store.location

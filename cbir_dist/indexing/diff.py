@@ -7,13 +7,11 @@ be lost, and a second listing would cut the partitions elsewhere.
 from __future__ import annotations
 
 import math
-import operator
-import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +21,8 @@ from cbir_dist.arrays import Array, Mask
 from cbir_dist.cluster import gather
 from cbir_dist.images.listing import FILES
 from cbir_dist.indexing.job import Destination
-from cbir_dist.indexing.known import KNOWN, Known
+from cbir_dist.indexing.known import Known, load_rows
+from cbir_dist.indexing.ranges import PathRange, by_range, cut
 from cbir_dist.indexing.survey import Listed, Survey
 from cbir_dist.indexing.tally import Tally, equal_or_both_null, flags, row_addresses
 from cbir_dist.store import Source, Store
@@ -32,9 +31,8 @@ from cbir_dist.store.records import Stored
 from cbir_dist.store.store import new_name
 
 if TYPE_CHECKING:
-    from distributed import Client, Future
+    from distributed import Client
 
-ROWS_PER_BUCKET = 1_000_000
 MAX_PARTITION_ROWS = 8192
 # A partition's cost is its bytes, plus a fixed amount for each file. The bounds keep a task worth
 # scheduling, and a killed one cheap to repeat.
@@ -86,21 +84,19 @@ def plan_changes(
     partitions_wanted = _PARTITIONS_PER_THREAD * max(sum(client.nthreads().values()), 1)
     diffs = []
     for survey in surveys:
-        source = survey.source
-        rows = max(survey.files, sum(s.rows for s in known.segments if s.source == source.id))
-        buckets = max(math.ceil(rows / ROWS_PER_BUCKET), 1)
-        wanted = math.ceil(partitions_wanted / buckets)
+        source, segments = survey.source, known.extents(survey.source.id)
+        ranges = cut([e for _, e in survey.pieces], [e for _, e in segments])
+        wanted = math.ceil(partitions_wanted / len(ranges))
         doubts = list(survey.unproven), survey.unlisted_files()
         rules = _Rules(source, *doubts, known.committed, destination, wanted, partition_size)
-        listed = [
-            client.submit(partial(split_listed, attempt, buckets), piece, pure=False)
-            for piece, attempt in survey.pieces
-        ]
-        pieces = known.load_rows(client, store, source.id)
-        old = client.map(partial(split_by_path, buckets), pieces, pure=False)
-        for bucket in range(buckets):
-            inputs = _bucket(client, listed, bucket), _bucket(client, old, bucket)
-            diffs.append(client.submit(partial(diff, rules), *inputs, pure=False))
+        met = by_range(ranges, survey.pieces), by_range(ranges, segments)
+        for paths, pieces, placed in zip(ranges, *met, strict=True):
+            listed = [
+                client.submit(partial(listed_in, paths, attempt), piece, pure=False)
+                for piece, attempt in pieces
+            ]
+            load_known = partial(load_rows, store, placed, known.fingerprint, paths)
+            diffs.append(client.submit(partial(diff, rules, load_known), listed, pure=False))
     plan = Plan()
     for part in gather(client, diffs):
         plan.tally.add(part.tally)
@@ -109,26 +105,13 @@ def plan_changes(
     return plan
 
 
-def split_listed(attempt: str, buckets: int, listed: Listed) -> list[pa.Table]:
-    return split_by_path(buckets, listed.files(attempt))
+def listed_in(paths: PathRange, attempt: str, listed: Listed) -> pa.Table:
+    return paths.rows_of(listed.files(attempt))
 
 
-def split_by_path(buckets: int, table: pa.Table) -> list[pa.Table]:
-    if buckets == 1:
-        return [table]
-    hashes = np.fromiter(map(zlib.crc32, table["path"].to_pylist()), np.uint32, len(table))
-    owners = hashes % buckets
-    return [table.take(np.flatnonzero(owners == bucket)) for bucket in range(buckets)]
-
-
-def _bucket(client: Client, splits: list[Future[Any]], bucket: int) -> list[Future[pa.Table]]:
-    return client.map(operator.itemgetter(bucket), splits, pure=False) if splits else []
-
-
-def diff(rules: _Rules, listings: list[pa.Table], known: list[pa.Table]) -> Plan:
-    """Decide, for one bucket of paths, what to remove, adopt, copy and read."""
-    files = pa.concat_tables([FILES.empty_table(), *listings])
-    rows = pa.concat_tables([KNOWN.empty_table(), *known])
+def diff(rules: _Rules, load_known: Callable[[], pa.Table], listings: list[pa.Table]) -> Plan:
+    """Decide, for one range of paths, what to remove, adopt, copy and read."""
+    files, rows = pa.concat_tables([FILES.empty_table(), *listings]), load_known()
     is_committed = pc.less(rows["segment"], rules.committed)
     committed = rows.filter(is_committed).combine_chunks()
     leftovers = rows.filter(pc.and_not(rows["current"], is_committed))

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Array
 from cbir_dist.images.formats import decoder_version
+from cbir_dist.indexing.ranges import Extent, PathRange
 from cbir_dist.store import Segment, Store
 from cbir_dist.store.segments import ROWS, hash_words
 
@@ -41,11 +42,11 @@ class Known:
     committed: int
     fingerprint: str
 
-    def load_rows(self, client: Client, store: Store, source: str) -> list[Future[pa.Table]]:
-        placed = [(i, s) for i, s in enumerate(self.segments) if s.source == source]
+    def extents(self, source: str) -> list[tuple[Placed, Extent]]:
         return [
-            client.submit(partial(load_rows, store, group, self.fingerprint), pure=False)
-            for group in _groups(placed)
+            ((i, s), Extent(s.live_rows, s.first_path, s.last_path, [s.first_path]))
+            for i, s in enumerate(self.segments)
+            if s.source == source
         ]
 
     def load_contents(self, client: Client, store: Store) -> Future[Contents]:
@@ -74,8 +75,10 @@ class Contents:
         return None
 
 
-def load_rows(store: Store, placed: Sequence[Placed], fingerprint: str) -> pa.Table:
-    tables = []
+def load_rows(
+    store: Store, placed: Sequence[Placed], fingerprint: str, paths: PathRange
+) -> pa.Table:
+    tables = [KNOWN.empty_table()]
     for position, segment in placed:
         table = store.read_table(segment.table, [*_COPIED, "decoder"])
         rows = np.arange(segment.rows)
@@ -83,7 +86,7 @@ def load_rows(store: Store, placed: Sequence[Placed], fingerprint: str) -> pa.Ta
         current = pc.and_(same_decoder, segment.fingerprint == fingerprint)
         added = [np.full(segment.rows, position), rows, rows < segment.images, current]
         table = pa.table([*table.select(_COPIED).columns, *added], schema=KNOWN)
-        tables.append(table.filter(segment.live()) if segment.deleted else table)
+        tables.append(paths.rows_of(table.filter(segment.live()) if segment.deleted else table))
     return pa.concat_tables(tables)
 
 

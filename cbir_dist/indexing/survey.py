@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
 import msgspec
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cbir_dist.cluster import completed, fetch
 from cbir_dist.cluster.progress import Progress
@@ -22,6 +22,7 @@ from cbir_dist.images.catalogue import catalogue_files, fill_tokens, load_catalo
 from cbir_dist.images.formats import EXTENSIONS
 from cbir_dist.images.listing import DANGLING_LINK, Listing, list_folder
 from cbir_dist.indexing.overlap import check_listed_once
+from cbir_dist.indexing.ranges import Extent, extent_of, sample_step
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.sources import DATAFRAME
 from cbir_dist.locations import join
@@ -52,8 +53,8 @@ class Survey:
     """What is at one source now."""
 
     source: Source
-    #: Each piece of the listing, with the attempt that the client saw.
-    pieces: list[tuple[Future[Listed], str]] = field(default_factory=list)
+    #: Each piece of the listing that has files, with the attempt that the client saw.
+    pieces: list[tuple[tuple[Future[Listed], str], Extent]] = field(default_factory=list)
     files: int = 0
     unproven: dict[bytes, str] = field(default_factory=dict)
     ignored: Counter[str] = field(default_factory=Counter)
@@ -90,7 +91,7 @@ def survey_sources(
 
     def submit(source: Source, survey: Survey, task: Callable[[], Listing]) -> None:
         listed = client.submit(partial(_list, task), key=f"list-{uuid4().hex}")
-        summaries.append(client.submit(_summarise, listed, pure=False))
+        summaries.append(client.submit(partial(_summarise, sample_step()), listed, pure=False))
         origins[summaries[-1].key] = source, survey, listed
 
     catalogues = {
@@ -109,11 +110,12 @@ def survey_sources(
     with Progress("Listing", None, "files", request.progress) as progress:
         for future in completed(client, summaries):
             source, survey, listed = origins[future.key]
-            [(attempt, count, listing)] = fetch(client, [future])
-            survey.pieces.append((listed, attempt))
-            survey.files += count
+            [(attempt, extent, listing)] = fetch(client, [future])
+            if extent.rows:
+                survey.pieces.append(((listed, attempt), extent))
+            survey.files += extent.rows
             survey.absorb(listing)
-            progress.advance(count)
+            progress.advance(extent.rows)
             remaining = listing.remaining
             run = max(math.ceil(len(remaining) / spread), 1)
             for start in range(0, len(remaining), run):
@@ -147,7 +149,7 @@ def _catalogue_files(store: Store, survey: Survey, request: Request) -> pa.Table
 
 
 def _token_tasks(store: Store, files: pa.Table) -> list[Callable[[], Listing]]:
-    rows = np.arange(len(files))
+    rows = pc.sort_indices(files["path"])  # so that a piece meets few of the diff's ranges
     # `take` copies, whereas a pickled slice would carry the whole table with it.
     return [
         partial(_fill_tokens, store, files.take(rows[i : i + _CATALOGUE_ROWS_PER_TASK]))
@@ -163,5 +165,6 @@ def _list(task: Callable[[], Listing]) -> Listed:
     return Listed(uuid4().hex, task())
 
 
-def _summarise(listed: Listed) -> tuple[str, int, Listing]:
-    return listed.attempt, len(listed.listing.files), replace(listed.listing, files=None)
+def _summarise(step: int, listed: Listed) -> tuple[str, Extent, Listing]:
+    extent = extent_of(listed.listing.files["path"], step)
+    return listed.attempt, extent, replace(listed.listing, files=None)

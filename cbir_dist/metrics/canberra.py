@@ -51,7 +51,7 @@ _sum_of_both, _sum_of_terms = summed(_both), summed(_term)
 
 
 @inline
-def _distance(a: Floats, b: Floats, _: Any) -> Any:
+def _distance(a: Floats, b: Floats, _: Any, cutoff: Any) -> Any:
     means = _sum_of_both(a, b, 0, len(a), 0) / np.float32(len(a))
     return _sum_of_terms(a, b, 0, len(a), max(means, np.float32(1e-45)))  # 0/0 = 0
 

@@ -29,7 +29,7 @@ squared_distance = summed(squared_difference)
 
 
 @inline
-def _distance(a: Floats, b: Floats, _: Any) -> Any:
+def _distance(a: Floats, b: Floats, _: Any, cutoff: Any) -> Any:
     return squared_distance(a, b, 0, len(a), 0) * np.float32(0.5)
 
 

@@ -25,7 +25,7 @@ _l1_distance = summed(_absolute_difference)
 
 
 @inline
-def _distance(a: Floats, b: Floats, parameters: Any) -> Any:
+def _distance(a: Floats, b: Floats, parameters: Any, cutoff: Any) -> Any:
     edges, shares, squared = parameters
     distance = np.float32(0)
     for part in range(len(shares)):
@@ -36,6 +36,8 @@ def _distance(a: Floats, b: Floats, parameters: Any) -> Any:
         apart = min(apart, np.float32(1e30))  # it may have overflowed
         # 1 - 1 / (1 + d) would lose the digits of a small d.
         distance += shares[part] * (apart / (np.float32(1) + apart))
+        if distance > cutoff:  # the later parts can only add to it
+            break
     return distance
 
 

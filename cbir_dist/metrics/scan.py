@@ -60,7 +60,8 @@ class Kernels(NamedTuple):
 def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kernels:
     """A metric's kernels, from two `inline` functions.
 
-    ``distance(a, b, parameters)`` is the float32 distance of two vectors.
+    ``distance(a, b, parameters, cutoff)`` is the float32 distance of two vectors. If that is above
+    `cutoff`, any value above it will do.
     ``shortlist(probes, query, codes, tile, rows, reach)`` is `rows` less some that, by their
     codes, are farther than `reach` in exact arithmetic.
     """
@@ -111,7 +112,7 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
                 while rows:
                     row = start - TILE + first_bit(rows)
                     rows &= rows - 1
-                    value = distance(queries[query], vectors[row], parameters)
+                    value = distance(queries[query], vectors[row], parameters, cutoff)
                     # After k ties in one block, a later one is not among the block's first k.
                     if value < cutoff or (value == cutoff and ties[query] < k):
                         ties[query] += value == cutoff
@@ -125,7 +126,8 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
         for start in range(0, len(vectors), TILE):
             for query in range(len(queries)):
                 for row in range(start, min(start + TILE, len(vectors))):
-                    distances[query, row] = distance(queries[query], vectors[row], parameters)
+                    pair = queries[query], vectors[row]
+                    distances[query, row] = distance(*pair, parameters, np.float32(np.inf))
 
     for loop in scan, fill:  # the name of its cache files
         loop.__qualname__ = f"{distance.__module__}.{loop.__name__}_{_SOURCES:x}"

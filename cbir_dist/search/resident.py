@@ -36,6 +36,8 @@ class Resident:
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self.size = 0
+        #: Blocks that have passed their checksums, which cost more than a scan of their codes.
+        self.checked: set[tuple[str, str]] = set()
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._lock = threading.Lock()
         self._clock = count()
@@ -79,7 +81,14 @@ class Visit:
 
     def block(self, partition: Partition) -> Block:
         key = next(iter(partition.segment.vectors.values())).name
-        return self.cached(key, partition.block, _block_size)
+
+        def load() -> Block:
+            file = partition.store.location, key
+            block = partition.block(file in self.resident.checked)
+            self.resident.checked.add(file)
+            return block
+
+        return self.cached(key, load, _block_size)
 
     def table(self, partition: Partition) -> pa.Table:
         key = partition.segment.folder, partition.source.root, partition.first_id

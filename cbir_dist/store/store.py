@@ -1,6 +1,7 @@
 """Checksummed files of one index, with storage's failures turned into this package's errors."""
 
 import io
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from cbir_dist.errors import (
     StorageError,
     UsageError,
 )
-from cbir_dist.locations import PathLike, StorageOptions, join, reason_of, recordable
+from cbir_dist.locations import PathLike, StorageOptions, join, protocol_of, reason_of, recordable
 from cbir_dist.store.backends import SCRATCH, Backend, backend_for
 from cbir_dist.store.records import Marker, Stored, StoredArray, decode, encode
 
@@ -160,7 +161,12 @@ class Store:
             chunk.name, chunk.checksum, array.shape, array.dtype.str, document.checksum
         )
 
-    def read_array(self, file: StoredArray) -> Array:
+    def read_array(self, file: StoredArray, checked_before: bool = False) -> Array:
+        """A local file that this process has checked is only mapped, which reads none of it."""
+        if checked_before and protocol_of(self.location) is None:
+            data = self.read_if_present(file.name)
+            if data and len(data) == math.prod(file.shape) * np.dtype(file.dtype).itemsize:
+                return np.frombuffer(data, file.dtype).reshape(file.shape)
         return np.frombuffer(self.read(file), file.dtype).reshape(file.shape)
 
     def write_bundle(self, folder: str, arrays: Mapping[str, Array]) -> Stored:

@@ -76,9 +76,10 @@ class Partition:
         with _reading(self.store, self.snapshot):
             return self.store.read_array(self.segment.signatures)
 
-    def block(self) -> Block:
+    def block(self, checked_before: bool = False) -> Block:
         with _reading(self.store, self.snapshot):
-            return {k: self.store.read_array(v) for k, v in self.segment.vectors.items()}
+            files = self.segment.vectors.items()
+            return {name: self.store.read_array(file, checked_before) for name, file in files}
 
     def may_hold(self, paths: list[bytes]) -> list[bytes]:
         """Those of some sorted, absolute paths that fall in this partition's range."""

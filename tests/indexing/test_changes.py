@@ -9,7 +9,7 @@ import cbir_dist
 from cbir_dist.errors import NotAnIndexError, SourceError, UsageError
 from cbir_dist.images import formats
 from cbir_dist.images.listing.findings import Findings
-from cbir_dist.indexing import builder, diff, known
+from cbir_dist.indexing import builder, known, ranges
 from tests.indexing.support import (
     counts,
     files_in,
@@ -42,12 +42,12 @@ def test_a_first_build_adds_everything(photos, tmp_path, build):
     assert rows_in(tmp_path / "index") == files_in(photos)
 
 
-@pytest.mark.parametrize("rows_per_bucket", [1_000_000, 5])
+@pytest.mark.parametrize("rows_per_task", [1_000_000, 5])
 def test_each_kind_of_change(
-    index, photos, tmp_path, build, update, spy, monkeypatch, rows_per_bucket
+    index, photos, tmp_path, build, update, spy, monkeypatch, rows_per_task
 ):
-    monkeypatch.setattr(diff, "ROWS_PER_BUCKET", rows_per_bucket)
-    monkeypatch.setattr(known, "_ROWS_PER_TASK", rows_per_bucket)
+    monkeypatch.setattr(ranges, "ROWS_PER_RANGE", rows_per_task)
+    monkeypatch.setattr(known, "_ROWS_PER_TASK", rows_per_task)
     change_a_bit_of_everything(photos)
     report = update(index)
     assert counts(report) == {"added": 1, "changed": 2, "moved": 3, "removed": 4, "unchanged": 15}

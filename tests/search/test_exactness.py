@@ -9,6 +9,7 @@ import cbir_dist
 from cbir_dist.cluster import Cluster
 from cbir_dist.descriptors import descriptor_names
 from cbir_dist.descriptors.entropy import column_counts, entropies
+from cbir_dist.errors import DamagedIndexError
 from cbir_dist.search import scan
 from cbir_dist.search.resident import RESIDENT
 from cbir_dist.store import Store, View
@@ -96,3 +97,21 @@ def test_an_index_larger_than_memory_streams(collection, tmp_path, build, monkey
     index = cbir_dist.open_index(tmp_path / "b")
     assert ranking(index) == ranking(index) == expected
     assert 0 < small.size <= budget
+
+
+def test_streaming_checks_each_local_file_once(collection, tmp_path, build, monkeypatch):
+    build(collection, tmp_path / "a", partition_size=30)
+    monkeypatch.setattr(scan, "RESIDENT", type(RESIDENT)(0))
+    index, read, checked = cbir_dist.open_index(tmp_path / "a"), Store.read, []
+    monkeypatch.setattr(Store, "read", lambda s, file: checked.append(file.name) or read(s, file))
+    assert ranking(index) == ranking(index)
+    files = [name for name in checked if name.startswith("vectors/")]
+    assert len(files) == len(set(files)) == 2 * index.info()["partitions"]
+
+    # A copy has the same names, and a file that is cut short no longer fits its record.
+    damaged = shutil.copytree(tmp_path / "a", tmp_path / "b") / files[0]
+    damaged.write_bytes(bytes(damaged.stat().st_size))
+    (tmp_path / "a" / files[0]).write_bytes(b"1234")
+    for opened in (cbir_dist.open_index(tmp_path / "b"), index):
+        with pytest.raises(DamagedIndexError, match="fails its checksum"):
+            ranking(opened)
