@@ -17,7 +17,9 @@ from benchmarks.inputs import collection
 
 PEERS = Path(__file__).parent / "peers"
 #: About a minute's work for imagededup's pHash.
-COUNTS = {"thumbnails": 100_000, "photos": 50_000, "camera": 1_000}
+COUNTS = {"thumbnails": 100_000, "photos": 50_000, "camera": 500}
+#: About a minute's work for us, where no slower peer takes part.
+LONG_COUNTS = {"photos": 100_000, "camera": 2_500}
 
 
 def ours(folder, *options, workers=CORES):
@@ -34,56 +36,62 @@ def rate(*command):
     return int(run(*command).split()[-1]) / (time.perf_counter() - start)
 
 
-def peer(name, folder):
-    return rate(os.environ["CBIR_PEER_PYTHON"], PEERS / "hashes_and_cnn.py", name, folder, CORES)
+def peer(name, folder, cores=CORES):
+    return rate(os.environ["CBIR_PEER_PYTHON"], PEERS / "hashes_and_cnn.py", name, folder, cores)
 
 
 def plain_dask(folder):
     return rate(sys.executable, "-m", "benchmarks.peers.plain_dask", folder, fresh("plain"), CORES)
 
 
-def races():
-    """For each input: our run, and each rival's with the ratio that we aim for."""
-    corel = data_folder() / "corel10k"
-    yield (
-        "corel",
-        partial(ours, corel, "--descriptor", "cdh"),
-        {"plain Dask and scikit-image, against `cdh`": (partial(plain_dask, corel), 4)},
-    )
-    photos = collection("photos", COUNTS["photos"])
-    few = collection("photos", 5_000)
-    yield (
-        "photos",
-        partial(ours, photos),
-        {
-            "imagededup pHash": (partial(peer, "imagededup_phash", photos), 2),
-            "bare ImageHash pHash loop": (partial(peer, "imagehash_loop", photos), 1),
-            "imagededup CNN (on 5,000)": (partial(peer, "imagededup_cnn", few), 20),
-            "plain Dask and scikit-image (on 5,000)": (partial(plain_dask, few), 10),
-            "cbir-dist with 1 worker": (partial(ours, photos, workers=1), 1.8),
-        },
-    )
-    thumbnails = collection("thumbnails", COUNTS["thumbnails"])
-    yield (
-        "thumbnails",
-        partial(ours, thumbnails),
-        {"imagededup pHash": (partial(peer, "imagededup_phash", thumbnails), 1)},
-    )
-    camera = collection("camera", COUNTS["camera"])
-    floor = partial(rate, sys.executable, PEERS / "decode_only.py", camera, CORES)
-    yield (
-        "camera",
-        partial(ours, camera),
-        {
-            "imagededup pHash": (partial(peer, "imagededup_phash", camera), 4),
-            "reading and decoding alone": (floor, 1 / 1.25),
-        },
-    )
+def corel():
+    """Each race is a run, and each rival's with the ratio that we aim for."""
+    folder = data_folder() / "corel10k"
+    rivals = {"plain Dask and scikit-image, against `cdh`": (partial(plain_dask, folder), 4)}
+    yield "Corel-10K", partial(ours, folder, "--descriptor", "cdh"), rivals
+
+
+def photos():
+    folder, few = collection("photos", COUNTS["photos"]), collection("photos", 5_000)
+    rivals = {
+        "imagededup pHash": (partial(peer, "imagededup_phash", folder), 2),
+        "bare ImageHash pHash loop": (partial(peer, "imagehash_loop", folder), 1),
+        "imagededup CNN (on 5,000)": (partial(peer, "imagededup_cnn", few), 20),
+        "plain Dask and scikit-image (on 5,000)": (partial(plain_dask, few), 10),
+    }
+    yield folder.name, partial(ours, folder), rivals
+
+
+def workers():
+    folder = collection("photos", LONG_COUNTS["photos"])
+    alone = partial(ours, folder, workers=1)
+    yield folder.name, partial(ours, folder), {"cbir-dist with 1 worker": (alone, 1.8)}
+    # What a second core gives here to a loop with nothing to share.
+    loop = partial(peer, "imagehash_loop", collection("photos", 10_000))
+    yield "control: the ImageHash loop", loop, {"itself on 1 core": (partial(loop, 1), "")}
+
+
+def thumbnails():
+    folder = collection("thumbnails", COUNTS["thumbnails"])
+    rivals = {"imagededup pHash": (partial(peer, "imagededup_phash", folder), 1)}
+    yield folder.name, partial(ours, folder), rivals
+
+
+def camera():
+    folder = collection("camera", COUNTS["camera"])
+    rivals = {"imagededup pHash": (partial(peer, "imagededup_phash", folder), 4)}
+    yield folder.name, partial(ours, folder), rivals
+    folder = collection("camera", LONG_COUNTS["camera"])
+    floor = partial(rate, sys.executable, PEERS / "decode_only.py", folder, CORES)
+    yield folder.name, partial(ours, folder), {"reading and decoding alone": (floor, 1 / 1.25)}
+
+
+RACES = {races.__name__: races for races in (photos, workers, thumbnails, camera, corel)}
 
 
 @click.command(help=__doc__)
 @click.option("--rounds", default=3)
-@click.option("--only", multiple=True, type=click.Choice(["corel", *COUNTS]))
+@click.option("--only", multiple=True, type=click.Choice(list(RACES)), default=list(RACES)[:-1])
 def main(rounds, only):
     if "CBIR_PEER_PYTHON" not in os.environ and set(only) != {"corel"}:
         sys.exit("Set CBIR_PEER_PYTHON, or give --only corel.")
@@ -91,9 +99,7 @@ def main(rounds, only):
         ours(data_folder() / "corel1k", "--descriptor", descriptor)
     headings = "input", "against", "theirs", "ours", "ratio", "target"
     with table("Indexing, images a second", *headings) as row:
-        for name, our_run, rivals in races():
-            if only and name not in only:
-                continue
+        for name, our_run, rivals in (race for kind in only for race in RACES[kind]()):
             rates = side_by_side(rounds, ours=our_run, **{n: r for n, (r, _) in rivals.items()})
             for rival, (_, target) in rivals.items():
                 ratio = rates["ours"].median / rates[rival].median

@@ -69,7 +69,8 @@ class _Rules:
     committed: int
     #: None in a dry run, which writes nothing.
     destination: Destination | None
-    partitions_wanted: int
+    #: This range's share of the cluster's threads.
+    threads: int
     partition_size: int | None
 
 
@@ -81,14 +82,14 @@ def plan_changes(
     known: Known,
     partition_size: int | None,
 ) -> Plan:
-    partitions_wanted = _PARTITIONS_PER_THREAD * max(sum(client.nthreads().values()), 1)
+    threads = max(sum(client.nthreads().values()), 1)
     diffs = []
     for survey in surveys:
         source, segments = survey.source, known.extents(survey.source.id)
         ranges = cut([e for _, e in survey.pieces], [e for _, e in segments])
-        wanted = math.ceil(partitions_wanted / len(ranges))
+        share = math.ceil(threads / len(ranges))
         doubts = list(survey.unproven), survey.unlisted_files()
-        rules = _Rules(source, *doubts, known.committed, destination, wanted, partition_size)
+        rules = _Rules(source, *doubts, known.committed, destination, share, partition_size)
         met = by_range(ranges, survey.pieces), by_range(ranges, segments)
         for paths, pieces, placed in zip(ranges, *met, strict=True):
             listed = [
@@ -180,7 +181,11 @@ def _cuts(sizes: pa.ChunkedArray, rules: _Rules) -> list[int]:
     if rules.partition_size:
         return [*range(0, len(sizes), rules.partition_size), len(sizes)]
     costs = sizes.fill_null(_UNKNOWN_SIZE).to_numpy() + _FILE_COST
-    target = np.clip(costs.sum() / rules.partitions_wanted, _LEAST_COST, _GREATEST_COST)
+    wanted = _PARTITIONS_PER_THREAD * rules.threads
+    target = np.clip(costs.sum() / wanted, _LEAST_COST, _GREATEST_COST)
     filled = np.cumsum(np.maximum(costs / target, 1 / MAX_PARTITION_ROWS))
-    marks = np.linspace(0, filled[-1], math.ceil(filled[-1] - 1e-6) + 1)
+    count = math.ceil(filled[-1] - 1e-6)
+    if count > rules.threads:  # or most threads would wait while the odd ones finish
+        count += -count % rules.threads
+    marks = np.linspace(0, filled[-1], count + 1)
     return sorted({0, *filled.searchsorted(marks[1:-1]).tolist(), len(sizes)})
