@@ -1,9 +1,9 @@
-"""Run the speed benchmarks in turn. docs/performance.md says what they need."""
+"""Run every race against a peer or a floor. docs/performance.md says what they need."""
 
 import subprocess
 import sys
 
-from benchmarks.harness import hardware, work_folder
+from benchmarks.harness import hardware
 
 RUNS = [
     ["decode"],
@@ -13,10 +13,7 @@ RUNS = [
     ["indexing"],
     ["updates"],
     ["queries"],
-    ["queries", "--count", "10000000", "--only", "fusion"],
-    ["scale"],
-    ["duplicates", "--index", str(work_folder() / "scale-fusion")],
-    ["tenfold"],
+    ["queries", "--count", "10000000", "--only", "fusion", "--only", "cdh"],
 ]
 
 print(hardware(), flush=True)

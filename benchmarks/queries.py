@@ -7,6 +7,8 @@ import itertools
 import os
 import statistics
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import click
@@ -16,7 +18,18 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 import cbir_dist
-from benchmarks.harness import CBIR, CORES, data_folder, fresh, run, seconds, side_by_side, table
+from benchmarks.harness import (
+    CBIR,
+    CORES,
+    Sample,
+    data_folder,
+    fresh,
+    run,
+    seconds,
+    side_by_side,
+    table,
+)
+from benchmarks.inputs import collection
 from benchmarks.vectors import Derived
 from cbir_dist.cluster import Cluster
 
@@ -156,6 +169,36 @@ def through_dask(derived, count=64_000):
             row(partitions, *times.values(), times["remote"].median - times["local"].median, 10)
 
 
+def while_indexing(derived, count):
+    """Queries through a cluster, when it is idle and while a build keeps each worker busy."""
+    queries = itertools.cycle(derived.vectors(100, count + 1))
+    location, photos = derived.write_index(derived.blocks(count)), collection("photos", 50_000)
+    with Cluster(workers=CORES).connect() as client, ThreadPoolExecutor(1) as background:
+        index = cbir_dist.open_index(location, client=client)
+        index.search(derived.vectors(20, count + 3), 1000)
+
+        def one():
+            time.sleep(0.05)
+            return 1e3 * seconds(index.search, next(queries))
+
+        times = {"idle": [one() for _ in range(100)], "indexing": []}
+        build = background.submit(
+            cbir_dist.build, photos, fresh("index"), client=client, progress=False
+        )
+        while not build.done():
+            times["indexing"].append(one())
+        build.result()
+    with table(
+        f"Queries on {count:,} through a cluster, ms",
+        "cluster",
+        "queries",
+        "time",
+        "99th percentile",
+    ) as row:
+        for state, values in times.items():
+            row(state, len(values), Sample(values), np.percentile(values, 99))
+
+
 @click.command(help=__doc__)
 @click.option("--count", default=1_000_000)
 @click.option("--only", multiple=True, type=click.Choice(["fusion", "cdh", "identical", "dask"]))
@@ -175,6 +218,7 @@ def main(count, only):
         whole_process(location)
     if "dask" in parts:
         through_dask(fusion)
+        while_indexing(fusion, count)
     fresh("derived")
 
 

@@ -39,6 +39,9 @@ class Metric:
     def layout(self, vectors: Floats) -> dict[str, Array]:
         """The named arrays to store for (n, d) search vectors, with n >= 1."""
         vectors = np.ascontiguousarray(vectors, np.float32)
+        if (centre := self._centre(vectors)) is not None:
+            codes = self._encode(_relative(vectors, centre))
+            return {"vectors": vectors, "codes": codes, "centre": centre}
         codes = self._encode(vectors)
         return {"vectors": vectors, "codes": codes} if codes.size else {"vectors": vectors}
 
@@ -72,12 +75,14 @@ class Metric:
             raise UsageError(f"k is {k}; ask for at least 1 result")
         queries = _read_only(queries, np.float32)
         _check_columns(queries, queries)
-        asked = queries, self._parameters(queries.shape[1]), self._probes(queries)
+        parameters, plain_probes = self._parameters(queries.shape[1]), self._probes(queries)
         best = Selection(len(queries), int(k), float(max_distance))
         state = np.zeros((4, len(queries)), np.int64)
         for number, (block, mask) in enumerate(blocks):
             arrays = self._checked(queries, block, mask)
-            row = 0
+            centre = block.get("centre")
+            probes = plain_probes if centre is None else self._probes(_relative(queries, centre))
+            asked, row = (queries, parameters, probes), 0
             while True:
                 row, best.size = self._kernels.scan(
                     *asked, *arrays, number, row, best.k, best.cutoffs, state, best.found, best.size
@@ -105,6 +110,10 @@ class Metric:
     def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
         return 0, 0
 
+    def _centre(self, vectors: Floats) -> Floats | None:
+        """A point to code the vectors from, for a distance that a shift of both leaves as it is."""
+        return None
+
     def _encode(self, vectors: Floats) -> Array:
         """Bytes, fewer than the vectors', from which the compiled shortlist bounds distances."""
         return _NO_CODES
@@ -112,6 +121,11 @@ class Metric:
     def _probes(self, queries: Floats) -> Any:
         """The queries in the form that the compiled shortlist compares with codes."""
         return 0
+
+
+def _relative(vectors: Floats, centre: Floats) -> Array:
+    """In float64, so that the codes' stored errors cover all the rounding."""
+    return np.asarray(vectors - centre.astype(np.float64))
 
 
 def _read_only(array: Array, dtype: type[np.generic]) -> Array:

@@ -18,6 +18,9 @@ _LEVELS = (2**15 - 1) // _ZERO
 _FACTS = 12
 #: Errors are stored this much too large and squared norms this much too small, to cover rounding.
 _MARGIN = 2.0**-18
+#: Plain codes cannot tell apart rows this near to their mean, so they are coded from that mean, if
+#: there are enough of them to repay coding each query anew.
+_TIGHT, _LEAST_CENTRED = 0.3, 2048
 
 
 @inline
@@ -75,11 +78,18 @@ class Cosine(Metric):
     def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
         return -(-rows // TILE), TILE * (_FACTS + 2 * -(-columns // 4))
 
+    def _centre(self, vectors: Floats) -> Floats | None:
+        if len(vectors) < _LEAST_CENTRED:
+            return None
+        centre: Floats = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+        return centre if _squares(vectors - centre).mean() < _TIGHT**2 else None
+
     def _encode(self, vectors: Floats) -> Array:
         """Per tile: 64 steps, squared norms and errors, then 64 words for each 4 columns."""
         vectors = _padded(vectors, TILE)
         # Clipping a few large values gives finer steps to the rest; try how much pays.
-        tries = np.abs(vectors).max(axis=1) / np.array([[7], [9], [11], [14]], np.float32)
+        largest = np.abs(vectors).max(axis=1).astype(np.float32)
+        tries = largest / np.array([[7], [9], [11], [14]], np.float32)
         errors = [_squares(vectors - _levels(vectors, s, -8, 7) * s[:, None]) for s in tries]
         steps = tries[np.argmin(errors, axis=0), np.arange(len(vectors))]
         levels = _levels(vectors, steps, -8, 7)
@@ -100,14 +110,15 @@ class Cosine(Metric):
         steps = steps.astype(np.float32)
         levels = _levels(queries, steps, -127, 127)
         factors = levels.astype(np.int8).view(np.uint16) * np.uint32(0x10001)
-        facts = np.vstack([_facts(queries, levels, steps), _ZERO * levels.sum(axis=1)])
+        offsets = _ZERO * levels.sum(axis=1, dtype=np.float32)
+        facts = np.vstack([_facts(queries, levels, steps), offsets])
         return factors.reshape(len(queries), queries.shape[1] // 4, 2), facts.T.copy()
 
 
 def _padded(vectors: Floats, rows: int) -> Floats:
     """With zeros up to a multiple of `rows` rows and of 4 columns."""
     count, columns = vectors.shape
-    padded = np.zeros((count + -count % rows, columns + -columns % 4), np.float32)
+    padded = np.zeros((count + -count % rows, columns + -columns % 4), vectors.dtype)
     padded[:count, :columns] = vectors
     return padded
 

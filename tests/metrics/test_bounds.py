@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cbir_dist.metrics import Cosine, canberra
+from cbir_dist.metrics import Cosine, canberra, cosine
 from tests.metrics.reference import KINDS, make_metric, make_vectors
 
 CODED = ("canberra", "cosine")
@@ -46,6 +46,17 @@ def test_cosine_allows_for_rounding_where_its_bound_is_tight():
         assert_found_at_exactly_their_distances(Cosine(), query[None], vectors)
 
 
+@pytest.mark.parametrize("spread", [0, 1e-7, 1e-4, 0.03, 0.2])
+@pytest.mark.parametrize("columns", [2, 5, 128])
+def test_a_row_on_the_limit_is_found_from_a_centre(monkeypatch, spread, columns):
+    monkeypatch.setattr(cosine, "_LEAST_CENTRED", 1)
+    rng = np.random.default_rng(columns)
+    vectors = Cosine().canonical(1 + spread * rng.integers(-1, 2, (70, columns)))
+    assert "centre" in Cosine().layout(vectors[2:])
+    for query in (*vectors[:3], -vectors[0], Cosine().canonical(rng.random((1, columns)))[0]):
+        assert_found_at_exactly_their_distances(Cosine(), query[None], vectors[2:])
+
+
 def test_the_broken_line_stays_under_tanh():
     apart = np.linspace(0, 1000, 100_001)
     line = canberra._SLOPE * (np.minimum(apart, canberra._KNEE) + np.minimum(apart, canberra._CAP))
@@ -53,10 +64,12 @@ def test_the_broken_line_stays_under_tanh():
     assert canberra._KNEE + canberra._CAP <= 255
 
 
-@pytest.mark.parametrize("name", CODED)
-def test_codes_spare_most_rows_from_being_read(name):
+@pytest.mark.parametrize(("name", "offset"), [("canberra", 0), ("cosine", 0), ("cosine", 10_000)])
+def test_codes_spare_most_rows_from_being_read(name, offset):
+    """With an offset, all the rows are nearly identical."""
     metric = make_metric(name, 128)
-    vectors = metric.canonical(make_vectors("clustered", 5000, 128, np.random.default_rng(0)))
+    vectors = make_vectors("clustered", 5000, 128, np.random.default_rng(0))
+    vectors = metric.canonical(vectors + offset)
     query = vectors[:1]
     apart = metric.distances(query, vectors)[0]
     # Every row whose floats are read now turns out to be the query itself.
@@ -73,5 +86,5 @@ def test_a_run_of_similar_rows_does_not_switch_the_codes_off():
 
 
 def test_cosine_layout_size():
-    block = Cosine().layout(np.zeros((8192, 128), np.float32))
+    block = Cosine().layout(np.eye(128, dtype=np.float32).repeat(64, axis=0))
     assert sum(array.nbytes for array in block.values()) == 8192 * 588

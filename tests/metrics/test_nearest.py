@@ -55,6 +55,15 @@ def test_results_are_those_of_brute_force(name, kind, rows, columns, k, seed):
     assert as_list(found) == reference.nearest(metric, queries, blocks, k, limit)
 
 
+def test_centred_and_plain_blocks_are_searched_together():
+    metric, spread = collection("cosine", "spread", rows=2100)
+    tight = [metric.canonical(spread[row] + 0.01 * spread) for row in (0, 1)]
+    blocks = [(metric.layout(vectors), None) for vectors in (tight[0], spread, tight[1])]
+    assert ["centre" in block for block, _ in blocks] == [True, False, True]
+    found = metric.nearest(spread[:3], blocks, 12)
+    assert as_list(found) == reference.nearest(metric, spread[:3], blocks, 12)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_each_block_gives_its_first_k_of_many_copies(name):
     metric, vector = collection(name, rows=1)
