@@ -34,6 +34,7 @@ def command_times(root, index):
         times[f"`{name}{label}"] = seconds(run, *CBIR, name, *arguments)
 
     timed(" --refit now`", "update", index, "--refit", "now")
+    timed(" --repair`", "update", index, "--repair")
     timed("`", "vacuum", index, "--keep-days", 0)
     timed("`, no change", "job", job)
     timed(f"`, {ADDED} more files", "index", extra, "--to", index)
@@ -70,6 +71,7 @@ def _call_times(root, index):
         "skipped": opened.skipped,
         "find": partial(opened.find, image),
         "embed": partial(opened.embed, image),
+        "describe": partial(cbir_dist.describe, image, descriptor=opened.info()["descriptor"]),
         "search": partial(opened.search, opened.embed(image)),
         "query": query,
         "query(where=)": partial(query, where="size > 6000"),
@@ -77,15 +79,21 @@ def _call_times(root, index):
         "query(like=)": partial(query, like=[1, 2], unlike=[3]),
         "query(expand=True)": partial(query, expand=True),
     }
-    warm = side_by_side(5, **{name: partial(seconds, call) for name, call in calls.items()})
-    times = {name: sample.median for name, sample in warm.items()}
+    times = side_by_side(5, **{name: partial(seconds, call) for name, call in calls.items()})
     opened.images()  # imports Dask's collections
-    times["images"] = seconds(lambda: opened.images().compute())
-    times["features"] = seconds(lambda: opened.features()[:, 0].compute())
-    times["vectors"] = seconds(lambda: opened.vectors()[:, 0].compute())
+    lazy = {
+        "images": opened.images,
+        "features": lambda: opened.features()[:, 0],
+        "vectors": lambda: opened.vectors()[:, 0],
+    }
     if len(opened) <= _MOST_FOR_NEIGHBOURS:
-        times["neighbours"] = seconds(lambda: opened.neighbours().compute())
-    return {f"`{name}`": 1e3 * elapsed for name, elapsed in times.items()}
+        lazy["neighbours"] = opened.neighbours
+    times |= side_by_side(1, **{n: partial(seconds, _computed, make) for n, make in lazy.items()})
+    return {f"`{name}`": sample.map(lambda s: 1e3 * s) for name, sample in times.items()}
+
+
+def _computed(make):
+    return make().compute()
 
 
 def _first_page(index):

@@ -15,6 +15,7 @@ import click
 import faiss
 import numpy as np
 import pyarrow as pa
+from llvmlite.binding import get_host_cpu_features
 from threadpoolctl import threadpool_limits
 
 import cbir_dist
@@ -32,9 +33,10 @@ from benchmarks.harness import (
 from benchmarks.inputs import collection
 from benchmarks.vectors import Derived
 from cbir_dist.cluster import Cluster
+from cbir_dist.store import Store, View
 
 K, ROUNDS = 12, 5
-IMPORTS = "import numpy, numba, pyarrow.parquet, PIL.Image"
+IMPORTS = "import numpy, numba, pyarrow, PIL.Image"
 
 
 def race(queries, repeats, rounds=ROUNDS, **searches):
@@ -57,13 +59,26 @@ def warm_index(location, threads, queries):
     return index
 
 
-def flat_index(blocks, dimensions, count, metric):
+def flat_index(blocks, view, count):
+    metric = faiss.METRIC_INNER_PRODUCT if view.metric.name == "cosine" else faiss.METRIC_Canberra
+    dimensions = view.model.dimensions
     flat = faiss.IndexFlat(dimensions, metric)
     flat.codes.resize(count * dimensions * 4)  # growing it would need twice the memory
     flat.codes.resize(0)
     for _, vectors in blocks:
         flat.add(vectors)
     return flat
+
+
+def check_exact(location, query):
+    view = View.open(Store.at(location))
+    every = [view.metric.distances(query, p.block()["vectors"])[0] for p in view.partitions]
+    hits = cbir_dist.open_index(location).search(query, K)
+    assert [hit.distance for hit in hits] == np.sort(np.concatenate(every))[:K].tolist()
+
+
+def check_close(hits, their_distances):
+    assert np.allclose([hit.distance for hit in hits], np.ravel(their_distances), atol=1e-5)
 
 
 def compare(row, label, threads, target, times):
@@ -82,9 +97,9 @@ def against_faiss(row, derived, count):
     is_cosine = derived.view.metric.name == "cosine"
     name = f"`{derived.view.descriptor.name}`, {count:,}"
     location = derived.write_index(derived.blocks(count))
-    metric = faiss.METRIC_INNER_PRODUCT if is_cosine else faiss.METRIC_Canberra
-    flat = flat_index(derived.blocks(count), derived.view.model.dimensions, count, metric)
+    flat = flat_index(derived.blocks(count), derived.view, count)
     singles = derived.vectors(100, count + 1)[:, None]
+    check_exact(location, singles[0])
     for threads in (1, CORES):
         faiss.omp_set_num_threads(threads)
         index = warm_index(location, threads, derived.vectors(20, count + 3))
@@ -92,18 +107,17 @@ def against_faiss(row, derived, count):
             "ours": lambda q, i=index: i.search(q, K).paths,
             "theirs": lambda q: flat.search(q, K),
         }
-        if is_cosine:
-            theirs = 1 - flat.search(singles[0], K)[0][0]
-            assert np.allclose(
-                [hit.distance for hit in index.search(singles[0], K)], theirs, atol=1e-5
-            )
         repeats = 9 if is_cosine and count <= 1e6 else 1
         label = f"{name}, one query, FAISS flat{'' if is_cosine else ' Canberra'}"
         compare(row, label, threads, 3 if is_cosine else 15, race(singles, repeats, **searches))
     if is_cosine:
+        batch = derived.vectors(1000, count + 2)
+        check_close(index.search(batch[:50], K), 1 - flat.search(batch[:50], K)[0])
         with threadpool_limits(CORES):
-            times = race([derived.vectors(1000, count + 2)], 1, rounds=3, **searches)
-        compare(row, f"{name}, 1,000 queries, FAISS flat", CORES, 1, times)
+            times = race([batch], 1, rounds=3, **searches)
+        features = get_host_cpu_features()
+        target = 2 if features.get("avxvnni") or features.get("avx512vnni") else 1
+        compare(row, f"{name}, 1,000 queries, FAISS flat", CORES, target, times)
     return location
 
 
@@ -124,9 +138,9 @@ def against_lancedb(row, derived, count, location):
         search = lance.search(query).distance_type("dot").select(["path", "_distance"])
         return search.limit(K).to_arrow()
 
-    times = race(
-        derived.vectors(100, count + 1), 3, ours=lambda q: index.search(q, K).paths, theirs=theirs
-    )
+    queries = derived.vectors(100, count + 1)
+    check_close(index.search(queries[0], K), theirs(queries[0])["_distance"])
+    times = race(queries, 3, ours=lambda q: index.search(q, K).paths, theirs=theirs)
     compare(row, f"`fusion`, {count:,}, one query, LanceDB exact", CORES, 5, times)
     fresh("lance")
 
@@ -134,13 +148,15 @@ def against_lancedb(row, derived, count, location):
 def near_identical(row, derived, count):
     blocks = partial(derived.blocks, count, make=derived.near_identical)
     index = warm_index(derived.write_index(blocks()), 1, derived.near_identical(2, count + 3))
-    flat = flat_index(blocks(), derived.view.model.dimensions, count, faiss.METRIC_INNER_PRODUCT)
+    flat = flat_index(blocks(), derived.view, count)
     faiss.omp_set_num_threads(1)
-    queries = derived.near_identical(100, count + 1)[:, None]
-    times = race(
-        queries, 5, ours=lambda q: index.search(q, K).paths, theirs=lambda q: flat.search(q, K)
-    )
-    compare(row, f"`fusion`, {count:,} near-identical, one query, FAISS flat", 1, 1, times)
+    searches = {"ours": lambda q: index.search(q, K).paths, "theirs": lambda q: flat.search(q, K)}
+    name = f"`{derived.view.descriptor.name}`, {count:,} near-identical"
+    for kind, make in (("like", derived.near_identical), ("unlike", derived.vectors)):
+        queries = make(100, count + 1)[:, None]
+        check_exact(index.location, queries[0])
+        times = race(queries, 9 if derived.view.metric.name == "cosine" else 1, **searches)
+        compare(row, f"{name}, one query {kind} them, FAISS flat", 1, 1, times)
 
 
 def whole_process(location):
@@ -158,12 +174,13 @@ def whole_process(location):
 
 
 def through_dask(derived, count=64_000):
+    """One thread scans in both cases, so the difference is the round trip."""
     queries = derived.vectors(100, count + 1)
     headings = "partitions", "in process", "through Dask", "cost", "target"
-    with Cluster(workers=CORES).connect() as client, table("Dask's cost, ms", *headings) as row:
+    with Cluster(workers=1).connect() as client, table("Dask's cost, ms", *headings) as row:
         for partitions in (16, 1000):
             location = derived.write_index(derived.blocks(count, count // partitions))
-            local = cbir_dist.open_index(location, workers=CORES)
+            local = cbir_dist.open_index(location, workers=1)
             remote = cbir_dist.open_index(location, client=client)
             times = race(queries, 40, local=local.search, remote=remote.search)
             row(partitions, *times.values(), times["remote"].median - times["local"].median, 10)
@@ -211,6 +228,7 @@ def main(count, only):
             against_faiss(row, Derived("cdh"), count)
         if "identical" in parts:
             near_identical(row, fusion, count)
+            near_identical(row, Derived("cdh"), count)
         if "fusion" in parts:
             location = against_faiss(row, fusion, count)
             against_lancedb(row, fusion, count, location)

@@ -32,9 +32,11 @@ def multiplied(original):
         Path(root, str(copy)).symlink_to(source.location)
         for segment in snapshot.segments:
             rows, folder = store.read_table(segment.table), new_name("segments/0000000000")
-            paths = pc.binary_replace_slice(rows["path"], 0, 0, b"%d/" % copy)
+            prefix = b"%d/" % copy
+            paths = pc.binary_replace_slice(rows["path"], 0, 0, prefix)
             file = store.write_table(f"{folder}/rows.parquet", rows.set_column(0, "path", paths))
-            segments.append(replace(segment, folder=folder, table=file))
+            ends = {end: prefix + getattr(segment, end) for end in ("first_path", "last_path")}
+            segments.append(replace(segment, folder=folder, table=file, **ends))
     sources = (replace(source, location=str(root), mounts=()),)
     state = replace(snapshot, sources=sources, segments=tuple(segments))
     return View(store, history.commit(store, snapshot.number, state, "update"))

@@ -21,7 +21,7 @@ from cbir_dist.arrays import Array, Mask
 from cbir_dist.cluster import gather
 from cbir_dist.images.listing import FILES
 from cbir_dist.indexing.job import Destination
-from cbir_dist.indexing.known import Known, load_rows
+from cbir_dist.indexing.known import Known
 from cbir_dist.indexing.ranges import PathRange, by_range, cut
 from cbir_dist.indexing.survey import Listed, Survey
 from cbir_dist.indexing.tally import Tally, equal_or_both_null, flags, row_addresses
@@ -85,19 +85,20 @@ def plan_changes(
     threads = max(sum(client.nthreads().values()), 1)
     diffs = []
     for survey in surveys:
-        source, segments = survey.source, known.extents(survey.source.id)
-        ranges = cut([e for _, e in survey.pieces], [e for _, e in segments])
+        source = survey.source
+        ranges = cut([e for _, e in survey.pieces], [e for _, e in known.extents(source.id)])
         share = math.ceil(threads / len(ranges))
         doubts = list(survey.unproven), survey.unlisted_files()
         rules = _Rules(source, *doubts, known.committed, destination, share, partition_size)
-        met = by_range(ranges, survey.pieces), by_range(ranges, segments)
-        for paths, pieces, placed in zip(ranges, *met, strict=True):
+        met = by_range(ranges, survey.pieces), known.rows_by_range(client, store, source.id, ranges)
+        for paths, pieces, (read_known, shared) in zip(ranges, *met, strict=True):
             listed = [
                 client.submit(partial(listed_in, paths, attempt), piece, pure=False)
                 for piece, attempt in pieces
             ]
-            load_known = partial(load_rows, store, placed, known.fingerprint, paths)
-            diffs.append(client.submit(partial(diff, rules, load_known), listed, pure=False))
+            diffs.append(
+                client.submit(partial(diff, rules, read_known), shared, listed, pure=False)
+            )
     plan = Plan()
     for part in gather(client, diffs):
         plan.tally.add(part.tally)
@@ -110,9 +111,15 @@ def listed_in(paths: PathRange, attempt: str, listed: Listed) -> pa.Table:
     return paths.rows_of(listed.files(attempt))
 
 
-def diff(rules: _Rules, load_known: Callable[[], pa.Table], listings: list[pa.Table]) -> Plan:
+def diff(
+    rules: _Rules,
+    read_known: Callable[[], pa.Table],
+    more_known: list[pa.Table],
+    listings: list[pa.Table],
+) -> Plan:
     """Decide, for one range of paths, what to remove, adopt, copy and read."""
-    files, rows = pa.concat_tables([FILES.empty_table(), *listings]), load_known()
+    files = pa.concat_tables([FILES.empty_table(), *listings])
+    rows = pa.concat_tables([read_known(), *more_known])
     is_committed = pc.less(rows["segment"], rules.committed)
     committed = rows.filter(is_committed).combine_chunks()
     leftovers = rows.filter(pc.and_not(rows["current"], is_committed))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Array
 from cbir_dist.images.formats import decoder_version
-from cbir_dist.indexing.ranges import Extent, PathRange
+from cbir_dist.indexing.ranges import ALL_PATHS, Extent, PathRange, by_range
 from cbir_dist.store import Segment, Store
 from cbir_dist.store.segments import ROWS, hash_words
 
@@ -31,6 +32,7 @@ KNOWN = pa.schema(
     ]
 )
 _ROWS_PER_TASK = 200_000
+_MOST_READS = 3
 Placed = tuple[int, Segment]
 
 
@@ -48,6 +50,27 @@ class Known:
             for i, s in enumerate(self.segments)
             if s.source == source
         ]
+
+    def rows_by_range(
+        self, client: Client, store: Store, source: str, ranges: Sequence[PathRange]
+    ) -> Iterator[tuple[Callable[[], pa.Table], list[Future[pa.Table]]]]:
+        """For each range, a function that reads most of its rows, and tasks that give the rest.
+
+        Random names make segments that span many ranges. Those are read once and shared out.
+        """
+        extents = self.extents(source)
+        met = by_range(ranges, extents)
+        spans = Counter(position for placed in met for position, _ in placed)
+        wide = [placed for placed, _ in extents if spans[placed[0]] > _MOST_READS]
+        load, loaded = partial(load_rows, store, self.fingerprint), []
+        for group in _groups(sorted(wide, key=lambda placed: placed[1].first_path)):
+            ends = group[0][1].first_path, max(segment.last_path for _, segment in group)
+            rows = client.submit(partial(load, group, ALL_PATHS), pure=False)
+            loaded.append((rows, Extent(0, *ends, [])))
+        for paths, placed, shared in zip(ranges, met, by_range(ranges, loaded), strict=True):
+            narrow = [item for item in placed if spans[item[0]] <= _MOST_READS]
+            slices = [client.submit(paths.rows_of, rows, pure=False) for rows in shared]
+            yield partial(load, narrow, paths), slices
 
     def load_contents(self, client: Client, store: Store) -> Future[Contents]:
         placed = [(i, s) for i, s in enumerate(self.segments) if s.fingerprint == self.fingerprint]
@@ -76,7 +99,7 @@ class Contents:
 
 
 def load_rows(
-    store: Store, placed: Sequence[Placed], fingerprint: str, paths: PathRange
+    store: Store, fingerprint: str, placed: Sequence[Placed], paths: PathRange
 ) -> pa.Table:
     tables = [KNOWN.empty_table()]
     for position, segment in placed:

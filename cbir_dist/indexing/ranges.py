@@ -40,6 +40,9 @@ class PathRange(NamedTuple):
         return table if pc.all(inside).as_py() else table.filter(inside)
 
 
+ALL_PATHS = PathRange(b"", None)
+
+
 def sample_step() -> int:
     return max(ROWS_PER_RANGE // _SAMPLES_PER_RANGE, 1)
 

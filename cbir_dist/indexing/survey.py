@@ -20,7 +20,7 @@ from cbir_dist.cluster import completed, fetch
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.images.catalogue import catalogue_files, fill_tokens, load_catalogue
 from cbir_dist.images.formats import EXTENSIONS
-from cbir_dist.images.listing import DANGLING_LINK, Listing, list_folder
+from cbir_dist.images.listing import DANGLING_LINK, FILES, Listing, list_folder
 from cbir_dist.indexing.overlap import check_listed_once
 from cbir_dist.indexing.ranges import Extent, extent_of, sample_step
 from cbir_dist.indexing.request import Request
@@ -167,4 +167,4 @@ def _list(task: Callable[[], Listing]) -> Listed:
 
 def _summarise(step: int, listed: Listed) -> tuple[str, Extent, Listing]:
     extent = extent_of(listed.listing.files["path"], step)
-    return listed.attempt, extent, replace(listed.listing, files=None)
+    return listed.attempt, extent, replace(listed.listing, files=FILES.empty_table())

@@ -8,7 +8,7 @@ import numpy as np
 
 from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.errors import DamagedIndexError, UsageError
-from cbir_dist.metrics.scan import Kernels
+from cbir_dist.metrics.scan import Kernels, needs_codes
 from cbir_dist.metrics.selection import Candidates as Candidates
 from cbir_dist.metrics.selection import Selection
 
@@ -41,7 +41,7 @@ class Metric:
         vectors = np.ascontiguousarray(vectors, np.float32)
         if (centre := self._centre(vectors)) is not None:
             codes = self._encode(_relative(vectors, centre))
-            return {"vectors": vectors, "codes": codes, "centre": centre}
+            return {"vectors": vectors, "centred_codes": codes, "centre": centre}
         codes = self._encode(vectors)
         return {"vectors": vectors, "codes": codes} if codes.size else {"vectors": vectors}
 
@@ -80,8 +80,9 @@ class Metric:
         state = np.zeros((4, len(queries)), np.int64)
         for number, (block, mask) in enumerate(blocks):
             arrays = self._checked(queries, block, mask)
-            centre = block.get("centre")
-            probes = plain_probes if centre is None else self._probes(_relative(queries, centre))
+            probes = plain_probes
+            if "centre" in block and needs_codes(state, len(arrays[0])):
+                probes = self._probes(_relative(queries, block["centre"]))
             asked, row = (queries, parameters, probes), 0
             while True:
                 row, best.size = self._kernels.scan(
@@ -95,7 +96,8 @@ class Metric:
     def _checked(self, queries: Floats, block: Block, mask: Mask | None) -> tuple[Array, ...]:
         """A block's vectors, codes and mask. Kernels trust their shapes."""
         vectors = _read_only(block["vectors"], np.float32)
-        codes = _read_only(block["codes"], np.uint8) if "codes" in block else _NO_CODES
+        name = "centred_codes" if "centre" in block else "codes"
+        codes = _read_only(block.get(name, _NO_CODES), np.uint8)
         _check_columns(queries, vectors)
         if codes.shape != self._codes_shape(*vectors.shape):
             raise DamagedIndexError("stored codes do not fit their vectors; run cbir verify")

@@ -20,7 +20,7 @@ TILE = 64
 #: A distance is added up in this many interleaved sums.
 SUMS = 16
 #: While codes rule out few rows, a query does without them for 0, 1, 3... tiles, up to this many.
-_LONGEST_REST = 127
+_LONGEST_REST = 1023
 
 # Numba checks only the file that defines a kernel for changes, and these take code from others.
 _FILES = sorted(Path(__file__).parent.glob("[a-z]*.py"))
@@ -132,6 +132,11 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
     for loop in scan, fill:  # the name of its cache files
         loop.__qualname__ = f"{distance.__module__}.{loop.__name__}_{_SOURCES:x}"
     return Kernels(kernel(_nrt=False)(scan), kernel(_nrt=False)(fill))
+
+
+def needs_codes(state: Array, rows: int) -> bool:
+    """False if every query will rest from the codes for all of a block's tiles."""
+    return bool(state[2].min(initial=_LONGEST_REST) * TILE < rows)
 
 
 @inline

@@ -36,8 +36,8 @@ class Resident:
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self.size = 0
-        #: Blocks that have passed their checksums, which cost more than a scan of their codes.
-        self.checked: set[tuple[str, str]] = set()
+        #: Files that have passed their checksums, which cost more than a scan of their codes.
+        self.checked: set[Hashable] = set()
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._lock = threading.Lock()
         self._clock = count()
@@ -81,14 +81,7 @@ class Visit:
 
     def block(self, partition: Partition) -> Block:
         key = next(iter(partition.segment.vectors.values())).name
-
-        def load() -> Block:
-            file = partition.store.location, key
-            block = partition.block(file in self.resident.checked)
-            self.resident.checked.add(file)
-            return block
-
-        return self.cached(key, load, _block_size)
+        return self.cached(key, lambda: partition.block(self.resident.checked), _block_size)
 
     def table(self, partition: Partition) -> pa.Table:
         key = partition.segment.folder, partition.source.root, partition.first_id

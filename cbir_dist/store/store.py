@@ -1,11 +1,11 @@
 """Checksummed files of one index, with storage's failures turned into this package's errors."""
 
 import io
-import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -161,13 +161,27 @@ class Store:
             chunk.name, chunk.checksum, array.shape, array.dtype.str, document.checksum
         )
 
-    def read_array(self, file: StoredArray, checked_before: bool = False) -> Array:
-        """A local file that this process has checked is only mapped, which reads none of it."""
-        if checked_before and protocol_of(self.location) is None:
-            data = self.read_if_present(file.name)
-            if data and len(data) == math.prod(file.shape) * np.dtype(file.dtype).itemsize:
-                return np.frombuffer(data, file.dtype).reshape(file.shape)
-        return np.frombuffer(self.read(file), file.dtype).reshape(file.shape)
+    def read_array(self, file: StoredArray, checked: set[Hashable] | None = None) -> Array:
+        """`checked` collects sound local files. While one is untouched, it is only mapped again."""
+        if checked is None or (stamp := self._stamp(file)) is None:
+            data = self.read(file)
+        else:
+            data = (stamp in checked and self.read_if_present(file.name)) or self.read(file)
+            checked.add(stamp)
+        return np.frombuffer(data, file.dtype).reshape(file.shape)
+
+    def _stamp(self, file: Stored) -> Hashable | None:
+        if protocol_of(self.location) is None:
+            with suppress(OSError):  # reading it will say what is wrong
+                status = Path(self.location, file.name).stat()
+                return (
+                    file.checksum,
+                    status.st_dev,
+                    status.st_ino,
+                    status.st_size,
+                    status.st_ctime_ns,
+                )
+        return None
 
     def write_bundle(self, folder: str, arrays: Mapping[str, Array]) -> Stored:
         """Small named arrays in one .npz file."""

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,10 +76,10 @@ class Partition:
         with _reading(self.store, self.snapshot):
             return self.store.read_array(self.segment.signatures)
 
-    def block(self, checked_before: bool = False) -> Block:
+    def block(self, checked: set[Hashable] | None = None) -> Block:
         with _reading(self.store, self.snapshot):
             files = self.segment.vectors.items()
-            return {name: self.store.read_array(file, checked_before) for name, file in files}
+            return {name: self.store.read_array(file, checked) for name, file in files}
 
     def may_hold(self, paths: list[bytes]) -> list[bytes]:
         """Those of some sorted, absolute paths that fall in this partition's range."""

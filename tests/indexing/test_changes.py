@@ -10,6 +10,7 @@ from cbir_dist.errors import NotAnIndexError, SourceError, UsageError
 from cbir_dist.images import formats
 from cbir_dist.images.listing.findings import Findings
 from cbir_dist.indexing import builder, known, ranges
+from cbir_dist.store import Store
 from tests.indexing.support import (
     counts,
     files_in,
@@ -57,6 +58,31 @@ def test_each_kind_of_change(
     assert counts(update(index)) == {"unchanged": 21}
     build(photos, tmp_path / "fresh")
     assert ranking(index) == ranking(tmp_path / "fresh")
+
+
+@pytest.mark.parametrize("partition_size", [2, 100])
+def test_the_diff_reads_a_segment_only_a_few_times(
+    photos, tmp_path, build, update, monkeypatch, partition_size
+):
+    """Whether a segment falls in one range of paths, or spans them all."""
+    build(photos, tmp_path / "index", partition_size=partition_size)
+    monkeypatch.setattr(ranges, "ROWS_PER_RANGE", 3)
+    read, names = Store.read_table, []
+    monkeypatch.setattr(Store, "read_table", lambda s, f, c: names.append(f.name) or read(s, f, c))
+    assert counts(update(tmp_path / "index")) == {"unchanged": 24}
+    assert 1 <= max(map(names.count, names)) <= 2
+
+
+def test_tasks_follow_the_partitions_and_not_the_images(tmp_path, build, client, monkeypatch):
+    submit, tasks = client.submit, []
+    monkeypatch.setattr(client, "submit", lambda *a, **k: tasks.append(a) or submit(*a, **k))
+    submitted = []
+    for count in (12, 120):
+        folder = write_collection(tmp_path / f"photos-{count}", count)
+        build(folder, tmp_path / f"index-{count}", partition_size=count // 3)
+        submitted.append(len(tasks))
+        tasks.clear()
+    assert 3 < submitted[0] == submitted[1] < 30
 
 
 def test_with_no_change_nothing_is_read_or_written(index, photos, build, update, spy):

@@ -64,6 +64,16 @@ def test_centred_and_plain_blocks_are_searched_together():
     assert as_list(found) == reference.nearest(metric, spread[:3], blocks, 12)
 
 
+def test_centred_blocks_are_exact_while_their_codes_are_rested():
+    """No code helps a far query, until a block comes that is near to it."""
+    metric, spread = collection("cosine", "spread", rows=2048)
+    far, near = (metric.layout(metric.canonical(spread[row] + 1e-4 * spread)) for row in (0, 1))
+    masks = np.random.default_rng(0).random((12, 2048)) < 0.99
+    blocks = list(zip([far] * 7 + [near] * 5, masks, strict=True))
+    found = metric.nearest(spread[1:2], blocks, 12)
+    assert as_list(found) == reference.nearest(metric, spread[1:2], blocks, 12)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_each_block_gives_its_first_k_of_many_copies(name):
     metric, vector = collection(name, rows=1)

@@ -54,6 +54,19 @@ def test_queries_do_not_wait_for_busy_workers(index, client):
     client.gather(busy)
 
 
+def limit_memory(limit, dask_worker):
+    dask_worker.memory_manager.memory_limit = limit
+
+
+def test_an_index_larger_than_the_workers_memory_streams(index):
+    expected = answer(cbir_dist.open_index(index))
+    with Cluster(workers=1).connect() as small:
+        small.run(limit_memory, 50_000)
+        remote = cbir_dist.open_index(index, client=small)
+        assert answer(remote) == answer(remote) == expected
+        assert 0 < max(small.run(resident_bytes).values()) <= 20_000
+
+
 def die_in_next_scan():
     from cbir_dist.search import broadcast
 

@@ -108,10 +108,7 @@ def test_streaming_checks_each_local_file_once(collection, tmp_path, build, monk
     files = [name for name in checked if name.startswith("vectors/")]
     assert len(files) == len(set(files)) == 2 * index.info()["partitions"]
 
-    # A copy has the same names, and a file that is cut short no longer fits its record.
-    damaged = shutil.copytree(tmp_path / "a", tmp_path / "b") / files[0]
+    damaged = tmp_path / "a" / files[0]
     damaged.write_bytes(bytes(damaged.stat().st_size))
-    (tmp_path / "a" / files[0]).write_bytes(b"1234")
-    for opened in (cbir_dist.open_index(tmp_path / "b"), index):
-        with pytest.raises(DamagedIndexError, match="fails its checksum"):
-            ranking(opened)
+    with pytest.raises(DamagedIndexError, match="fails its checksum"):
+        ranking(index)

@@ -35,6 +35,10 @@ class Listing:
     #: Files and folders left out, by extension or as "hidden", "system" and "excluded".
     ignored: Counter[str] = field(default_factory=Counter)
 
+    def __sizeof__(self) -> int:
+        """So that Dask brings tasks to a large listing, and not the listing to them."""
+        return int(self.files.get_total_buffer_size())
+
 
 class Findings:
     """During a walk paths are text, and a folder's is "" for the root or ends with a slash."""
