@@ -3,23 +3,31 @@
 import subprocess
 import sys
 
+import click
+
 from benchmarks.harness import hardware
 
-RUNS = [
-    ["decode"],
-    ["describe"],
-    ["dinov2"],
-    ["sources"],
-    ["indexing"],
-    ["updates"],
-    ["queries"],
-    ["queries", "--count", "10000000", "--only", "fusion", "--only", "cdh"],
-]
 
-print(hardware(), flush=True)
-failed = []
-for name, *arguments in RUNS:
-    print(f"\n## {name}\n", flush=True)
-    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments]).returncode:
-        failed.append(name)
-sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
+@click.command(help=__doc__)
+@click.option("--rounds", default=3, help="Of the races that take minutes.")
+def main(rounds):
+    print(hardware(), flush=True)
+    failed = []
+    for name, *arguments in (
+        ["decode"],
+        ["describe"],
+        ["dinov2"],
+        ["sources"],
+        ["indexing", f"--rounds={rounds}"],
+        ["updates", f"--rounds={rounds}"],
+        ["queries"],
+        ["queries", "--count=10000000", "--only=fusion", "--only=cdh"],
+    ):
+        print(f"\n## {name}\n", flush=True)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments]).returncode:
+            failed.append(name)
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

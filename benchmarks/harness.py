@@ -1,5 +1,6 @@
 """What the benchmarks share: where inputs are, how a run is timed, how a table is printed."""
 
+import compileall
 import json
 import os
 import platform
@@ -15,8 +16,13 @@ from typing import NamedTuple
 
 import psutil
 
+import cbir_dist
+
 CORES = 2
 CBIR = [sys.executable, "-m", "cbir_dist"]
+
+# As pip has for the peers. A checkout may have no bytecode, and may not be allowed to write it.
+compileall.compile_dir(Path(cbir_dist.__file__).parent, quiet=2)
 
 
 def data_folder():

@@ -40,6 +40,12 @@ def peer(name, folder, cores=CORES):
     return rate(os.environ["CBIR_PEER_PYTHON"], PEERS / "hashes_and_cnn.py", name, folder, cores)
 
 
+def cnn(folder):
+    """Without its start-up, which is a fifth of a short run and nothing in one as long as ours."""
+    script = os.environ["CBIR_PEER_PYTHON"], PEERS / "hashes_and_cnn.py"
+    return float(run(*script, "imagededup_cnn", folder, CORES).split()[-2])
+
+
 def plain_dask(folder):
     return rate(sys.executable, "-m", "benchmarks.peers.plain_dask", folder, fresh("plain"), CORES)
 
@@ -56,7 +62,7 @@ def photos():
     rivals = {
         "imagededup pHash": (partial(peer, "imagededup_phash", folder), 2),
         "bare ImageHash pHash loop": (partial(peer, "imagehash_loop", folder), 1),
-        "imagededup CNN (on 5,000)": (partial(peer, "imagededup_cnn", few), 20),
+        "imagededup CNN (on 5,000, less start-up)": (partial(cnn, few), 20),
         "plain Dask and scikit-image (on 5,000)": (partial(plain_dask, few), 10),
     }
     yield folder.name, partial(ours, folder), rivals

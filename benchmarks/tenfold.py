@@ -47,7 +47,7 @@ def tenfold(original):
     store, snapshot = view.store, view.snapshot
     with table(f"{view.images:,} rows", "step", "seconds", "client MB", "worker MB") as row:
         report, *costs = watched("update", store.location, "--dry-run")
-        assert report["unchanged"] == view.images, report
+        assert (report["unchanged"], report["added"]) == (view.images, 0), report
         row("`cbir update --dry-run`: listing and diff", *costs)
         destination = Destination(store, store.claim(), __version__)
         recipe = view.descriptor, snapshot.assets, snapshot.fingerprint, len(view.entropies)

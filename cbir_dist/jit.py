@@ -9,8 +9,25 @@ from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime.nrt import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Cache(FunctionCache):
+    """Numba's cache prepares the whole compiler before it loads anything, which takes 0.2 s.
+
+    Machine code needs only the runtime, and a miss prepares the compiler as usual. The caller
+    holds Numba's global lock.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh = partial(rtsys.initialize, target_context)
+        try:
+            return super().load_overload(sig, target_context)
+        finally:
+            del target_context.refresh
 
 
 @overload
@@ -23,12 +40,12 @@ def kernel(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]
         return cast(Callable[[F], F], partial(kernel, **options))
     compiled: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
     try:
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     except RuntimeError:  # both the installation and the home folder are read-only
         config: Any = numba.config
         usual, config.CACHE_DIR = config.CACHE_DIR, _private_cache_folder()
         try:
-            compiled.enable_caching()
+            compiled._cache = _Cache(function)
         finally:
             config.CACHE_DIR = usual
     return cast(F, compiled)

@@ -1,6 +1,7 @@
 """imagededup and ImageHash on a folder, in their own environment: PEER FOLDER CORES."""
 
 import sys
+import time
 from multiprocessing import Pool
 from pathlib import Path
 
@@ -20,7 +21,10 @@ def imagededup_cnn(folder, cores):
     torch.set_num_threads(cores)
     untrained = models.mobilenet_v3_small()
     models.mobilenet_v3_small = lambda **_: untrained
-    return CNN(verbose=False).encode_images(folder, recursive=True)
+    network, start = CNN(verbose=False), time.perf_counter()
+    encodings = network.encode_images(folder, recursive=True, num_enc_workers=cores)
+    print(len(encodings) / (time.perf_counter() - start))
+    return encodings
 
 
 def _phash(path):

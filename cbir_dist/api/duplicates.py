@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -27,6 +27,11 @@ class Duplicates:
     def __len__(self) -> int:
         return len(self._table)
 
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """The `records`, without holding them all."""
+        for batch in self._table.to_batches(4096):
+            yield from (row | {"path": os.fsdecode(row["path"])} for row in batch.to_pylist())
+
     def __repr__(self) -> str:
         return f"<Duplicates: {len(self):,} files in {self.groups:,} groups>"
 
@@ -42,7 +47,7 @@ class Duplicates:
 
     def records(self) -> list[dict[str, Any]]:
         """A flat dict for each file. Paths can be opened even if they are not UTF-8."""
-        return [row | {"path": os.fsdecode(row["path"])} for row in self._table.to_pylist()]
+        return list(self)
 
     def to_arrow(self) -> pa.Table:
         """The columns of `to_pandas`."""

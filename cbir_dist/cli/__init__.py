@@ -60,7 +60,7 @@ def run(arguments: list[str] | None = None) -> int:
 
 def main() -> None:
     # Imports make a million objects and no garbage; the default would walk them again and again.
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
     os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")  # errors come as one line
     status = run()
     try:

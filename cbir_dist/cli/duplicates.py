@@ -46,11 +46,11 @@ def duplicates(
     if html:
         save(html, found.to_html().encode())
     elif as_json:
-        print_json(found.records())
+        print_json(found)
     elif as_csv:
-        print_csv(found.records(), found.to_arrow().column_names)
+        print_csv(found, found.to_arrow().column_names)
     else:
-        rows = [row | {"keep": "keep" if row["keep"] else ""} for row in found.records()]
-        sides = ["index"] if against else []
-        print_table(rows, ["group", "keep", "kind", "distance", *sides, "path"])
+        columns = ["group", "keep", "kind", "distance", *(["index"] if against else []), "path"]
+        shown = ({name: row[name] for name in columns} for row in found)
+        print_table([row | {"keep": "keep" if row["keep"] else ""} for row in shown], columns)
     say(f"Groups: {found.groups:,}, with {len(found):,} files." if found else "No copies found.")

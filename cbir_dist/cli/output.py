@@ -4,9 +4,10 @@ import csv
 import io
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -14,6 +15,7 @@ from cbir_dist.errors import CbirError
 from cbir_dist.locations import absolute, filesystem, protocol_of, reason_of
 
 Record = Mapping[str, Any]
+T = TypeVar("T")
 
 
 def printable(text: str) -> str:
@@ -28,17 +30,17 @@ def say(message: str) -> None:
 
 
 def print_json(records: Iterable[Record]) -> None:
-    lines = [json.dumps(record, default=lambda value: value.isoformat()) for record in records]
-    if lines:
-        click.echo("\n".join(lines))
+    encode = json.JSONEncoder(default=lambda value: value.isoformat()).encode
+    for batch in _batches(records):
+        click.echo("\n".join(map(encode, batch)))
 
 
 def print_csv(records: Iterable[Record], columns: Sequence[str]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(record[name]) for name in columns] for record in records)
-    click.echo(os.fsencode(text.getvalue()), nl=False)
+    rows = ([record[name] for name in columns] for record in records)
+    for batch in _batches(chain([columns], rows)):
+        text = io.StringIO()
+        csv.writer(text).writerows(map(_inert, row) for row in batch)
+        click.echo(os.fsencode(text.getvalue()), nl=False)
 
 
 def print_table(records: Sequence[Record], columns: Sequence[str]) -> None:
@@ -80,6 +82,12 @@ def cell(value: Any) -> str:
 
 def counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+
+
+def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+    """So that a million rows are never all text at once."""
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, 4096)), [])
 
 
 def _inert(value: Any) -> Any:

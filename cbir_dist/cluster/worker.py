@@ -7,14 +7,13 @@ import os
 import sys
 import threading
 
-import dask
-from distributed import Worker
-
 from cbir_dist.cluster.local import LOOPBACK
 from cbir_dist.startup import spare_imports
 
 
 async def _serve(scheduler: str) -> None:
+    from distributed import Worker
+
     worker = Worker(
         scheduler,
         nthreads=1,
@@ -32,10 +31,15 @@ def _end_with_parent() -> None:
 
 
 def main() -> None:
+    gc.disable()  # imports make many objects and no garbage
+    import dask
+    import distributed  # noqa: F401
+
     logging.disable(logging.ERROR)  # errors reach the user through the client, in one line
     dask.config.set({"distributed.worker.profile.enabled": False})
     spare_imports()
     gc.freeze()
+    gc.enable()
     if scheduler := sys.stdin.readline().strip():
         threading.Thread(target=_end_with_parent, daemon=True).start()
         asyncio.run(_serve(scheduler))

@@ -1,11 +1,11 @@
 """Checksummed files of one index, with storage's failures turned into this package's errors."""
 
 import io
+import os
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -173,7 +173,7 @@ class Store:
     def _stamp(self, file: Stored) -> Hashable | None:
         if protocol_of(self.location) is None:
             with suppress(OSError):  # reading it will say what is wrong
-                status = Path(self.location, file.name).stat()
+                status = os.stat(f"{self.location}/{file.name}")  # noqa: PTH116
                 return (
                     file.checksum,
                     status.st_dev,
