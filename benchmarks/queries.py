@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import click
-import faiss
 import numpy as np
 import pyarrow as pa
 from llvmlite.binding import get_host_cpu_features
@@ -31,6 +30,7 @@ from benchmarks.harness import (
     table,
 )
 from benchmarks.inputs import collection
+from benchmarks.peers.tuned_faiss import faiss
 from benchmarks.vectors import Derived
 from cbir_dist.cluster import Cluster
 from cbir_dist.store import Store, View
