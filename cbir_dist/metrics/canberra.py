@@ -63,7 +63,9 @@ def _facts(codes: Array) -> tuple[Any, Any, Any]:
 
 
 @inline
-def _shortlist(probes: Array, query: int, codes: Array, tile: int, rows: int, reach: float) -> int:
+def _shortlist(
+    probes: Array, query: int, codes: Array, tile: int, is_new: bool, rows: int, reach: float
+) -> int:
     """With μ for the sum of the means, a term is the tanh of the difference of two codes."""
     lowest_rung, unseen = _facts(probes[query, 0])[0], rows
     while unseen:

@@ -1,5 +1,6 @@
 """The cosine distance, bounded from four bits a column. docs/search.md proves the bound."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -7,7 +8,16 @@ import numpy as np
 
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.metrics.base import Metric
-from cbir_dist.metrics.lanes import Lanes, above, load, pair_products, prefetch, to_float, zeros
+from cbir_dist.metrics.lanes import (
+    Lanes,
+    above,
+    load,
+    pair_products,
+    prefetch,
+    store,
+    to_float,
+    zeros,
+)
 from cbir_dist.metrics.scan import TILE, count_bits, inline, kernels, summed
 
 #: Row x is near step·(code - 8), for codes from 0 to 15.
@@ -37,22 +47,61 @@ def _distance(a: Floats, b: Floats, _: Any, cutoff: Any) -> Any:
 
 
 @inline
-def _shortlist(probes: Any, query: int, codes: Array, tile: int, rows: int, reach: float) -> int:
+def _packed(data: Array, group: int) -> tuple[Lanes, Lanes]:
+    """Four columns of a stored tile, with a byte for each code."""
+    start = (_FACTS // 2 + group) * TILE
+    prefetch(data, len(data) + 2 * start)  # the same place in the next tile
+    prefetch(data, len(data) + 2 * start + 64)
+    nibbles = load(data, start, np.uint16, TILE)
+    return nibbles & 0x0F0F, nibbles >> 4 & 0x0F0F
+
+
+@inline
+def _unpacked(room: Array, group: int) -> tuple[Lanes, Lanes]:
+    start = 2 * group * TILE
+    return load(room, start, np.uint16, TILE), load(room, start + TILE, np.uint16, TILE)
+
+
+@inline
+def _unpack(data: Array, room: Array) -> None:
+    for group in range(len(room) // (4 * TILE)):
+        low, high = _packed(data, group)
+        store(room, 2 * group * TILE, low)
+        store(room, (2 * group + 1) * TILE, high)
+
+
+def _products_with(columns: Callable[..., Any]) -> Callable[..., Lanes]:
+    def products(tile: Array, factors: Array) -> Lanes:
+        # Two sums, so that an addition need not wait for the one before it.
+        lows, highs = zeros(np.int16, TILE), zeros(np.int16, TILE)
+        for group in range(len(factors)):
+            low, high = columns(tile, group)
+            lows = lows + pair_products(low, factors[group, 0])
+            highs = highs + pair_products(high, factors[group, 1])
+        return lows + highs
+
+    return inline(products)
+
+
+_packed_products, _unpacked_products = _products_with(_packed), _products_with(_unpacked)
+
+
+@inline
+def _shortlist(
+    probes: Any, query: int, codes: Array, tile: int, is_new: bool, rows: int, reach: float
+) -> int:
     """|q - x| ≥ |q' - x'| - |q - q'| - |x - x'|, where q' and x' are the rounded vectors."""
     if count_bits(rows) <= 4:  # their floats are fewer bytes than the tile's codes
         return rows
     factors, facts, data = probes[0][query], probes[1][query], codes[tile]
     step, square, error, offset = facts[0], facts[1], facts[2], facts[3]
-    products = zeros(np.int16, TILE) - np.int64(offset)
-    for line in range(0, _FACTS * TILE, 64):
-        prefetch(data, len(data) + line)  # the same place in the next tile
-    for group in range(len(factors)):
-        start = (_FACTS // 2 + group) * TILE
-        prefetch(data, len(data) + 2 * start)
-        prefetch(data, len(data) + 2 * start + 64)
-        nibbles = load(data, start, np.uint16, TILE)
-        low = pair_products(nibbles & 0x0F0F, factors[group, 0])
-        products = products + low + pair_products(nibbles >> 4 & 0x0F0F, factors[group, 1])
+    room = probes[2]
+    if is_new:
+        for line in range(0, _FACTS * TILE, 64):
+            prefetch(data, len(data) + line)
+        _unpack(data, room)
+    sums = _unpacked_products(room, factors) if len(room) else _packed_products(data, factors)
+    products = sums - np.int64(offset)
     steps, squares = load(data, 0, np.float32, TILE), load(data, TILE, np.float32, TILE)
     apart = squares + square - to_float(products) * steps * (2 * step)
     radii = load(data, 2 * TILE, np.float32, TILE) + (np.sqrt(2 * reach) + error)
@@ -100,8 +149,8 @@ class Cosine(Metric):
         parts = (np.ascontiguousarray(part).reshape(tiles, -1) for part in (facts, words))
         return np.hstack([part.view(np.uint8) for part in parts])
 
-    def _probes(self, queries: Floats) -> tuple[Array, Floats]:
-        """Each query's levels in pairs; and its facts, then what the codes' `_ZERO` adds."""
+    def _probes(self, queries: Floats) -> tuple[Array, Floats, Array]:
+        """Each query's levels in pairs; its facts, then what `_ZERO` adds; and room for a tile."""
         queries = _padded(queries, 1)
         sizes = np.abs(queries)
         # Rounding adds at most 0.5 to a level, and at most doubles it.
@@ -112,7 +161,15 @@ class Cosine(Metric):
         factors = levels.astype(np.int8).view(np.uint16) * np.uint32(0x10001)
         offsets = _ZERO * levels.sum(axis=1, dtype=np.float32)
         facts = np.vstack([_facts(queries, levels, steps), offsets])
-        return factors.reshape(len(queries), queries.shape[1] // 4, 2), facts.T.copy()
+        # A batch unpacks each tile once. For a lone query, that would be a detour.
+        room = _aligned_bytes(TILE * queries.shape[1] if len(queries) > 1 else 0)
+        return factors.reshape(len(queries), queries.shape[1] // 4, 2), facts.T.copy(), room
+
+
+def _aligned_bytes(count: int) -> Array:
+    """From the start of a cache line, so that no load straddles two."""
+    spare = np.empty(count + 64, np.uint8)
+    return spare[-spare.ctypes.data % 64 :][:count]
 
 
 def _padded(vectors: Floats, rows: int) -> Floats:

@@ -17,6 +17,11 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 #: Inside a kernel, a value of `_LanesType`.
 Lanes = Any
+#: LLVM does not find these by itself. Each has its CPU feature and its int16 lanes; widest first.
+_PAIR_PRODUCTS = (
+    ("+avx512bw", 32, "llvm.x86.avx512.pmaddubs.w.512"),
+    ("+avx2", 16, "llvm.x86.avx2.pmadd.ub.sw"),
+)
 
 
 class _LanesType(types.Type):
@@ -45,6 +50,17 @@ def load(_: Any, array: Any, start: Any, dtype: Any, count: Any) -> Any:
         return builder.load(_address(context, builder, array, values, kind), align=1)
 
     return kind(array, types.intp, dtype, count), emit
+
+
+@_intrinsic
+def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
+    """The reverse of `load`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, array, values, lanes), align=1)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, lanes), emit
 
 
 @_intrinsic
@@ -130,8 +146,10 @@ def pair_products(_: Any, lanes: Any, factors: Any) -> Any:
         words = context.get_value_type(kind)
         left = builder.bitcast(values[0], words)
         right = builder.bitcast(_spread(builder, values[1], kind.count // 2), words)
-        if "+avx2" in context.codegen().magic_tuple()[2].split(","):
-            return _pair_products_avx2(builder, left, right)
+        features = context.codegen().magic_tuple()[2].split(",")
+        for feature, width, name in _PAIR_PRODUCTS:
+            if feature in features and kind.count >= width:
+                return _in_registers(builder, name, width, left, right)
         eight = words([8] * kind.count)
         low_factors = builder.ashr(builder.shl(right, eight), eight)
         low = builder.mul(builder.and_(left, words([255] * kind.count)), low_factors)
@@ -140,16 +158,17 @@ def pair_products(_: Any, lanes: Any, factors: Any) -> Any:
     return kind(lanes, types.uint32), emit
 
 
-def _pair_products_avx2(builder: Any, left: Any, right: Any) -> Any:
-    count = left.type.count
-    if count == 16:
-        octets = (builder.bitcast(side, ir.VectorType(ir.IntType(8), 32)) for side in (left, right))
-        return _call(builder, "llvm.x86.avx2.pmadd.ub.sw", left.type, *octets)
+def _in_registers(builder: Any, name: str, width: int, *sides: Any) -> Any:
+    """An instruction on the bytes of `width` int16 lanes, applied to a multiple of that."""
+    words = sides[0].type
+    if words.count == width:
+        octets = ir.VectorType(ir.IntType(8), 2 * width)
+        return _call(builder, name, words, *(builder.bitcast(side, octets) for side in sides))
     halves = (
-        _pair_products_avx2(builder, _pick(builder, left, half), _pick(builder, right, half))
-        for half in (range(count // 2), range(count // 2, count))
+        _in_registers(builder, name, width, *(_pick(builder, side, half) for side in sides))
+        for half in (range(words.count // 2), range(words.count // 2, words.count))
     )
-    return builder.shuffle_vector(*halves, _indices(range(count)))
+    return builder.shuffle_vector(*halves, _indices(range(words.count)))
 
 
 def _define(function: Any, for_floats: Any, for_integers: Any) -> None:

@@ -42,7 +42,9 @@ def _distance(a: Floats, b: Floats, parameters: Any, cutoff: Any) -> Any:
 
 
 @inline
-def _shortlist(probes: Any, query: int, codes: Array, tile: int, rows: int, reach: float) -> int:
+def _shortlist(
+    probes: Any, query: int, codes: Array, tile: int, is_new: bool, rows: int, reach: float
+) -> int:
     return rows
 
 

@@ -62,8 +62,9 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
 
     ``distance(a, b, parameters, cutoff)`` is the float32 distance of two vectors. If that is above
     `cutoff`, any value above it will do.
-    ``shortlist(probes, query, codes, tile, rows, reach)`` is `rows` less some that, by their
-    codes, are farther than `reach` in exact arithmetic.
+    ``shortlist(probes, query, codes, tile, is_new, rows, reach)`` is `rows` less some that, by
+    their codes, are farther than `reach` in exact arithmetic. Unless the tile `is_new`, the last
+    call had the same tile and rows.
     """
 
     def scan(
@@ -92,7 +93,7 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
         # More than rounding and underflow can take from a distance.
         slack = 1 + (vectors.shape[1] + 64) * 2.0**-23
         while start - TILE < len(vectors) and size + TILE * len(queries) <= len(found):
-            live = _live_rows(mask, start, len(vectors))
+            live, is_new = _live_rows(mask, start, len(vectors)), True
             for query in range(len(queries)):
                 cutoff, rows = cutoffs[query], live
                 if cutoff == 0 and ties[query] >= k:
@@ -101,7 +102,8 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
                     rest[query] -= 1
                 elif live and cutoff < np.inf:
                     reach = cutoff * slack + 1e-30
-                    rows = shortlist(probes, query, codes, start // TILE, live, reach)
+                    rows = shortlist(probes, query, codes, start // TILE, is_new, live, reach)
+                    is_new = False
                     crowded = 4 * count_bits(rows) > 3 * count_bits(live)
                     rest[query] = next_rest[query] if crowded else 0
                     next_rest[query] = min(2 * rest[query] + crowded, _LONGEST_REST)

@@ -14,8 +14,10 @@ def assert_found_at_exactly_their_distances(metric, query, vectors):
     apart = metric.distances(query, vectors)[0]
     blocks = [(metric.layout(vectors), None)]
     for limit in np.unique(apart):
-        found = metric.nearest(query, blocks, len(vectors), limit)
-        assert sorted(found.row) == np.flatnonzero(apart <= limit).tolist()
+        within = np.flatnonzero(apart <= limit).tolist()
+        for copies in (1, 2):  # a batch reads codes in another way
+            found = metric.nearest(query.repeat(copies, axis=0), blocks, len(vectors), limit)
+            assert sorted(found.row) == sorted(within * copies)
 
 
 @pytest.mark.parametrize("name", CODED)
@@ -74,8 +76,9 @@ def test_codes_spare_most_rows_from_being_read(name, offset):
     apart = metric.distances(query, vectors)[0]
     # Every row whose floats are read now turns out to be the query itself.
     block = {**metric.layout(vectors), "vectors": query.repeat(5000, axis=0)}
-    read = metric.nearest(query, [(block, None)], 5000, np.sort(apart)[12]).row
-    assert 12 < len(read) < 5000 / 8
+    for copies in (1, 2):
+        found = metric.nearest(query.repeat(copies, 0), [(block, None)], 5000, np.sort(apart)[12])
+        assert 12 < len(found.row) / copies < 5000 / 8
 
 
 def test_a_run_of_similar_rows_does_not_switch_the_codes_off():
