@@ -19,6 +19,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 TILE = 64
 #: A distance is added up in this many interleaved sums.
 SUMS = 16
+#: A float scan fetches the rows that follow from this far ahead. Less leaves it waiting for memory.
+_FLOATS_AHEAD = 1536
 #: While codes rule out few rows, a query does without them for 0, 1, 3... tiles, up to this many.
 _LONGEST_REST = 1023
 
@@ -42,7 +44,7 @@ def summed(term: Callable[..., Any]) -> Callable[..., Any]:
         while start + SUMS <= stop:
             left, right = load(a, start, np.float32, SUMS), load(b, start, np.float32, SUMS)
             sums = sums + term(left, right, constant)
-            prefetch(b, start + 512)  # for the rows that follow, in a float scan
+            prefetch(b, start + _FLOATS_AHEAD)
             start += SUMS
         if start < stop:
             left, right = load_until(a, start, stop, SUMS), load_until(b, start, stop, SUMS)
