@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from cbir_dist.cluster import Cluster
+from cbir_dist.errors import UsageError
 from cbir_dist.locations import PathLike, StorageOptions
 from cbir_dist.search.columns import readable
 from cbir_dist.store import View
@@ -74,7 +75,10 @@ def find_copies(
     against: View | None,
     threshold: float | None,
     prefer: PathLike | Sequence[PathLike],
+    spare: str,
 ) -> Duplicates:
+    if spare not in ("copies", "all"):
+        raise UsageError(f"`spare` is {spare!r}; give 'copies' or 'all'.")
     with cluster.starting() as connect:
         # Imported here, while the local workers start.
         from cbir_dist.duplicates import DEFAULT_THRESHOLD, find_duplicates

@@ -227,17 +227,21 @@ class Index:
         against: Index | PathLike | None = None,
         threshold: float | None = None,
         prefer: PathLike | Sequence[PathLike] = (),
+        *,
+        spare: str = "copies",
     ) -> Duplicates:
-        """Groups of exact and near copies, each with one marked to keep. Nothing is deleted.
+        """Groups of exact and near copies, and which files to keep. Nothing is deleted.
 
         against: another index; only groups with a file in each of the two are returned.
         threshold: the greatest distance of a near copy, from 0 to 1.
         prefer: folders whose copies are kept first, in order.
+        spare: "copies" marks a file as spare only if a kept file, read now, shows all that it
+            shows. "all" keeps one file of each group, as for a training set.
         """
         if against is not None and not isinstance(against, Index):
             against = open_index(against, storage_options=self._view.store.storage_options)
         other = None if against is None else against._view
-        return find_copies(self._cluster, self._view, other, threshold, prefer)
+        return find_copies(self._cluster, self._view, other, threshold, prefer, spare)
 
     def images(self) -> dd.DataFrame:
         """A lazy frame of the images and their metadata, row for row with the arrays below."""
