@@ -17,6 +17,10 @@ class SourceError(CbirError):
     """A source or query image cannot be listed or read."""
 
 
+class UnreadableSourceError(SourceError):
+    """Workers could not list or read a source, which may be visible from the client alone."""
+
+
 class RemovalError(CbirError):
     """A run stopped before dropping more images than it may without confirmation."""
 

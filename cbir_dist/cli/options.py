@@ -6,11 +6,31 @@ from typing import Any
 
 import click
 
+from cbir_dist.api.saving import FileKind, check_output
+from cbir_dist.cli.output import PAGE
+
 Command = Callable[..., Any]
 
 index_argument = click.argument("index")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 snapshot_option = click.option("--snapshot", type=int, help="Use this snapshot, not the latest.")
+
+
+def output_option(name: str, kind: FileKind, help_text: str) -> Callable[[Command], Command]:
+    """An option that names a file to write. A wrong place is refused before any work."""
+
+    def check(_: click.Context, __: click.Parameter, location: str | None) -> str | None:
+        if location is not None:
+            if not location.strip():
+                raise click.BadParameter(f"give a file name, such as out{kind.extensions[0]}.")
+            check_output(location, kind)
+        return location
+
+    return click.option(name, metavar="FILE", callback=check, help=help_text)
+
+
+def html_option(help_text: str) -> Callable[[Command], Command]:
+    return output_option("--html", PAGE, help_text)
 
 
 def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:

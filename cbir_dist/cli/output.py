@@ -6,13 +6,11 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import click
 
-from cbir_dist.errors import CbirError
-from cbir_dist.locations import absolute, filesystem, protocol_of, reason_of
+from cbir_dist.api.saving import FileKind, save_output
 
 Record = Mapping[str, Any]
 T = TypeVar("T")
@@ -57,21 +55,27 @@ def print_table(records: Sequence[Record], columns: Sequence[str]) -> None:
     click.echo("\n".join(line.rstrip() for line in lines))
 
 
-def save(location: str, data: bytes) -> None:
-    """Write a file that the user named, on disk or at a URL."""
-    place = absolute(location)
+def _is_page(file: BinaryIO) -> bool:
+    head = file.read(4096)
+    return head.startswith(b"<!doctype html>") and "· cbir-dist</title>".encode() in head
+
+
+def _is_table_of_hits(file: BinaryIO) -> bool:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     try:
-        if protocol_of(place) is None:
-            Path(place).write_bytes(data)
-        else:
-            files, path = filesystem(place, None)
-            files.pipe_file(path, data)
-    except CbirError:
-        raise
-    except Exception as error:  # each storage library has its own root exception
-        raise CbirError(
-            f"Cannot write {place}: {reason_of(error)}; choose another place."
-        ) from error
+        return bool(pq.read_schema(file).names[:4] == ["query", "rank", "path", "distance"])
+    except pa.ArrowInvalid:
+        return False
+
+
+PAGE = FileKind("page", (".html", ".htm"), _is_page)
+HITS = FileKind("table of hits", (".parquet", ".parq", ".pq"), _is_table_of_hits)
+
+
+def save(location: str, data: bytes, kind: FileKind = PAGE) -> None:
+    save_output(location, data, kind)
 
 
 def cell(value: Any) -> str:

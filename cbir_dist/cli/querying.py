@@ -12,11 +12,13 @@ import cbir_dist
 from cbir_dist.cli.options import (
     at_most_one,
     cluster_options,
+    html_option,
     index_argument,
     json_option,
+    output_option,
     snapshot_option,
 )
-from cbir_dist.cli.output import print_csv, print_json, print_table, save, say
+from cbir_dist.cli.output import HITS, print_csv, print_json, print_table, save, say
 
 _k_option = click.option("-k", default=12, show_default=True, help="Results for each query.")
 _expand_option = click.option(
@@ -50,8 +52,8 @@ def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 @_expand_option
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@click.option("--html", metavar="FILE", help="Write a gallery to one self-contained page.")
-@click.option("--out", metavar="FILE", help="Write the hits to a Parquet file.")
+@html_option("Write a gallery to one self-contained page.")
+@output_option("--out", HITS, "Write the hits to a Parquet file.")
 @snapshot_option
 @cluster_options
 def query(
@@ -72,7 +74,7 @@ def query(
     at_most_one(json=as_json, csv=as_csv, html=html, out=out)
     if not images and not listed:
         raise click.UsageError("Give an IMAGE, or a list of them with --from.")
-    if out and not out.lower().endswith((".parquet", ".parq", ".pq")):
+    if out and not out.lower().endswith(HITS.extensions):
         raise click.UsageError("--out writes Parquet; end its name with .parquet, or use --csv.")
     given: Any = [*images, *(_listed_images(listed) if listed else ())]
     with cbir_dist.open_index(
@@ -85,7 +87,7 @@ def query(
     if out:
         from cbir_dist.store.store import parquet_bytes
 
-        save(out, bytes(parquet_bytes(results.to_arrow())))
+        save(out, bytes(parquet_bytes(results.to_arrow())), HITS)
     elif html:
         save(html, results.to_html().encode())
     elif as_json:
@@ -116,7 +118,7 @@ def query(
 @_expand_option
 @click.option("--max-queries", default=10_000, show_default=True, help="Sample at most so many.")
 @json_option
-@click.option("--html", metavar="FILE", help="Also write charts to one self-contained page.")
+@html_option("Also write charts to one self-contained page.")
 @snapshot_option
 @cluster_options
 def evaluate(
