@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterator
 from pkgutil import resolve_name
 
 from PIL import Image
@@ -50,8 +51,14 @@ def identify(data: bytes) -> str:
 
 def load(data: bytes, kind: str) -> Image.Image:
     """The first frame, or for HEIF the primary image, at full size."""
+    return next(load_frames(data, kind))
+
+
+def load_frames(data: bytes, kind: str) -> Iterator[Image.Image]:
+    """Each frame at full size. An image is valid only until the next one is asked for."""
     if kind == "HEIF":
-        return _load_heif(data)
+        yield from _load_heif(data)
+        return
     plugin, feature = _PLUGINS[kind]
     require_feature(feature)
     if kind == "WebP" and int.from_bytes(data[4:8], "little") + 7 > len(data):
@@ -60,10 +67,20 @@ def load(data: bytes, kind: str) -> Image.Image:
         image: Image.Image = resolve_name(plugin)(io.BytesIO(data))
         check_size(*image.size)
         image.load()
-    return image
+    yield image
+    with isolated_pillow(kind):
+        count = getattr(image, "n_frames", 1)
+    for number in range(1, count):
+        with isolated_pillow(kind):
+            image.seek(number)
+            if getattr(image, "tag_v2", {}).get(254, 0) & 0b101:  # a TIFF's preview or mask
+                continue
+            check_size(*image.size)
+            image.load()
+        yield image
 
 
-def _load_heif(data: bytes) -> Image.Image:
+def _load_heif(data: bytes) -> Iterator[Image.Image]:
     try:
         import pi_heif
 
@@ -75,7 +92,9 @@ def _load_heif(data: bytes) -> Image.Image:
         raise BadImageError("damaged HEIF: an item's type is not text")
     with isolated_pillow("HEIF"):
         file = pi_heif.open_heif(io.BytesIO(data), remove_stride=False)
-        check_size(*file.size)
-        # libheif turns the image upright, and `to_pillow` resets the EXIF orientation to match.
-        image: Image.Image = file[file.primary_index].to_pillow()
-    return image
+    for number in sorted(range(len(file)), key=lambda number: number != file.primary_index):
+        with isolated_pillow("HEIF"):
+            check_size(*file[number].size)
+            # libheif turns the image upright, and `to_pillow` resets the EXIF orientation to match.
+            image: Image.Image = file[number].to_pillow()
+        yield image

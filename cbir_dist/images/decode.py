@@ -1,5 +1,6 @@
 """File bytes, PIL images and arrays to the sRGB pixels that a person would see."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,12 +12,12 @@ from cbir_dist.errors import BadImageError, UsageError
 from cbir_dist.images import containers, geometry, jpeg
 from cbir_dist.images.colour import changes_colours, to_srgb
 from cbir_dist.images.exif import Exif, read_exif
-from cbir_dist.images.flatten import flatten, image_from_array
-from cbir_dist.images.formats import MAX_BYTES
+from cbir_dist.images.flatten import flatten, image_from_array, split_alpha
+from cbir_dist.images.formats import MAX_BYTES, MAX_PIXELS
 from cbir_dist.images.geometry import Region
 from cbir_dist.images.isolation import isolated_pillow
 
-__all__ = ["DecodedImage", "Region", "decode", "decode_object"]
+__all__ = ["DecodedImage", "Region", "decode", "decode_object", "frames"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +38,7 @@ def decode(data: bytes, working_pixels: int, region: Region | None = None) -> De
     times that area. `region` is (left, top, right, bottom) in the displayed original's pixels.
     Raises `BadImageError` when the bytes are at fault.
     """
-    if not data:
-        raise BadImageError("empty file")
-    if len(data) > MAX_BYTES:
-        raise BadImageError(f"too large: {len(data):,} bytes, and the limit is {MAX_BYTES:,}")
-    data = bytes(data)
+    data = _checked(data)
     if data.startswith(jpeg.SIGNATURE):
         return _decode_jpeg(data, working_pixels, region)
     kind = containers.identify(data)
@@ -72,6 +69,39 @@ def decode_object(
     with isolated_pillow(kind):
         image.load()
     return _decode_loaded(image, kind, _exif_of(image), working_pixels, region)
+
+
+def frames(data: bytes) -> Iterator[Image.Image]:
+    """Every frame or page of a file, one at a time: upright, full size, in sRGB as RGB or RGBA.
+
+    The first is the one that `decode` reads. Previews inside the file are left out.
+    Raises `BadImageError` on reaching a frame whose bytes are at fault.
+    """
+    data = _checked(data)
+    if data.startswith(jpeg.SIGNATURE):
+        for picture in jpeg.pictures(data):
+            yield Image.fromarray(_decode_jpeg(picture, MAX_PIXELS, None).pixels)
+        return
+    kind = containers.identify(data)
+    for image in containers.load_frames(data, kind):
+        with isolated_pillow(kind):
+            colours, alpha = split_alpha(image)
+        frame = to_srgb(colours, _metadata(image, "icc_profile"))
+        if alpha is not None:
+            frame.putalpha(alpha)
+        orientation = 1 if kind == "TIFF" else _exif_of(image).orientation
+        if orientation != 1:
+            frame = Image.fromarray(geometry.upright(np.asarray(frame), orientation))
+        frame.info = {}  # the profile and the orientation must not be applied again
+        yield frame
+
+
+def _checked(data: bytes) -> bytes:
+    if not data:
+        raise BadImageError("empty file")
+    if len(data) > MAX_BYTES:
+        raise BadImageError(f"too large: {len(data):,} bytes, and the limit is {MAX_BYTES:,}")
+    return bytes(data)
 
 
 def _decode_jpeg(data: bytes, working_pixels: int, region: Region | None) -> DecodedImage:

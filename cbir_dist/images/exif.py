@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from typing import NamedTuple
 PREFIX = b"Exif\0\0"
 
 _ORIENTATION, _EXIF_DIRECTORY, _TAKEN, _DIGITISED = 0x0112, 0x8769, 0x9003, 0x9004
+#: Tags of the Multi-Picture Format (CIPA DC-007), and its class of pictures that are previews.
+_PICTURE_COUNT, _PICTURE_LIST, _PREVIEW_CLASS = 0xB001, 0xB002, 1
 _BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
 _SHORT = 3
 _TIME = re.compile(rb"(\d{4})\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)")
@@ -34,6 +37,19 @@ def read_exif(block: bytes) -> Exif:
         orientation if 1 <= orientation <= 8 else 1,
         _time(block, details.get(_TAKEN)) or _time(block, details.get(_DIGITISED)),
     )
+
+
+def further_pictures(block: bytes) -> Iterator[tuple[int, int]]:
+    """Offset from this Multi-Picture block, and length, of each later picture but previews."""
+    order = _BYTE_ORDERS.get(block[:4])
+    if order is None or len(block) < 8:
+        return
+    tags = _directory(block, order, struct.unpack_from(order + "I", block, 4)[0])
+    entries = block[tags.get(_PICTURE_LIST, len(block)) :]
+    for number in range(1, min(tags.get(_PICTURE_COUNT, 0), len(entries) // 16)):
+        attributes, length, offset = struct.unpack_from(order + "3I", entries, 16 * number)
+        if (attributes >> 16) & 0xFF != _PREVIEW_CLASS:
+            yield offset, length
 
 
 def _directory(block: bytes, order: str, offset: int) -> dict[int, int]:

@@ -34,6 +34,15 @@ def flatten(image: Image.Image, region: Region, factor: int) -> Image.Image:
     return flat if step == factor else flatten(flat, (0, 0, *flat.size), factor // step)
 
 
+def split_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:
+    """The colours as L, RGB or CMYK, and the alpha channel if there is one."""
+    if image.mode[0] in "IF" or not image.has_transparency_data:
+        return flatten(image, (0, 0, *image.size), 1), None
+    mode = "L" if image.mode in _GREY_MODES else "RGB"
+    image = image.convert(mode + "A")
+    return image.convert(mode), image.getchannel("A")
+
+
 def image_from_array(array: Array) -> Image.Image:
     """Refuses an array whose layout or range would have to be guessed."""
     if array.ndim == 3 and array.shape[2] == 1:

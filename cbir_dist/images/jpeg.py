@@ -3,6 +3,7 @@
 import io
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,6 +26,7 @@ _TABLES = {0xC4, 0xCC, 0xDB, 0xDD}
 #: A marker that has a length, or the end of the image.
 _SEGMENT = re.compile(rb"\xff(?:([\xc0-\xcf\xda-\xfe])..|\xd9)", re.DOTALL)
 _ICC_PREFIX = b"ICC_PROFILE\0"
+_MULTI_PICTURE_PREFIX = b"MPF\0"
 _PLAIN_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
 #: Encoders write about ten. Each costs a pass over the image, so thousands would stall a worker.
 _MAX_SCANS = 256
@@ -74,6 +76,19 @@ def read_header(data: bytes) -> Header:
         raise BadImageError(f"too large: a JPEG with over {_MAX_SCANS} scans")
     header.profile = b"".join([part[2:] for part in sorted(profile_parts)])
     return header
+
+
+def pictures(data: bytes) -> Iterator[bytes]:
+    """The file, then each further JPEG that it holds, such as the other half of a stereo pair."""
+    yield data
+    for marker, start, end in read_header(data).segments:
+        if marker == _APP2 and data.startswith(_MULTI_PICTURE_PREFIX, start + 4):
+            block = start + 4 + len(_MULTI_PICTURE_PREFIX)
+            for offset, length in exif.further_pictures(data[block:end]):
+                # Editors drop the further pictures and leave their list behind.
+                if data.startswith(SIGNATURE, block + offset):
+                    yield data[block + offset : block + offset + length]
+            return
 
 
 def read_pixels(data: bytes, header: Header, reduction: int) -> Array:
