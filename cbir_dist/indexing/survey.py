@@ -20,7 +20,7 @@ from cbir_dist.cluster import completed, fetch
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.images.catalogue import catalogue_files, fill_tokens, load_catalogue
 from cbir_dist.images.formats import EXTENSIONS
-from cbir_dist.images.listing import DANGLING_LINK, FILES, Listing, list_folder
+from cbir_dist.images.listing import DANGLING_LINK, FILES, Listing, list_folder, remembered_mounts
 from cbir_dist.indexing.overlap import check_listed_once
 from cbir_dist.indexing.ranges import Extent, extent_of, sample_step
 from cbir_dist.indexing.request import Request
@@ -124,11 +124,12 @@ def survey_sources(
 
 
 def _folder_task(store: Store, source: Source, prefixes: list[bytes]) -> Callable[[], Listing]:
+    mounts = remembered_mounts(source.location, source.mounts)  # by the client's environment
     return lambda: list_folder(
         source.location,
         prefixes,
         exclude=source.exclude,
-        known_mounts=source.mounts,
+        known_mounts=mounts,
         skip=[store.location],
         storage_options=store.storage_options,
     )

@@ -112,7 +112,7 @@ def test_missing_root_and_dangling_link(tmp_path):
     assert list_all(tmp_path).unproven == {b"disk": "the link's target is missing"}
 
 
-def test_an_unreadable_folder_is_unproven(tmp_path, monkeypatch):
+def test_an_unreadable_folder_is_unproven(tmp_path, mounted, monkeypatch):
     write(tmp_path, ["a/1.jpg", "locked/2.jpg"])
     real_open = os.open
 
@@ -153,7 +153,7 @@ def test_an_unmounted_disk_stays_unproven_until_it_is_back(tmp_path, mounted, bu
         folder.rmdir()
         assert look() == (known, known)
     write(tmp_path, ["media/usb/2.jpg"])
-    assert look() == (set(), set()), "the photos were copied onto the parent's disk"
+    assert look() == (known, known), "a stray file is no sign that the photos have moved"
 
 
 def test_the_root_and_a_link_can_be_mounts(tmp_path, mounted):
@@ -162,6 +162,30 @@ def test_the_root_and_a_link_can_be_mounts(tmp_path, mounted):
         mounted.append(tmp_path / folder)
     (tmp_path / "root/link").symlink_to(tmp_path / "disk")
     known = list_all(tmp_path / "root").mounts
-    assert known == {b"", b"link"}
+    assert known == {bytes(tmp_path / "root"), b"link"}
     mounted.clear()
-    assert set(list_all(tmp_path / "root", known_mounts=list(known)).unproven) == known
+    for recorded in (known, {b"", b"link"}):  # the first release recorded the root as b""
+        found = list_all(tmp_path / "root", known_mounts=list(recorded))
+        assert (set(found.unproven), found.mounts) == ({b"", b"link"}, recorded)
+
+
+def test_a_link_can_lead_into_a_mount(tmp_path, mounted):
+    write(tmp_path, ["root/1.jpg", "disk/photos/2.jpg"])
+    (tmp_path / "root/link").symlink_to(tmp_path / "disk/photos")
+    mounted.append(tmp_path / "disk")
+    known = list_all(tmp_path / "root").mounts
+    mounted.clear()
+    assert list(list_all(tmp_path / "root", known_mounts=list(known)).unproven) == [b"link"]
+
+
+def test_a_disk_that_is_mounted_on_first_use_is_not_missed(tmp_path, mounted, monkeypatch):
+    write(tmp_path, ["auto/1.jpg"])
+    real_open = os.open
+
+    def automount(path, *rest):
+        mounted.extend([tmp_path / "auto"] * str(path).endswith("auto/"))
+        return real_open(path, *rest)
+
+    monkeypatch.setattr(os, "open", automount)
+    found = list_all(tmp_path, known_mounts=[b"auto"])
+    assert (found.unproven, found.mounts) == ({}, {b"auto"})

@@ -92,6 +92,40 @@ def test_an_unmounted_source_keeps_its_rows(photos, tmp_path, build, update):
     assert (counts(report), report.total, report.complete) == ({"failed": 24}, 24, False)
 
 
+@pytest.mark.parametrize("point", ["source/usb", "source", "."], ids=["below", "root", "above"])
+def test_a_former_mount_point_proves_nothing_until_it_is_forgotten(
+    tmp_path, build, update, cbir, monkeypatch, point
+):
+    top, index = tmp_path / "top", tmp_path / "index"
+    (tmp_path / "disk").mkdir()
+    with mounted(top / point, "--bind", tmp_path / "disk"):
+        write_collection(top / "source/usb", 2)
+        for seed in (100, 101, 102):
+            write_image(top / f"source/{seed}.jpg", seed)
+        build(top / "source", index)
+    on_disk = 2 if point == "source/usb" else 5
+    (top / "source/usb/empty").mkdir(parents=True)
+    finished = cbir("update", index, "--allow-removal")
+    assert (finished.status, len(rows_in(index))) == (1, 5)
+    assert f"CBIR_FORGET_MOUNTS={top / point} " in finished.err
+    write_image(top / "source/usb/stray.jpg", 103)
+    monkeypatch.setenv("CBIR_FORGET_MOUNTS", str(tmp_path / "another disk"))
+    report = update(index, allow_removal=True)
+    assert (report.removed, report.failed, report.complete) == (0, on_disk, False)
+    monkeypatch.setenv("CBIR_FORGET_MOUNTS", str(top / point))
+    report = update(index, allow_removal=True)
+    assert (report.removed, report.complete) == (on_disk, True)
+    monkeypatch.delenv("CBIR_FORGET_MOUNTS")
+    assert update(index).complete
+
+
+def test_a_source_moved_off_its_disk_leaves_the_mount_behind(photos, tmp_path, build, update):
+    with mounted(tmp_path / "mount", "--bind", photos):
+        build(tmp_path / "mount", tmp_path / "index")
+    cbir_dist.move_source(tmp_path / "index", tmp_path / "mount", photos)
+    assert update(tmp_path / "index").complete
+
+
 def test_a_dangling_link_fails_only_the_images_indexed_through_it(index, photos, tmp_path, update):
     disk = write_collection(tmp_path / "disk", 3, first_seed=100)
     (photos / "folder").symlink_to(disk / "red")

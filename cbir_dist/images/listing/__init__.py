@@ -4,13 +4,13 @@ import os
 from collections.abc import Sequence
 
 from cbir_dist.images.exclusion import Exclusion
-from cbir_dist.images.listing.disk import DANGLING_LINK, DiskWalk
+from cbir_dist.images.listing.disk import DANGLING_LINK, DiskWalk, mount_location
 from cbir_dist.images.listing.findings import FILES, Findings, Listing
 from cbir_dist.images.listing.generic import walk_folders
 from cbir_dist.images.storage import Storages
 from cbir_dist.locations import S3_PROTOCOLS, StorageOptions, protocol_of
 
-__all__ = ["DANGLING_LINK", "FILES", "Listing", "list_folder"]
+__all__ = ["DANGLING_LINK", "FILES", "Listing", "list_folder", "remembered_mounts"]
 
 
 def list_folder(
@@ -41,3 +41,10 @@ def list_folder(
     else:
         walk_folders(findings, Storages(storage_options), skip, folders)
     return findings.listing()
+
+
+def remembered_mounts(root: str, mounts: Sequence[bytes]) -> list[bytes]:
+    """A source's recorded mount points, less those that CBIR_FORGET_MOUNTS names."""
+    named = os.environ.get("CBIR_FORGET_MOUNTS", "")
+    forgotten = {os.path.normpath(path) for path in (named, *named.split(os.pathsep))}
+    return [mount for mount in mounts if mount_location(root, os.fsdecode(mount)) not in forgotten]

@@ -5,6 +5,7 @@
 
 import errno
 import os
+import shlex
 import stat
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +18,6 @@ from cbir_dist.locations import join, reason_of
 DANGLING_LINK = "the link's target is missing"
 
 _ROWS_AT_ONCE = 4096
-_UNMOUNTED = "a disk was mounted here and is not now"
 
 
 class _Folder(NamedTuple):
@@ -33,14 +33,17 @@ class DiskWalk:
     def __init__(self, findings: Findings, known_mounts: Sequence[str], skip: Sequence[str]):
         self._findings = findings
         self._skipped = {_real(location) for location in skip}
-        self._mounted = {join(point, "") for point in mount_points()}
-        self._known = {mount + "/" if mount else "" for mount in known_mounts}
+        self._mounted = _mounted()
+        # A mount point that holds the root, or a link's target, is recorded by its absolute path.
+        self._holders = {mount + "/" for mount in known_mounts if mount.startswith("/")}
+        self._known = {mount + "/" if mount else "" for mount in known_mounts} - self._holders
+        findings.mounts |= self._holders
         #: For each folder above a known mount, the next name on the way there, and the mount.
         self._ways: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
-        for mount in filter(None, known_mounts):
+        for mount in self._known:
             parent = ""
-            for name in mount.split("/"):
-                self._ways[parent].append((name, mount + "/"))
+            for name in mount.split("/")[:-1]:
+                self._ways[parent].append((name, mount))
                 parent += name + "/"
         root = _Folder("", _real(findings.root))
         self._located = {"": root._replace(trees=(root,))}
@@ -70,27 +73,33 @@ class DiskWalk:
 
     def _enter(self, folder: _Folder) -> list[str]:
         """Record a folder's files, and return its sub-folders."""
-        findings, parent = self._findings, folder.path
-        if folder.real in self._mounted:
-            findings.mounts.add(parent)
         # Through a descriptor, the kernel does not resolve the whole path again for each file.
         descriptor = os.open(folder.real, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            children, images = self._scan(folder, descriptor)
+            self._check_mounts(folder)
+            return self._scan(folder, descriptor)
         finally:
             os.close(descriptor)
-        for name, mount in self._ways.get(parent, ()):
-            if not os.path.isdir(folder.real + name):
-                self._doubt_mount(mount)
-        # Folders that exist only to be mounted on are no sign that the data has moved here.
-        bare = not images and all(
-            any(mount.startswith(child) for mount in self._known) for child in children
-        )
-        if bare and parent in self._known and folder.real not in self._mounted:
-            self._doubt_mount(parent)
-        return children
 
-    def _scan(self, folder: _Folder, descriptor: int) -> tuple[list[str], bool]:
+    def _check_mounts(self, folder: _Folder) -> None:
+        """Record mount points. What lies in a former one says nothing of the disk that has left."""
+        path, real, is_top = folder.path, folder.real, folder.trees[-1].path == folder.path
+        expected = {point: point for point in self._holders if is_top and real.startswith(point)}
+        if path in self._known:
+            expected[real] = path
+        if not expected.keys() <= self._mounted or (is_top and not path):
+            self._mounted = _mounted()  # opening the folder may have woken an automounter
+        if path and real in self._mounted:
+            self._findings.mounts.add(path)
+        elif is_top and (above := [p for p in self._mounted - {"/"} if real.startswith(p)]):
+            self._findings.mounts.add(max(above, key=len))
+        for point in sorted(expected.keys() - self._mounted):
+            self._doubt_mount(path, expected[point])
+        for name, mount in self._ways.get(path, ()):
+            if not os.path.isdir(real + name):
+                self._doubt_mount(mount, mount)
+
+    def _scan(self, folder: _Folder, descriptor: int) -> list[str]:
         findings, parent, of_file = self._findings, folder.path, self._findings.exclusion.of_file
         children: list[_Folder] = []
         rows: list[Row] = []
@@ -116,7 +125,7 @@ class DiskWalk:
                     self._unknown(folder, name, error)
         findings.add(rows)
         self._located.update((child.path, child) for child in children)
-        return [child.path for child in children], bool(rows)
+        return [child.path for child in children]
 
     def _way_in(self, folder: _Folder, name: str, is_link: bool) -> list[_Folder]:
         """The sub-folder, unless it is the index or a link to what the walk covers anyway."""
@@ -148,9 +157,23 @@ class DiskWalk:
             reason = DANGLING_LINK if dangling else reason_of(error)
             findings.doubt(folder.path + name, reason)
 
-    def _doubt_mount(self, mount: str) -> None:
-        self._findings.doubt(mount, _UNMOUNTED)
+    def _doubt_mount(self, path: str, mount: str) -> None:
+        point = mount_location(self._findings.root, mount)
+        self._findings.doubt(
+            path,
+            f"{point} was a mount point and is not now. Mount it again or, if the files are here "
+            f"for good, run once with CBIR_FORGET_MOUNTS={shlex.quote(point)} in the environment",
+        )
         self._findings.mounts.add(mount)
+
+
+def mount_location(root: str, mount: str) -> str:
+    """The full path of one of a listing's `mounts`."""
+    return os.path.normpath(os.path.join(root, mount))  # noqa: PTH118
+
+
+def _mounted() -> set[str]:
+    return {join(point, "") for point in mount_points()}
 
 
 def _real(location: str) -> str:
