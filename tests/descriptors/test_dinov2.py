@@ -176,10 +176,6 @@ def test_an_absent_gpu_gives_way_to_the_cpu(folder, caplog):
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_the_published_model_sees_the_same_thing_in_a_crop(transformers, precision):
-    from huggingface_hub import try_to_load_from_cache
-
-    if not try_to_load_from_cache(Dinov2.model, "model.safetensors"):
-        pytest.skip(f"{Dinov2.model} has not been downloaded")
     images = [photographs.chelsea(), photographs.coffee(), photographs.astronaut()]
     extract = extractor(Dinov2.model, precision=precision)
     similar = cosines(extract(images)[:, None], extract([i[30:-30, :60:-1] for i in images]))
