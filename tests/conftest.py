@@ -10,7 +10,7 @@ from cbir_dist import cli
 from cbir_dist.cluster import Cluster
 from tests.support import Finished, write_collection
 
-pytest_plugins = ["tests.s3"]
+pytest_plugins = ["tests.s3", "tests.skips"]
 
 os.environ.update(
     AWS_ACCESS_KEY_ID="testtest",

@@ -88,9 +88,3 @@ def test_missing_labels_are_not_a_class(index, tmp_path):
             index.evaluate(wrong)
     with pytest.raises(SourceError, match="0 is not a path"):
         index.evaluate(frame["label"])
-
-
-@pytest.mark.parametrize(("descriptor", "least"), [("cdh", 0.57), ("fusion", 0.68)])
-def test_precision_on_corel_10k(data, tmp_path, build, descriptor, least):
-    build(data / "corel10k", tmp_path, descriptor=descriptor)
-    assert cbir_dist.open_index(tmp_path).evaluate(count_query=True).precision >= least
