@@ -19,6 +19,7 @@ from cbir_dist.api.results import Hit, Query, Results
 from cbir_dist.arrays import Floats
 from cbir_dist.cluster import Cluster
 from cbir_dist.cluster.connect import dial
+from cbir_dist.descriptors.continuity import with_length
 from cbir_dist.errors import UsageError
 from cbir_dist.images.decode import Region
 from cbir_dist.images.spelling import Speller
@@ -158,13 +159,26 @@ class Index:
         under: PathLike | None = None,
         where: str | None = None,
         max_distance: float | None = None,
+        model: str | None = None,
     ) -> Results:
-        """Like `query`, for search vectors of shape (n, d), such as rows of `vectors()`."""
-        dimensions = self._view.snapshot.model.dimensions
+        """Like `query`, for search vectors of shape (n, d), such as rows of `vectors()`.
+
+        model: the `info()["model"]` that the vectors come from. Any other model refuses them.
+        """
+        record = self._view.snapshot.model
+        if model is not None and model != record.id:
+            raise UsageError(
+                f"The vectors come from model {model}, and snapshot {self.snapshot} has model "
+                f"{record.id}; make them again with embed(), or open the snapshot that they "
+                "came from."
+            )
+        dimensions = record.dimensions
         try:
             queries = np.array(vectors, np.float32, ndmin=2, order="C")
         except (TypeError, ValueError):
             raise UsageError("Search vectors are numbers; use query() for an image.") from None
+        if queries.ndim == 2 and queries.shape[1] in record.earlier_dimensions:
+            queries = with_length(queries, dimensions)
         if queries.shape[1:] != (dimensions,):
             raise UsageError(
                 f"Search vectors must have shape (n, {dimensions}), not {queries.shape}; "

@@ -27,6 +27,7 @@ def summary(view: View) -> dict[str, Any]:
         "selected": len(view.model.columns),
         "dimensions": snapshot.model.dimensions,
         "metric": snapshot.model.metric["name"],
+        "model": snapshot.model.id,
         "fitted_on": snapshot.model.fitted_on,
         "changes_since_fit": snapshot.model.changes,
         "model_borrowed": snapshot.model.pinned,

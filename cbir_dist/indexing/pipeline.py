@@ -87,7 +87,9 @@ class Run:
 
         segments = compact(client, job, segments, fresh={segment.folder for segment in written})
         model = (
-            fit_model(client, job, segments) if refit else self._kept_model(base, outcome.changes)
+            fit_model(client, job, segments, base.model)
+            if refit
+            else self._kept_model(base, outcome.changes)
         )
         model_is_new = base.model is None or model.file != base.model.file
         state = Snapshot(

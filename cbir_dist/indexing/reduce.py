@@ -7,14 +7,16 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from cbir_dist.arrays import Array
 from cbir_dist.cluster import gather, tree_reduce
 from cbir_dist.descriptors import Corpus
+from cbir_dist.descriptors.continuity import aligned
 from cbir_dist.descriptors.entropy import column_counts, entropies
 from cbir_dist.indexing.job import Job
 from cbir_dist.store import Segment
-from cbir_dist.store.models import write_model
+from cbir_dist.store.models import read_model, write_model
 from cbir_dist.store.records import ModelRecord
 from cbir_dist.store.segments import hash_words
 
@@ -30,7 +32,9 @@ class Statistics(NamedTuple):
     sample: list[Array]
 
 
-def fit_model(client: Client, job: Job, segments: Sequence[Segment]) -> ModelRecord:
+def fit_model(
+    client: Client, job: Job, segments: Sequence[Segment], previous: ModelRecord | None
+) -> ModelRecord:
     segments = [segment for segment in segments if segment.live_images]
     images = sum(segment.live_images for segment in segments)
     size = job.descriptor.sample_size
@@ -41,7 +45,9 @@ def fit_model(client: Client, job: Job, segments: Sequence[Segment]) -> ModelRec
         cutoff = smallest[-1]
     parts = [client.submit(partial(summarise, job, s, cutoff), pure=False) for s in segments]
     model = client.submit(
-        partial(fit, job, images), tree_reduce(client, merge_statistics, parts), pure=False
+        partial(fit, job, images, previous),
+        tree_reduce(client, merge_statistics, parts),
+        pure=False,
     )
     del parts  # so that each is freed once it is merged
     return gather(client, [model])[0]
@@ -76,13 +82,17 @@ def merge_statistics(parts: list[Statistics]) -> Statistics:
     )
 
 
-def fit(job: Job, images: int, statistics: Statistics) -> ModelRecord:
+def fit(job: Job, images: int, previous: ModelRecord | None, statistics: Statistics) -> ModelRecord:
     store = job.destination.checked()
     _, first = np.unique(np.concatenate(statistics.sample_hashes), return_index=True)
     sample = np.concatenate(statistics.sample)[first].astype(np.float32)
     corpus = Corpus(images, entropies(statistics.counts), sample)
     model = job.descriptor.fit(corpus, store.read_bundle(job.assets))
-    return write_model(store, model, corpus.entropies, images)
+    if previous is None:
+        return write_model(store, model, corpus.entropies, images)
+    model = aligned(model, read_model(store, previous)[0], sample)
+    lengths = tuple(sorted({*previous.earlier_dimensions, previous.dimensions}))
+    return replace(write_model(store, model, corpus.entropies, images), earlier_dimensions=lengths)
 
 
 def _hashes(job: Job, segment: Segment) -> Array:

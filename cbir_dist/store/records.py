@@ -110,6 +110,13 @@ class ModelRecord(Struct, frozen=True):
     changes: int = 0
     #: Borrowed from another index, so never refitted unless asked.
     pinned: bool = False
+    #: The lengths of the vectors of the earlier models that this one was aligned to.
+    earlier_dimensions: tuple[int, ...] = ()
+
+    @property
+    def id(self) -> str:
+        """Names the model to users. Distances compare between vectors of one id."""
+        return checksum(json.dumps([self.file.checksum, self.metric], sort_keys=True).encode())
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):

@@ -47,6 +47,11 @@ def ranking(index, **options):
     return [(hit.path, hit.distance) for hit in everything(index, **options)]
 
 
+def about(ranked):
+    """Equal to `dict(ranking(...))` but for rounding, which a refit may change."""
+    return pytest.approx(dict(ranked), rel=1e-5, abs=1e-5)
+
+
 def head(index, storage_options=None):
     return history.head(Store.at(index, storage_options))
 

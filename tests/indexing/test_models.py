@@ -8,7 +8,7 @@ from cbir_dist.descriptors.cdh import Cdh
 from cbir_dist.errors import NotAnIndexError, RemovalError, UsageError
 from cbir_dist.indexing import pipeline
 from cbir_dist.store import history
-from tests.indexing.support import counts, files_in, head, interleaved, ranking, rows_in
+from tests.indexing.support import about, counts, files_in, head, interleaved, ranking, rows_in
 from tests.support import picture, write_collection, write_image
 
 
@@ -125,3 +125,30 @@ def test_a_borrowed_model_brings_its_descriptor(index, photos, tmp_path, build, 
     ]:
         with pytest.raises(UsageError, match=message):
             update(index, model_from=tmp_path / "lender", **options)
+
+
+@pytest.mark.parametrize(
+    ("descriptor", "params", "before", "after"),
+    [
+        ("fusion", {}, 60, 70),
+        ("fusion", {}, 120, 140),  # the vectors get shorter
+        ("fusion", {}, 390, 450),  # and longer
+        ("cdh", {}, 60, 70),
+        ("cdh", {"keep": 100}, 60, 70),
+    ],
+)
+def test_saved_vectors_outlive_a_refit(tmp_path, build, update, descriptor, params, before, after):
+    photos, location = write_collection(tmp_path / "photos", before), tmp_path / "index"
+    build(photos, location, descriptor=descriptor, params=params)
+    index = cbir_dist.open_index(location, workers=1)
+    paths = index.query(picture(0), k=before).paths
+    saved, model = index.embed(index.find(paths)), index.info()["model"]
+    assert index.search(saved, k=1, model=model).paths == paths
+
+    write_collection(photos, after - before, first_seed=before)
+    assert update(location).refitted
+    assert index.refresh().search(saved, k=1).paths == paths
+    with pytest.raises(UsageError, match=f"come from model {model}"):
+        index.search(saved, model=model)
+    build(photos, tmp_path / "fresh", descriptor=descriptor, params=params)
+    assert dict(ranking(location)) == about(ranking(tmp_path / "fresh"))
