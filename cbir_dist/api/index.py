@@ -319,6 +319,15 @@ class Index:
         return Speller(source.root for source in self._view.snapshot.sources)
 
 
+def view_of(index: Index | PathLike, storage_options: StorageOptions) -> View:
+    """The snapshot that an open index shows, or the latest one at a location."""
+    if isinstance(index, Index):
+        return index._view
+    if not isinstance(index, str | os.PathLike):
+        raise UsageError(f"A {type(index).__name__} is no index; give its location, or an Index.")
+    return View.open(Store.at(index, storage_options))
+
+
 def _locations(queries: Iterable[Query]) -> set[bytes]:
     return {os.fsencode(query.location) for query in queries if query.location}
 

@@ -13,6 +13,7 @@ from cbir_dist.locations import PathLike, absolute, reason_of, recordable
 
 _MAX_BYTES = 1_000_000
 Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
+Pattern = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 
 
 class Vacuum(Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,7 +26,7 @@ class JobConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
     index: Text
     sources: tuple[Text, ...] = ()
-    exclude: tuple[Text, ...] | None = None
+    exclude: tuple[Pattern, ...] | None = None
     descriptor: Text | None = None
     params: dict[str, Any] = {}
     refit: Literal["auto", "now", "never"] = "auto"

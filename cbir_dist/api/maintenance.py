@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from cbir_dist.cluster import Cluster
 from cbir_dist.errors import DamagedIndexError, UsageError
-from cbir_dist.indexing import sources
+from cbir_dist.indexing import edits
 from cbir_dist.indexing.damage import find_damage
 from cbir_dist.locations import PathLike, StorageOptions
 from cbir_dist.store import Snapshot, Store, history
@@ -28,7 +29,7 @@ def move_source(
 ) -> int:
     """Record that a source is now somewhere else. Returns the new snapshot's number."""
     store = Store.at(index, storage_options)
-    return history.until_committed(lambda: sources.move_source(store, old, new)).number
+    return history.until_committed(lambda: edits.move_source(store, old, new)).number
 
 
 def remove_source(
@@ -36,7 +37,7 @@ def remove_source(
 ) -> int:
     """Drop a source and its images from the index. Returns the new snapshot's number."""
     store = Store.at(index, storage_options)
-    return history.until_committed(lambda: sources.remove_source(store, source)).number
+    return history.until_committed(lambda: edits.remove_source(store, source)).number
 
 
 def rollback(index: PathLike, snapshot: int, *, storage_options: StorageOptions = None) -> int:
@@ -64,16 +65,24 @@ def vacuum(
     index: PathLike,
     *,
     keep_days: float = 7,
+    purge: bool = False,
     dry_run: bool = False,
     storage_options: StorageOptions = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
 ) -> vacuuming.VacuumReport:
     """Delete the index's own files that are older than `keep_days` and that no snapshot needs.
 
-    Every snapshot that was current in that time stays readable.
+    Every snapshot that was current in that time stays readable. `purge` first rewrites the files
+    that hold deleted rows, so that those rows are gone once the earlier snapshots expire.
     """
     if not 0 <= keep_days <= timedelta.max.days:
         raise UsageError(f"The days to keep must be 0 or more, not {keep_days}.")
     store, seconds = Store.at(index, storage_options), timedelta(keep_days).total_seconds()
+    if purge and not dry_run:
+        with _cluster_if_any(Cluster(client, scheduler, workers)) as connected:
+            history.until_committed(partial(edits.purge, store, connected))
     return history.until_committed(lambda: vacuuming.vacuum(store, seconds, dry_run))
 
 
@@ -86,11 +95,18 @@ def verify(
     workers: int | None = None,
 ) -> list[str]:
     """Check the latest snapshot. Returns a message, with the repair, for each damaged file."""
-    store, cluster = Store.at(index, storage_options), Cluster(client, scheduler, workers)
-    if cluster == Cluster() and cluster.existing_client() is None:
-        return _problems(store, lambda snapshot: damaged_files(store, snapshot.files()))
-    with cluster.connect() as connected:
+    store = Store.at(index, storage_options)
+    with _cluster_if_any(Cluster(client, scheduler, workers)) as connected:
+        if connected is None:
+            return _problems(store, lambda snapshot: damaged_files(store, snapshot.files()))
         return _problems(store, partial(find_damage, connected, store))
+
+
+def _cluster_if_any(cluster: Cluster) -> AbstractContextManager[Client | None]:
+    """Work that is mostly I/O runs in this process, unless there is a cluster to use."""
+    if cluster == Cluster() and cluster.existing_client() is None:
+        return nullcontext()
+    return cluster.connect()
 
 
 def _problems(store: Store, check: Callable[[Snapshot], dict[str, str]]) -> list[str]:

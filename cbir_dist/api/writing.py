@@ -16,6 +16,7 @@ from cbir_dist.locations import PathLike, StorageOptions, recordable
 if TYPE_CHECKING:
     from distributed import Client
 
+    from cbir_dist.api.index import Index
     from cbir_dist.indexing.report import Report
     from cbir_dist.indexing.request import Refit
 
@@ -29,8 +30,8 @@ class Options(TypedDict, total=False):
     #: Confirms that an existing index may describe all its images anew.
     change_descriptor: bool
     #: Another index, whose descriptor and model this one takes, so that distances compare.
-    model_from: PathLike | None
-    #: Patterns of files to leave out. They replace those recorded for the sources given.
+    model_from: Index | PathLike | None
+    #: Patterns of files to leave out. They add to those recorded; "" or [] clears those.
     exclude: Iterable[str] | None
     refit: Refit
     #: Confirms that most of a source's images may be removed.
@@ -81,10 +82,11 @@ def _run(sources: list[str], frames: dict[str, Any], index: PathLike, options: O
     cluster = Cluster(options.get("client"), options.get("scheduler"), options.get("workers"))
     with cluster.starting() as connect:
         # Imported here, while the local workers start.
+        from cbir_dist.api.index import view_of
         from cbir_dist.images.catalogue import load_catalogue
         from cbir_dist.indexing.pipeline import Run
         from cbir_dist.indexing.request import Request
-        from cbir_dist.store import Store, View, history
+        from cbir_dist.store import Store, history
 
         store = Store.at(index, options.get("storage_options"))
         exclude, lender = options.get("exclude"), options.get("model_from")
@@ -96,9 +98,7 @@ def _run(sources: list[str], frames: dict[str, Any], index: PathLike, options: O
             descriptor=options.get("descriptor"),
             params=dict(options.get("params") or {}),
             change_descriptor=options.get("change_descriptor", False),
-            model_from=None
-            if lender is None
-            else View.open(Store.at(lender, store.storage_options)),
+            model_from=None if lender is None else view_of(lender, store.storage_options),
             refit=options.get("refit", "auto"),
             allow_removal=options.get("allow_removal", False),
             repair=options.get("repair", False),

@@ -36,11 +36,9 @@ _run_options = together(
     click.option(
         "--exclude",
         multiple=True,
-        callback=lambda _, __, patterns: (
-            [pattern for pattern in patterns if pattern] if patterns else None
-        ),
+        callback=lambda _, __, patterns: patterns or None,
         metavar="GLOB",
-        help="Leave out matching files, now and in updates. '' clears the patterns.",
+        help="Also leave out matching files, now and in updates. '' clears earlier patterns.",
     ),
     click.option(
         "--model-from", metavar="INDEX", help="Use that index's model, so that distances compare."

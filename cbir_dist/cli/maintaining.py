@@ -60,10 +60,14 @@ def verify(index: str, as_json: bool, **cluster: Any) -> None:
     help="Keep the snapshots and the files of the last so many days.",
 )
 @click.option("--dry-run", is_flag=True, help="Only count what would be deleted.")
+@click.option(
+    "--purge", is_flag=True, help="Rewrite the files that hold deleted rows, so that those expire."
+)
 @json_option
-def vacuum(index: str, keep_days: float, dry_run: bool, as_json: bool) -> None:
+@cluster_options
+def vacuum(index: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Delete an index's old snapshots, and what killed runs left."""
-    report = cbir_dist.vacuum(index, keep_days=keep_days, dry_run=dry_run)
+    report = cbir_dist.vacuum(index, dry_run=dry_run, **options)
     if as_json:
         print_json([asdict(report)])
     else:
@@ -71,6 +75,8 @@ def vacuum(index: str, keep_days: float, dry_run: bool, as_json: bool) -> None:
             f"{'Would delete' if dry_run else 'Deleted'} {report.files:,} files "
             f"({report.bytes / 1e6:,.1f} MB). The oldest snapshot kept is {report.oldest}."
         )
+    if options["purge"] and options["keep_days"] and not dry_run:
+        say("Deleted rows leave the files as earlier snapshots expire; --keep-days 0 does it now.")
 
 
 @click.command()

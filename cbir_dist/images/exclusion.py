@@ -1,10 +1,17 @@
 """Which files and folders of a source are left out, and under which heading they are counted."""
 
+import os
 import re
 from collections.abc import Sequence
+from functools import cache
 
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.arrays import Mask
 from cbir_dist.errors import UsageError
 from cbir_dist.images.formats import EXTENSIONS
+from cbir_dist.locations import join, relative_to
 
 #: Thumbnail stores, bins and snapshots of Synology, QNAP, Windows, macOS and Linux, in lower case.
 SYSTEM_NAMES = frozenset(
@@ -51,6 +58,37 @@ class Exclusion:
             heading = _litter(name) or ("excluded" if self.matches(parent + name) else extension)
             return heading.encode(errors="replace").decode()
         return "excluded" if self._spec is not None and self.matches(parent + name) else None
+
+
+def excluded_paths(paths: pa.ChunkedArray, patterns: Sequence[str], root: str) -> Mask:
+    """Which paths the patterns leave out. With no root, the paths are whole locations."""
+    if not patterns:
+        return np.zeros(len(paths), np.bool_)
+    exclusion = Exclusion(patterns, root) if root else Exclusion.anywhere(patterns)
+
+    @cache
+    def is_entered(folder: str) -> bool:
+        above = folder.rpartition("/")[0]
+        return not (root and folder) or (is_entered(above) and not exclusion.matches(folder + "/"))
+
+    names = map(os.fsdecode, paths.to_pylist())
+    excluded = (
+        exclusion.matches(name) or not is_entered(name.rpartition("/")[0]) for name in names
+    )
+    return np.fromiter(excluded, np.bool_, len(paths))
+
+
+def moved_patterns(patterns: Sequence[str], old: str, new: str) -> tuple[str, ...]:
+    """Patterns that leave out the same files once a source has moved, or widened to a parent."""
+    moved = []
+    for text in patterns:
+        negation, pattern = ("!", text[1:]) if text.startswith("!") else ("", text)
+        moved.append(text)
+        if pattern.startswith(join(old, "")):
+            moved.append(negation + join(new, pattern.removeprefix(join(old, ""))))
+        elif relative_to(new, old) and "/" in pattern.rstrip("/"):  # it started at the old root
+            moved.append(negation + join(old, _as_line(pattern, old).lstrip("/")))
+    return tuple(reversed(dict.fromkeys(reversed(moved))))
 
 
 def _litter(name: str) -> str | None:

@@ -63,7 +63,8 @@ def find_base(client: Client, store: Store, request: Request, adopt_from: int) -
     same_features = recipe.fingerprint == head.fingerprint
     keeps_model = same_features and recipe.descriptor.spec() == head.descriptor
     keeps_model &= head.model.file.name not in damaged and _suits_lender(head, request)
-    adopt_from = min(adopt_from, head.adopt_from)
+    # What a vacuum has deleted is known only from the snapshots that have not expired.
+    adopt_from = max(min(adopt_from, head.adopt_from), head.oldest - 1)
     leftovers = [] if request.repair else finished_segments(store, adopt_from, head.number)
     recorded = tuple(_without_damaged_copy(s, damaged, request) for s in head.sources)
     return Base(

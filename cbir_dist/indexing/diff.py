@@ -134,7 +134,7 @@ def diff(
     unseen = missing["path"].filter(unproven & flags(missing["is_image"]))
     plan.tally.counts["unseen"] = len(unseen)
     named = pc.is_in(unseen, pa.array(rules.unlisted_files, pa.binary()))
-    plan.tally.counts["unseen_below"] = len(unseen) - int(flags(named).sum())
+    plan.tally.failed[source] = len(unseen) - int(flags(named).sum())
 
     old = committed.take(matches)
     same_file = flags(pc.equal(files["token"], old["token"])) & flags(old["current"])

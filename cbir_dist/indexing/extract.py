@@ -121,7 +121,7 @@ def _read_unknown(
         elif read.permanent:
             builder.add(row, read.reason)
         else:
-            tally.counts["failed"] += 1
+            tally.failed[work.source.id] += 1
             tally.note_failure(location, read.reason)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cbir_dist.errors import RemovalError, SourceError
+from cbir_dist.errors import RemovalError, SourceError, UnreadableSourceError
 from cbir_dist.indexing.survey import Survey
 from cbir_dist.indexing.tally import Tally
 from cbir_dist.store import Segment, Source, Store
@@ -22,9 +22,13 @@ def check_new_sources(surveys: Sequence[Survey], recorded: Sequence[Source]) -> 
         location = survey.source.location
         if survey.unproven:
             place, reason = survey.place(next(iter(survey.unproven)))
-            raise SourceError(f"Cannot list {place}: {reason}; check the location and your access.")
+            raise UnreadableSourceError(
+                f"Cannot list {place}: {reason}; check the location and your access."
+            )
         left_out = f" (left out: {_counted(survey.ignored)})" if survey.ignored else ""
-        raise SourceError(f"There is no image file in {location}{left_out}; check the location.")
+        raise UnreadableSourceError(
+            f"There is no image file in {location}{left_out}; check the location."
+        )
 
 
 def check_removals(sources: Sequence[Source], before: Sequence[Segment], tally: Tally) -> None:
@@ -53,11 +57,11 @@ def check_carried_over(left_behind: int, tally: Tally) -> None:
 def check_some_image(store: Store, segments: Sequence[Segment], tally: Tally) -> None:
     if any(segment.live_images for segment in segments):
         return
-    reasons: Counter[str] = Counter(unreadable=tally.counts["failed"])
+    reasons: Counter[str] = Counter(unreadable=tally.failed.total())
     for segment in segments:
         reasons.update(store.read_table(segment.table).filter(segment.live())["reason"].to_pylist())
     found = _counted(+reasons) or "no image file is left"
-    raise SourceError(
+    raise (UnreadableSourceError if tally.failed.total() else SourceError)(
         f"Found no usable image: {found}{_first_failure(tally)}; check the sources. "
         "Nothing was committed."
     )

@@ -85,7 +85,7 @@ class Run:
         if segments == base.segments and not (refit or base.needs_commit(sources)):
             return outcome.report(base.number)  # every read failed
 
-        segments = compact(client, job, segments, fresh={segment.folder for segment in written})
+        segments = compact(client, job, sources, segments, {segment.folder for segment in written})
         model = (
             fit_model(client, job, segments, base.model)
             if refit

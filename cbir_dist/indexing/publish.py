@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cbir_dist.cluster import gather
 from cbir_dist.indexing.job import Job
-from cbir_dist.store import Segment
+from cbir_dist.store import Segment, Store
 from cbir_dist.store.models import read_model
 from cbir_dist.store.records import ModelRecord
 from cbir_dist.store.store import new_name
@@ -30,7 +30,10 @@ def publish_all(
 
 
 def publish(job: Job, record: ModelRecord, segment: Segment) -> Segment:
-    store = job.destination.checked()
+    return with_vectors(job.destination.checked(), record, segment)
+
+
+def with_vectors(store: Store, record: ModelRecord, segment: Segment) -> Segment:
     model, _ = read_model(store, record)
     layout = model.metric.layout(model.transform(store.read_array(segment.features)))
     folder = new_name("vectors")

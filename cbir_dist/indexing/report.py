@@ -10,7 +10,7 @@ from cbir_dist.indexing.survey import Survey
 from cbir_dist.indexing.tally import NAMED_FAILURES, Tally
 from cbir_dist.store import Segment
 
-#: A run in which a larger share of the reads failed is incomplete.
+#: A run in which a larger share of any source's files failed is incomplete.
 TOLERATED_FAILURES = 0.01
 
 
@@ -28,7 +28,7 @@ class Report:
     total: int
     snapshot: int
     seconds: float
-    #: False if a folder could not be listed, or more than 1% of the reads failed.
+    #: False if a folder could not be listed, or more than 1% of a source's files failed.
     complete: bool
     refitted: bool
     dry_run: bool
@@ -77,18 +77,17 @@ class Outcome:
             "removed": removed,
             "unchanged": total - added - tally.counts["changed"] - moved - stale,
             "skipped": sum(s.live_rows - s.live_images for s in self.segments),
-            "failed": tally.counts["failed"] + tally.counts["unseen_below"] + self._unlisted_files,
+            "failed": tally.failed.total() + self._unlisted_files,
             "total": total,
         }
 
     def report(self, snapshot: int, *, refitted: bool = False, dry_run: bool = False) -> Report:
         counts, tallied = self.counts(), self._tally.counts
-        tried = tallied["read"] - tallied["failed"] + counts["failed"]
         return Report(
             **counts,
             snapshot=snapshot,
             seconds=0.0,  # the caller knows when it started
-            complete=not self._unlisted_folders and counts["failed"] <= TOLERATED_FAILURES * tried,
+            complete=not self._unlisted_folders and all(map(self._tolerates, self._surveys)),
             refitted=refitted,
             dry_run=dry_run,
             read=tallied["read"],
@@ -97,6 +96,11 @@ class Outcome:
             ignored=dict(sum((s.ignored for s in self._surveys), Counter[str]()).most_common()),
             failures=self._failures(),
         )
+
+    def _tolerates(self, survey: Survey) -> bool:
+        unlisted = len(survey.unlisted_files())
+        failed = self._tally.failed[survey.source.id] + unlisted
+        return failed <= TOLERATED_FAILURES * (survey.files + unlisted)
 
     def _failures(self) -> dict[str, str]:
         """The gravest first: folders and files that were not listed, reads, then dangling links."""

@@ -16,8 +16,8 @@ NAMED_FAILURES = 20
 @dataclass
 class Tally:
     #: Besides the report's own: `expected`, new files in a dry run; `held`, old images kept as a
-    #: read failed; `unseen`, those kept as the listing failed; `unseen_below`, those of them that
-    #: are not among the unlisted files; `relabelled`, images whose metadata alone changed.
+    #: read failed; `unseen`, those kept as the listing failed; `relabelled`,
+    #: images whose metadata alone changed.
     counts: Counter[str] = field(default_factory=Counter)
     #: Rows to delete, as (segment position, row) pairs.
     deleted: list[Array] = field(default_factory=list)
@@ -25,9 +25,12 @@ class Tally:
     came: list[Array] = field(default_factory=list)
     went: dict[str, list[Array]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    #: By source: the files that could not be read, and the images in folders that were not listed.
+    failed: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)
+        self.failed.update(other.failed)
         self.deleted += other.deleted
         self.came += other.came
         for source, hashes in other.went.items():

@@ -40,6 +40,10 @@ class Backend(ABC):
         """Store a file, all at once, unless the name is taken. True if this call stored it."""
 
     @abstractmethod
+    def replace(self, name: str, data: bytes) -> None:
+        """Change a file's content all at once, so that its name is never free."""
+
+    @abstractmethod
     def children(self, folder: str) -> list[str]:
         """The last name parts of a folder's files and folders; none if it does not exist."""
 
@@ -98,6 +102,11 @@ class DiskBackend(Backend):
             (self.root / draft).unlink(missing_ok=True)
         _sync_folder(path.parent)
         return True
+
+    def replace(self, name: str, data: bytes) -> None:
+        draft = f"{SCRATCH}/{uuid4().hex}"
+        self.write(draft, data)
+        (self.root / draft).replace(self.root / name)
 
     def children(self, folder: str) -> list[str]:
         try:
@@ -174,6 +183,9 @@ class FsspecBackend(Backend):
                 return False
             raise
         return True
+
+    def replace(self, name: str, data: bytes) -> None:
+        self.write(name, data)
 
     def children(self, folder: str) -> list[str]:
         files, path = self._open(folder)

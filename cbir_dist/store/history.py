@@ -25,6 +25,8 @@ from cbir_dist.store.store import MARKER, Store
 T = TypeVar("T")
 _RACES = 20
 _COMMIT_TRIES = 3
+#: What is left of an expired snapshot: its number stays taken, and the names in it are gone.
+TOMBSTONE = b'{"expired": true}'
 
 
 class LostRaceError(Exception):
@@ -46,6 +48,10 @@ def read_snapshot(store: Store, number: int) -> Snapshot:
     data = store.read_if_present(name)
     if data is None:
         raise store.damaged(name, "is missing")
+    if bytes(data[: len(TOMBSTONE) + 1]) == TOMBSTONE:
+        raise SnapshotExpiredError(
+            f"Snapshot expired: vacuum has deleted snapshot {number}; call refresh()."
+        )
     with suppress(ValueError):
         snapshot = decode(bytes(data), Snapshot)
         if snapshot.number == number:
@@ -56,16 +62,21 @@ def read_snapshot(store: Store, number: int) -> Snapshot:
 def readable_snapshots(store: Store, first: int, last: int) -> list[Snapshot]:
     found = []
     for number in range(max(first, 1), last + 1):
-        with suppress(DamagedIndexError):
+        with suppress(DamagedIndexError, SnapshotExpiredError):
             found.append(read_snapshot(store, number))
     return found
 
 
 def head(store: Store) -> Snapshot:
     """The latest snapshot."""
-    if number := latest_number(store):
+    if not (number := latest_number(store)):
+        raise no_index(store)
+    try:
         return read_snapshot(store, number)
-    raise no_index(store)
+    except SnapshotExpiredError:
+        if latest_number(store) == number:
+            raise store.damaged(snapshot_name(number + 1), "is missing") from None
+        return head(store)
 
 
 def no_index(store: Store) -> NotAnIndexError:
@@ -83,7 +94,7 @@ def salvaged_head(store: Store) -> Snapshot:
     """The latest snapshot that is not damaged, renumbered so that a commit can follow it."""
     latest = latest_number(store)
     for number in range(latest, 0, -1):
-        with suppress(DamagedIndexError):
+        with suppress(DamagedIndexError, SnapshotExpiredError):
             return replace(read_snapshot(store, number), number=latest)
     if latest:
         raise DamagedIndexError(

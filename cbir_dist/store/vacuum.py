@@ -54,7 +54,18 @@ def vacuum(store: Store, keep_seconds: float, dry_run: bool) -> VacuumReport:
         history.commit(store, latest.number, state, "vacuum", doomed=tuple(sorted(doomed)))
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(store.delete, (file.name for file in files)))
+    if not dry_run:
+        _erase_snapshots_before(store, oldest)
     return VacuumReport(len(files), sum(file.size for file in files), oldest)
+
+
+def _erase_snapshots_before(store: Store, oldest: int) -> None:
+    """A snapshot names its sources, and the first and last path of each segment."""
+    expired = set(map(history.snapshot_name, range(1, oldest)))
+    with store.access("delete from") as backend:
+        for file in list(backend.walk("snapshots")):
+            if file.name in expired and file.size != len(history.TOMBSTONE):
+                backend.replace(file.name, history.TOMBSTONE)
 
 
 def _current_since(store: Store, latest: Snapshot, cutoff: float) -> list[Snapshot]:

@@ -276,3 +276,23 @@ def test_an_empty_prefix_proves_nothing(remote, bucket, update):
         bucket.delete(key)
     report = update(index, **options)
     assert (counts(report), report.total, report.complete) == ({"failed": 8}, 8, False)
+
+
+@pytest.mark.parametrize(("unreadable", "complete"), [(1, True), (2, False)])
+def test_failures_count_against_the_size_of_their_source(
+    photos, tmp_path, build, update, monkeypatch, unreadable, complete
+):
+    def read(self, location, *arguments):
+        if "locked" in location:
+            raise PermissionError(13, "Permission denied")
+        return real_read(self, location, *arguments)
+
+    real_read, index = Disk.read, tmp_path / "index"
+    monkeypatch.setattr(Disk, "read", read)
+    large = write_collection(tmp_path / "large", 120)
+    for number in range(unreadable):
+        write_image(large / f"locked {number}.jpg", 200 + number)
+    busy, quiet = build([large, photos], index), update(index)
+    assert (busy.failed, busy.complete) == (quiet.failed, quiet.complete) == (unreadable, complete)
+    write_image(photos / "locked.jpg", 300)  # a large source does not hide a small one's trouble
+    assert not update(index).complete

@@ -176,7 +176,7 @@ def test_a_file_past_the_size_limit_is_skipped_for_good(index, photos, update):
     assert (first.decoded, second.read, second.snapshot) == (0, 0, 2)
 
 
-def test_exclusions_are_recorded_until_they_are_replaced(photos, tmp_path, build, update):
+def test_exclusions_are_recorded_until_they_are_cleared(photos, tmp_path, build, update):
     index = tmp_path / "index"
     write_image(photos / "@eaDir/thumbnail.jpg", 100)
     (photos / "notes.txt").touch()
@@ -185,8 +185,10 @@ def test_exclusions_are_recorded_until_they_are_replaced(photos, tmp_path, build
     write_image(photos / "red/101.jpg", 101)
     assert counts(update(index)) == counts(build(photos, index)) == {"unchanged": 16}
     report = update(index, exclude=["00[12].jpg"])
-    assert counts(report) == {"added": 9, "removed": 2, "unchanged": 14}
-    assert head(index).sources[0].exclude == ("00[12].jpg",)
+    assert counts(report) == {"removed": 2, "unchanged": 14}
+    assert head(index).sources[0].exclude == ("red", "00[12].jpg")
+    assert update(index, exclude=["00[12].jpg"]).snapshot == report.snapshot
+    assert counts(update(index, exclude=["", "00[12].jpg"])) == {"added": 9, "unchanged": 14}
     assert counts(update(index, exclude=[])) == {"added": 2, "unchanged": 23}
 
 

@@ -104,6 +104,9 @@ def test_a_borrowed_model_gives_the_lenders_distances(photos, tmp_path, build, u
     assert not build(photos / "red", index, descriptor=None, model_from=lender).refitted
     assert set(ranking(index)) < set(ranking(lender))
     assert update(index, model_from=lender).snapshot == 1
+    assert update(index, model_from=cbir_dist.open_index(lender)).snapshot == 1
+    with pytest.raises(UsageError, match="A dict is no index"):
+        update(index, model_from={})
 
     write_collection(photos / "red", 6, first_seed=100)
     assert not update(index).refitted

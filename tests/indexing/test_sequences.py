@@ -13,7 +13,7 @@ import pytest
 
 import cbir_dist
 from cbir_dist.errors import SnapshotExpiredError
-from tests.indexing.support import files_in, overwrite_unnoticed, ranking, rows_in
+from tests.indexing.support import about, files_in, overwrite_unnoticed, ranking, rows_in
 from tests.support import encoded, picture
 
 SIZE = 4096
@@ -122,7 +122,7 @@ class Collection:
         assert report.read == 0
         self.note(report.snapshot)
         self.build(self.photos, self.folder / name)
-        assert ranking(self.index) == ranking(self.folder / name)
+        assert dict(ranking(self.index)) == about(ranking(self.folder / name))
         opened = [cbir_dist.open_index(place) for place in (self.index, self.folder / name)]
         assert opened[0].skipped() == opened[1].skipped()
         assert cbir_dist.verify(self.index) == []

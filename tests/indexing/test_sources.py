@@ -95,10 +95,49 @@ def test_a_moved_source_is_followed_without_decoding(index, photos, tmp_path, bu
 def test_a_source_is_followed_to_a_bucket(index, photos, bucket, update, spy):
     before = ranking(index)
     bucket.upload(photos, "raw")
-    cbir_dist.move_source(index, photos, f"{bucket.url}/raw")
+    cbir_dist.move_source(index, photos, f"{bucket.url}/raw", storage_options=bucket.options)
     report = update(index, storage_options=bucket.options)
     assert (counts(report), spy.decode) == ({"unchanged": 24}, [])
     assert ranking(index) == [(p.replace(str(photos), f"{bucket.url}/raw"), d) for p, d in before]
+
+
+def test_a_source_moves_only_to_where_there_is_something(index, photos, tmp_path, bucket):
+    (tmp_path / "empty").mkdir()
+    for new in ("missing", "empty", "photos/red/000.jpg"):
+        with pytest.raises(SourceError, match="is missing, empty or not a folder"):
+            cbir_dist.move_source(index, photos, tmp_path / new)
+    with pytest.raises(SourceError, match="is missing, empty or not a folder"):
+        cbir_dist.move_source(index, photos, f"{bucket.url}/raw", storage_options=bucket.options)
+    assert head(index).number == 1
+
+
+def test_a_catalogue_takes_its_relative_paths_along(photos, tmp_path, build, update, spy):
+    index, fixed = tmp_path / "index", write_image(tmp_path / "fixed.jpg", 100)
+    shop = tmp_path / "shop"
+    (shop / "lists").mkdir(parents=True)
+    photos = photos.rename(shop / "photos")
+    write_image(shop / "lists/beside.jpg", 101)
+    names = [f"../photos/red/{path.name}" for path in (photos / "red").iterdir()]
+    (shop / "lists/a.txt").write_text("\n".join([*names, "beside.jpg", str(fixed)]))
+    build(shop / "lists/a.txt", index)
+    before, moved = ranking(index), shop.rename(tmp_path / "archive")
+    spy.decode.clear()
+
+    with pytest.raises(SourceError):
+        cbir_dist.move_source(index, shop / "lists/a.txt", moved / "lists/b.txt")
+    cbir_dist.move_source(index, shop / "lists/a.txt", moved / "lists/a.txt")
+    assert ranking(index) == [(p.replace(str(shop), str(moved)), d) for p, d in before]
+    assert (counts(update(index)), spy.decode) == ({"unchanged": 10}, [])
+
+
+@pytest.mark.parametrize("pattern", ["{photos}/red", "/red", "./red"])
+@pytest.mark.parametrize("widen", [False, True])
+def test_exclusions_follow_a_moved_source(photos, tmp_path, build, update, pattern, widen):
+    (tmp_path / "parent").mkdir()
+    index, photos = tmp_path / "index", photos.rename(tmp_path / "parent/photos")
+    build(photos, index, exclude=pattern.format(photos=photos))
+    cbir_dist.move_source(index, photos, photos.parent if widen else photos.rename(tmp_path / "b"))
+    assert update(index).total == 16
 
 
 def test_a_source_can_be_widened_to_its_parent(photos, tmp_path, build, update):
