@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from cbir_dist.cluster.local import LocalWorkers
 from cbir_dist.cluster.tasks import gather
-from cbir_dist.errors import ClusterError, SourceError, UsageError
+from cbir_dist.errors import ClusterError, UnreadableSourceError, UsageError
 from cbir_dist.locations import reason_of
 from cbir_dist.version import __version__
 
@@ -134,8 +134,9 @@ def _naming_the_workers() -> Iterator[None]:
     """A file that the user can plainly see may be missing on the workers' machines."""
     try:
         yield
-    except SourceError as error:
-        raise SourceError(f"{error} Every worker must be able to read the sources.") from error
+    except UnreadableSourceError as error:
+        hint = "Every worker must be able to read the sources."
+        raise UnreadableSourceError(f"{error} {hint}") from error
 
 
 def _check_cluster(client: Client) -> None:
