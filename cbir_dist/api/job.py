@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import json
-import os
-from dataclasses import asdict, dataclass
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
-from uuid import uuid4
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, get_args
 
 import cbir_dist
 from cbir_dist.api.job_config import JobConfig, load_config
+from cbir_dist.api.saving import FileKind, save_output, write_errors
 from cbir_dist.cluster import Cluster
 from cbir_dist.errors import CbirError
 from cbir_dist.locations import (
     PathLike,
     StorageOptions,
     absolute,
-    filesystem,
     protocol_of,
     reason_of,
     redact,
@@ -29,12 +30,34 @@ if TYPE_CHECKING:
 
     from cbir_dist.api.writing import Options
 
+Status = Literal["running", "ok", "incomplete", "failed"]
+_MAX_REPORT_BYTES = 64 * 2**20
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM arrived. Like Ctrl-C, it passes through every `except Exception`."""
+
+
+@contextmanager
+def failing_on_sigterm() -> Iterator[None]:
+    """Schedulers stop a job with SIGTERM. Within this, `run_job` then reports a failure."""
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: None)  # a second one would cut the report short
+        raise Terminated("stopped by SIGTERM")
+
+    usual = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
 
 @dataclass
 class JobReport:
     """What a job did. docs/scheduling.md defines each field."""
 
-    status: Literal["running", "ok", "incomplete", "failed"]
+    status: Status
     version: str
     started: str
     finished: str | None = None
@@ -78,11 +101,13 @@ def run_job(
         _perform(job, cluster, outcome)
     except BaseException as error:
         outcome.fail(error)
-        if not isinstance(error, CbirError):
+        if not isinstance(error, CbirError | Terminated):
             raise
     finally:
         outcome.finished = _now()
         try:
+            _save(outcome, report, storage_options)
+        except Terminated:  # the work is over, so the report still holds
             _save(outcome, report, storage_options)
         except CbirError as error:
             outcome.fail(error)
@@ -118,33 +143,26 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _is_report(file: BinaryIO) -> bool:
+    try:
+        found = json.loads(file.read(_MAX_REPORT_BYTES))
+    except (ValueError, RecursionError):
+        return False
+    return (
+        isinstance(found, dict)
+        and found.get("status") in get_args(Status)
+        and found.keys() <= {field.name for field in fields(JobReport)}
+    )
+
+
+_REPORT = FileKind("report", (".json",), _is_report, streams=False)  # it is written twice
+
+
 def _save(outcome: JobReport, location: PathLike | None, storage_options: StorageOptions) -> None:
     if location is None:
         return
     place, data = absolute(location), f"{json.dumps(outcome.to_dict(), indent=2)}\n".encode()
-    try:
-        if protocol_of(place) is None:
-            _replace_file(Path(place).resolve(), data)
-        else:
-            files, path = filesystem(place, storage_options)
-            files.pipe_file(path, data)
-    except Exception as error:  # each storage library has its own root exception
-        raise CbirError(
-            f"Cannot write the report to {redact(place)}: {reason_of(error)}; choose another place."
-        ) from error
-
-
-def _replace_file(path: Path, data: bytes) -> None:
-    """A reader sees the old content or the new, never a part."""
-    if path.exists() and not path.is_file():  # the rename would replace a device or a pipe
-        raise OSError("it is not a regular file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    if protocol_of(place) is None:
+        with write_errors("the report", place):
+            Path(place).resolve().parent.mkdir(parents=True, exist_ok=True)
+    save_output(place, data, _REPORT, storage_options)

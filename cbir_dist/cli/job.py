@@ -1,6 +1,5 @@
 """`cbir job`."""
 
-import signal
 from typing import Any
 
 import click
@@ -19,18 +18,12 @@ def job(config: str, **options: Any) -> None:
 
     Exits 1 unless the run is complete.
     """
-    # Schedulers stop a job with SIGTERM, and the report should say that they did.
-    usual = signal.signal(signal.SIGTERM, _interrupt)
-    try:
+    from cbir_dist.api.job import failing_on_sigterm
+
+    with failing_on_sigterm():
         outcome = cbir_dist.run_job(config, **options)
-    finally:
-        signal.signal(signal.SIGTERM, usual)
     print_json([outcome.to_dict()])
     if outcome.error:
         say(f"Error: {outcome.error['message']}")
     if outcome.status != "ok":
         raise click.exceptions.Exit(1)
-
-
-def _interrupt(*_: object) -> None:
-    raise KeyboardInterrupt("stopped by SIGTERM")

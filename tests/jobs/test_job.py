@@ -129,9 +129,31 @@ def test_a_report_that_cannot_be_written_stops_the_job_at_once(cbir, config, tmp
 
 
 @pytest.mark.parametrize(
-    ("stop", "status"), [(signal.SIGTERM, "failed"), (signal.SIGKILL, "running")]
+    ("name", "content"),
+    [
+        ("reindex.toml", None),
+        ("photos/red/000.jpg", None),
+        ("package.json", '{"name": "site", "version": "1.0"}'),
+        ("order.json", '{"status": "ok", "customer": 7}'),
+        ("list.json", '["status"]'),
+        ("empty.toml", ""),
+    ],
 )
-def test_a_stopped_job_does_not_leave_the_last_success(config, tmp_path, stop, status):
+def test_a_report_replaces_only_a_report(cbir, config, tmp_path, name, content):
+    if content is not None:
+        (tmp_path / name).write_text(content)
+    before = (tmp_path / name).read_bytes()
+    finished = cbir("job", config, "--report", tmp_path / name)
+    assert (finished.status, (tmp_path / name).read_bytes()) == (1, before)
+    assert "is not a report" in finished.err
+    assert not (tmp_path / "index").exists()
+
+
+@pytest.mark.parametrize(
+    ("stop", "code", "status"),
+    [(signal.SIGTERM, 1, "failed"), (signal.SIGKILL, -signal.SIGKILL, "running")],
+)
+def test_a_stopped_job_does_not_leave_the_last_success(config, tmp_path, stop, code, status):
     report = tmp_path / "report.json"
     report.write_text('{"status": "ok"}')
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -139,7 +161,7 @@ def test_a_stopped_job_does_not_leave_the_last_success(config, tmp_path, stop, s
         command = [*COMMAND, "job", config, "--report", report, "--scheduler", address]
         with running(command) as process, silent.accept()[0]:
             process.send_signal(stop)
-            assert process.wait() != 0
+            assert process.wait() == code
     assert json.loads(report.read_text())["status"] == status
 
 
