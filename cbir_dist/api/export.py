@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import call
 from typing import TYPE_CHECKING
@@ -10,14 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from cbir_dist.api.data_set import DataSet, new_data_set
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import Cluster, gather
-from cbir_dist.errors import ClusterError, NotAnIndexError, UsageError
 from cbir_dist.locations import PathLike
 from cbir_dist.metrics import Metric
 from cbir_dist.search.columns import metadata_types, readable
-from cbir_dist.search.scan import thread_pool
-from cbir_dist.store import Partition, Store, View
+from cbir_dist.store import Partition, View
+from cbir_dist.store.store import parquet_bytes
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -39,33 +40,29 @@ def live_vectors(partition: Partition, metric: Metric) -> Floats:
 def export(
     view: View, folder: PathLike, features: bool, client: Client | None, threads: int
 ) -> None:
-    target = Store.at(folder, view.store.storage_options)
-    try:
-        occupied = bool(target.children(""))
-    except NotAnIndexError:  # a file
-        occupied = True
-    if occupied:
-        raise UsageError(f"{target.location} is not an empty folder; export to a new one.")
-    write = partial(_write, target, metadata_types(view.snapshot.sources), view.metric, features)
-    parts = {f"part-{i:05d}.parquet": partition for i, partition in enumerate(view.partitions)}
-    tasks = [partial(write, name, partition) for name, partition in parts.items()]
-    if client is None:
-        list(thread_pool(threads).map(call, tasks))
-        return
-    with Cluster(client).connect():
-        gather(client, [client.submit(task, pure=False) for task in tasks])
-    if parts.keys() - set(target.children("")):
-        raise ClusterError(
-            f"The workers wrote to their own {target.location}; export to S3 or a shared disk."
-        )
+    types = metadata_types(view.snapshot.sources)
+    about = {"cbir_dist.descriptor": view.snapshot.descriptor["name"]}
+    with new_data_set(folder, view.store.storage_options) as target:
+        write = partial(_write, target, types, about, view.metric, features)
+        tasks = [partial(write, *part) for part in enumerate(view.partitions)]
+        if client is None:
+            pool = ThreadPoolExecutor(threads)
+            try:
+                list(pool.map(call, tasks))
+            finally:
+                pool.shutdown(cancel_futures=True)
+        else:
+            with Cluster(client).connect():
+                gather(client, [client.submit(task, pure=False) for task in tasks])
 
 
 def _write(
-    target: Store,
+    target: DataSet,
     types: Mapping[str, str],
+    about: Mapping[str, str],
     metric: Metric,
     features: bool,
-    name: str,
+    number: int,
     partition: Partition,
 ) -> None:
     table = image_table(partition, types)
@@ -76,7 +73,7 @@ def _write(
         table = _without_heading(table, heading)
         lists = pa.FixedSizeListArray.from_arrays(array.reshape(-1), array.shape[1])
         table = table.append_column(heading, lists)
-    target.write_table(name, table)
+    target.write_part(number, parquet_bytes(table.replace_schema_metadata(about)))
 
 
 def _without_heading(table: pa.Table, heading: str) -> pa.Table:

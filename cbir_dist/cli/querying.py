@@ -19,6 +19,7 @@ from cbir_dist.cli.options import (
     snapshot_option,
 )
 from cbir_dist.cli.output import HITS, print_csv, print_json, print_table, save, say
+from cbir_dist.locations import absolute, relative_to
 
 _k_option = click.option("-k", default=12, show_default=True, help="Results for each query.")
 _expand_option = click.option(
@@ -76,6 +77,8 @@ def query(
         raise click.UsageError("Give an IMAGE, or a list of them with --from.")
     if out and not out.lower().endswith(HITS.extensions):
         raise click.UsageError("--out writes Parquet; end its name with .parquet, or use --csv.")
+    if out:
+        _refuse_a_source(out, index)
     given: Any = [*images, *(_listed_images(listed) if listed else ())]
     with cbir_dist.open_index(
         index, snapshot=snapshot, workers=workers, scheduler=scheduler
@@ -150,6 +153,13 @@ def evaluate(
         )
     if html:
         save(html, opened.evaluation_html(result).encode())
+
+
+def _refuse_a_source(out: str, index: str) -> None:
+    """A table of hits has a path column, so it may since have been indexed as a catalogue."""
+    for source in cbir_dist.open_index(index).info()["sources"]:
+        if relative_to(source["location"], absolute(out)) == "":
+            raise click.UsageError(f"{out} is a source of the index; give --out another name.")
 
 
 def _listed_images(location: str) -> list[str]:
