@@ -1,4 +1,4 @@
-"""A Dask cluster on this machine, on loopback only.
+"""A Dask cluster on this machine, on loopback only, that admits no other user.
 
 Workers are plain subprocesses and not Dask's nannies: `multiprocessing` would run the user's
 script again in each of them, and these start while the client is still importing Dask.
@@ -6,12 +6,14 @@ script again in each of them, and these start while the client is still importin
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import subprocess
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -46,14 +48,15 @@ class _WorkerProcess:
     def _start() -> subprocess.Popen[bytes]:
         return start_module("cbir_dist.cluster.worker", subprocess.DEVNULL)
 
-    def serve(self, scheduler: str) -> None:
-        threading.Thread(target=self._supervise, args=(scheduler,), daemon=True).start()
+    def serve(self, settings: str) -> None:
+        """`settings` hold the cluster's key, so they go through the pipe and nowhere else."""
+        threading.Thread(target=self._supervise, args=(settings,), daemon=True).start()
 
-    def _supervise(self, scheduler: str) -> None:
+    def _supervise(self, settings: str) -> None:
         while True:
             with suppress(OSError, ValueError), self._process as process:  # it has died already
                 assert process.stdin is not None
-                process.stdin.write(f"{scheduler}\n".encode())
+                process.stdin.write(f"{settings}\n".encode())
                 process.stdin.flush()
                 process.wait()
             with self._lock:
@@ -81,20 +84,25 @@ class LocalWorkers:
 
     def connect(self) -> Client:
         """Start their scheduler in this process."""
-        from distributed import Client, LocalCluster
+        from distributed import Client, SpecCluster
 
-        cluster = LocalCluster(
-            n_workers=0,
-            host=LOOPBACK,
-            dashboard_address=f"{LOOPBACK}:0",
-            scheduler_kwargs={"dashboard": False},
+        from cbir_dist.cluster.security import Credentials, PrivateScheduler
+
+        folder = TemporaryDirectory(prefix="cbir-", ignore_cleanup_errors=True)
+        scratch, credentials = self._stack.enter_context(folder), Credentials.generate()
+        security = credentials.security()
+        options = {"host": LOOPBACK, "port": 0, "protocol": "tls", "scratch": scratch}
+        cluster = SpecCluster(
+            scheduler={"cls": PrivateScheduler, "options": options | {"security": security}},
+            security=security,
             silence_logs=logging.CRITICAL,
         )
         self._stack.enter_context(cluster)
         client: Client = self._stack.enter_context(Client(cluster, set_as_default=False))
         self._stack.callback(self._stop)  # before the scheduler goes, which would wait for them
+        settings = json.dumps([cluster.scheduler_address, scratch, *credentials])
         for process in self._processes:
-            process.serve(cluster.scheduler_address)
+            process.serve(settings)
         client.wait_for_workers(len(self._processes), timeout=300)
         return client
 

@@ -1,9 +1,11 @@
-"""A worker of the local cluster. It reads the scheduler's address on stdin, and ends with it."""
+"""A worker of the local cluster. It reads its settings on stdin, and ends when stdin closes."""
 
 import asyncio
 import gc
+import json
 import logging
 import os
+import shutil
 import sys
 import threading
 
@@ -11,22 +13,24 @@ from cbir_dist.cluster.local import LOOPBACK
 from cbir_dist.startup import spare_imports
 
 
-async def _serve(scheduler: str) -> None:
-    from distributed import Worker
+async def _serve(scheduler: str, scratch: str, key: str, certificate: str) -> None:
+    from cbir_dist.cluster.security import Credentials, PrivateWorker
 
-    worker = Worker(
+    worker = PrivateWorker(
         scheduler,
+        scratch=scratch,
+        security=Credentials(key, certificate).security(),
         nthreads=1,
         host=LOOPBACK,
-        dashboard_address=f"{LOOPBACK}:0",
         memory_limit=0,  # tasks are bounded, and with no nanny a paused worker would stay paused
     )
     async with worker:
         await worker.finished()
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(scratch: str) -> None:
     sys.stdin.read()
+    shutil.rmtree(scratch, ignore_errors=True)  # the parent was killed before it could
     os._exit(0)
 
 
@@ -40,9 +44,10 @@ def main() -> None:
     spare_imports()
     gc.freeze()
     gc.enable()
-    if scheduler := sys.stdin.readline().strip():
-        threading.Thread(target=_end_with_parent, daemon=True).start()
-        asyncio.run(_serve(scheduler))
+    if settings := sys.stdin.readline():
+        scheduler, scratch, key, certificate = json.loads(settings)
+        threading.Thread(target=_end_with_parent, args=(scratch,), daemon=True).start()
+        asyncio.run(_serve(scheduler, scratch, key, certificate))
     os._exit(0)
 
 

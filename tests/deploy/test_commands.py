@@ -3,8 +3,6 @@
 import http.client
 import json
 import shutil
-import socket
-import ssl
 import sys
 import uuid
 from contextlib import ExitStack, closing
@@ -12,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster.support import admitted
 from tests.deploy.manifests import (
     Relocation,
     compose_container,
@@ -114,9 +113,9 @@ def test_kubernetes_and_its_tls(places, stack, photos, bucket, tmp_path):
     assert _status(places["8787"], "/info/main/workers.html") == 404
 
     succeed([DEPLOY / "make-certificates", tmp_path / "other"])
-    assert _admitted(places["8786"], places[TLS])
-    assert not _admitted(places["8786"], tmp_path / "other")
-    assert not _admitted(places["8786"], None)
+    assert admitted(places["8786"], places[TLS])
+    assert not admitted(places["8786"], tmp_path / "other")
+    assert not admitted(places["8786"], None)
     unconfigured = run(query, bucket.environment)
     assert unconfigured.status == 1
     assert unconfigured.err.count("\n") == 1
@@ -127,19 +126,6 @@ def _status(port, path):
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request("GET", path)
         return connection.getresponse().status
-
-
-def _admitted(port, certificates):
-    """Whether the scheduler begins Dask's handshake with a client that has these certificates."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    if certificates:
-        context.load_cert_chain(certificates / "tls.crt", certificates / "tls.key")
-    try:
-        with context.wrap_socket(socket.create_connection(("127.0.0.1", port))) as connection:
-            return bool(connection.recv(1))
-    except (ssl.SSLError, ConnectionResetError):
-        return False
 
 
 #: Stand-ins for Slurm, which run a job's script here and now.

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 from urllib.parse import urlsplit
@@ -7,6 +8,7 @@ import pytest
 from cbir_dist.errors import UsageError
 from cbir_dist.web.access import Access
 from cbir_dist.web.guard import MAX_UPLOAD_BYTES
+from tests.cluster.support import tls_variables
 from tests.support import COMMAND
 from tests.web.serving import Site, serving
 
@@ -104,7 +106,9 @@ def test_the_command_prints_its_address_and_stops_cleanly(awkward, client):
     command = [*COMMAND, "serve", awkward[1], "--port", "0", "--allow-host", "photos.example"]
     command += ["--scheduler", client.scheduler.address]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, text=True, **pipes) as process:
+    with subprocess.Popen(
+        command, text=True, env=os.environ | tls_variables(client), **pipes
+    ) as process:
         try:
             url, token = process.stdout.readline().strip().split("#token=")
             assert url.startswith("http://127.0.0.1:")
