@@ -10,9 +10,7 @@ from cbir_dist.cli.output import say
 
 @click.command()
 @index_argument
-@click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a token."
-)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -25,34 +23,37 @@ from cbir_dist.cli.output import say
     "allowed_hosts",
     multiple=True,
     metavar="NAME",
-    help="Also answer under this host name, as behind a proxy. Needs a token.",
+    help="Also answer under this host name, as behind a proxy.",
 )
+@click.option("--no-token", is_flag=True, help="Admit every user of this machine. Loopback only.")
 @cluster_options
 def serve(
     index: str,
     host: str,
     port: int,
     allowed_hosts: tuple[str, ...],
+    no_token: bool,
     workers: int | None,
     scheduler: str | None,
 ) -> None:
     """Search and browse an index in a web browser.
 
-    Where a token is needed, it is CBIR_TOKEN, or else a random one in the printed address.
+    Requests need a token: CBIR_TOKEN if that is set, or else a random one in the printed address.
     """
     from cbir_dist.cluster import Cluster
     from cbir_dist.web import server
-    from cbir_dist.web.access import TOKEN_VARIABLE
+    from cbir_dist.web.access import TOKEN_VARIABLE, new_secret
 
-    chosen = os.environ.get(TOKEN_VARIABLE) or None
+    chosen = os.environ.get(TOKEN_VARIABLE)
+    token = None if no_token else chosen or new_secret()
 
     def announce(address: server.Address) -> None:
-        # A browser never sends what follows #, so no proxy logs it.
-        made = None if chosen else address.access.token
-        click.echo(address.url + (f"#token={made}" if made else ""))
+        # A browser never sends what follows #, so no proxy logs it. A chosen token outlasts this
+        # run, so it stays out of the output, which may go to a log.
+        click.echo(address.url + (f"#token={token}" if token and not chosen else ""))
         if address.access.shared:
             say("This is plain HTTP: on a network that you do not trust, put TLS in front of it.")
         say("Open that address in a browser. Ctrl-C stops the server.")
 
     cluster = Cluster(None, scheduler, workers)
-    server.serve(index, cluster, host, port, allowed_hosts, chosen, announce)
+    server.serve(index, cluster, host, port, allowed_hosts, token, announce)

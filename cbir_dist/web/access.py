@@ -1,4 +1,4 @@
-"""Whom the server answers."""
+"""Access control: the token, and the host names and origins that requests may have."""
 
 import hmac
 import re
@@ -13,17 +13,25 @@ from tornado.httputil import split_host_and_port
 from cbir_dist.errors import UsageError
 
 TOKEN_VARIABLE = "CBIR_TOKEN"
-#: What passes unchanged through a header, a cookie and a URL.
+#: What passes unchanged through a header and a URL.
 _TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,512}")
+
+
+def new_secret() -> str:
+    return secrets.token_urlsafe(24)
 
 
 @dataclass(frozen=True)
 class Access:
     #: The host names that requests may use, besides addresses.
     names: frozenset[str]
-    #: Whether the server can be meant for other machines.
+    #: Whether other machines can reach the server, directly or through a proxy.
     shared: bool
+    #: None admits everyone.
     token: str | None = field(repr=False)
+    #: An <img> cannot send a header, and a cookie would also go to every other port of the host.
+    #: So the URL of a picture carries this second secret, which opens nothing but pictures.
+    picture_key: str = field(default_factory=new_secret, repr=False)
 
     @classmethod
     def of(
@@ -40,21 +48,26 @@ class Access:
             )
         names = {_name_of(name) for name in allowed}
         shared = bool(names) or not all(ip_address(address).is_loopback for address in bound)
+        if shared and token is None:
+            raise UsageError(
+                "--no-token would let other machines in; "
+                "leave it out, or use a loopback --host and no --allow-host."
+            )
         if shared:
             names.add(socket.gethostname().lower())
-            token = token or secrets.token_urlsafe(24)
         return cls(frozenset({"localhost", host.lower(), *names}), shared, token)
 
     def knows_host(self, host: str) -> bool:
-        """Any site can point its own name at this machine, and then read what it answers."""
+        """Against DNS rebinding, in which a site points its own name at this machine."""
         name = _name_of(host)
         address = _address_of(name)
         return name in self.names or (address is not None and (self.shared or address.is_loopback))
 
     def accepts(self, token: str | None) -> bool:
-        return self.token is None or hmac.compare_digest(
-            self.token.encode(), (token or "").encode(errors="replace")
-        )
+        return self.token is None or _equal(self.token, token or "")
+
+    def shows_pictures(self, key: str) -> bool:
+        return _equal(self.picture_key, key)
 
 
 def is_cross_site(headers: Mapping[str, str]) -> bool:
@@ -64,6 +77,10 @@ def is_cross_site(headers: Mapping[str, str]) -> bool:
     # Browsers send that header only to loopback and over TLS.
     origin = headers.get("Origin")
     return origin is not None and origin.partition("://")[2] != headers.get("Host")
+
+
+def _equal(secret: str, given: str) -> bool:
+    return hmac.compare_digest(secret.encode(), given.encode(errors="replace"))
 
 
 def _name_of(host: str) -> str:

@@ -26,7 +26,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "Server": "cbir-dist",
 }
-#: The first that fits.
+#: The HTTP status of an error is that of the first class here to which it belongs.
 _STATUSES = ((UsageError, 400), (GoneError, 410), (BadImageError, 422), (CbirError, 503))
 
 
@@ -47,11 +47,6 @@ class Guarded(RequestHandler):
         access: Access = self.settings["access"]
         return access
 
-    @property
-    def cookie_name(self) -> str:
-        """Browsers share a host's cookies among its ports."""
-        return f"cbir-{self.settings['port']}"
-
     def initialize(self) -> None:
         self.upload = bytearray()
 
@@ -65,7 +60,7 @@ class Guarded(RequestHandler):
             raise RefusedError(403, "Unknown host name; start the server with --allow-host NAME.")
         if not self.public and is_cross_site(headers):
             raise RefusedError(403, "Requests from other sites are refused.")
-        if not self.public and not self.access.accepts(self._token()):
+        if not self.public and not self.is_authorised():
             raise RefusedError(401, "The token is missing or wrong; `cbir serve` printed it.")
         length = headers.get("Content-Length", "0")
         if not length.isdecimal() or float(length) > self.max_body_bytes:
@@ -73,7 +68,7 @@ class Guarded(RequestHandler):
                 413, f"The request is too large; the limit here is {self.max_body_bytes:,} bytes."
             )
         assert isinstance(self.request.connection, HTTP1Connection)
-        self.request.connection.set_max_body_size(self.max_body_bytes)  # for a body in chunks
+        self.request.connection.set_max_body_size(self.max_body_bytes)  # for chunked bodies
 
     def data_received(self, chunk: bytes) -> None:
         self.upload += chunk
@@ -96,6 +91,6 @@ class Guarded(RequestHandler):
         if not isinstance(value, CbirError | HTTPError):  # the client has been told of those
             super().log_exception(typ, value, tb)
 
-    def _token(self) -> str | None:
+    def is_authorised(self) -> bool:
         scheme, _, token = self.request.headers.get("Authorization", "").partition(" ")
-        return token if scheme.lower() == "bearer" else self.get_cookie(self.cookie_name)
+        return self.access.accepts(token if scheme.lower() == "bearer" else None)

@@ -68,21 +68,11 @@ class _Api(Guarded):
         return self.number("offset", 0, 0, 10**12), self.number("limit", 100, 1, MAX_RESULTS)
 
 
-class _Session(_Api):
-    def post(self) -> None:
-        """An <img> cannot send a header, so the page trades its token for a cookie."""
-        if self.access.token:
-            secure = self.request.headers.get("Origin", "").startswith("https:")
-            self.set_cookie(
-                self.cookie_name, self.access.token, httponly=True, samesite="Strict", secure=secure
-            )
-        self.answer({})
-
-
 class _Info(_Api):
     async def get(self) -> None:
         limits = {"upload_bytes": MAX_UPLOAD_BYTES, "results": MAX_RESULTS, "marks": MAX_MARKS}
-        self.answer(await self.compute(self.library.info) | {"limits": limits})
+        info = await self.compute(self.library.info)
+        self.answer(info | {"limits": limits, "picture_key": self.access.picture_key})
 
 
 class _Sample(_Api):
@@ -119,12 +109,18 @@ class _Search(_Api):
 
 
 class _Picture(_Api):
+    parameters = ("key",)
     pool = _PICTURES
+
+    def is_authorised(self) -> bool:
+        key = self.get_query_argument("key", "")
+        return super().is_authorised() or self.access.shows_pictures(key)
 
     async def get(self, image_id: str, size: str) -> None:
         jpeg = await self.compute(self.library.picture, image_id, _SIDES[size])
         self.set_header("Content-Type", "image/jpeg")
-        self.set_header("Cache-Control", "private, max-age=3600")  # an id names its content
+        # An id never comes to mean another picture, so the browser may keep this one.
+        self.set_header("Cache-Control", "private, max-age=3600")
         self.finish(jpeg)
 
 
@@ -149,11 +145,10 @@ class _Skipped(_Api):
         self.answer({"snapshot": edition.number, "total": len(rows), "files": shown})
 
 
-def application(library: Library, access: Access, port: int) -> Application:
+def application(library: Library, access: Access) -> Application:
     assets = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
     return Application(
         [
-            ("/api/session", _Session),
             ("/api/info", _Info),
             ("/api/sample", _Sample),
             ("/api/search", _Search),
@@ -165,7 +160,6 @@ def application(library: Library, access: Access, port: int) -> Application:
         library=library,
         copies=Copies(library),
         access=access,
-        port=port,
         assets=assets,
         log_function=lambda handler: None,
     )

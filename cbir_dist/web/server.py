@@ -1,4 +1,4 @@
-"""Listening."""
+"""Starting and stopping the HTTP server of `cbir serve`."""
 
 import asyncio
 import signal
@@ -30,7 +30,7 @@ class Address:
 async def listening(
     library: Library, host: str, port: int, allowed_hosts: Iterable[str], token: str | None
 ) -> AsyncIterator[Address]:
-    """Answer requests on the running loop. Port 0 is any free one."""
+    """Answer requests on the running loop. Port 0 is any free one; token None admits all."""
     if not host:
         raise UsageError("The host is empty; give an address such as 127.0.0.1.")
     try:
@@ -42,12 +42,10 @@ async def listening(
         ) from error
     with ExitStack() as stack:
         bound = [stack.enter_context(socket).getsockname() for socket in sockets]
-        access, port = (
-            Access.of(host, [name[0] for name in bound], allowed_hosts, token),
-            bound[0][1],
-        )
+        access = Access.of(host, [name[0] for name in bound], allowed_hosts, token)
+        port = bound[0][1]
         server = HTTPServer(
-            application(library, access, port),
+            application(library, access),
             max_body_size=0,  # until a request has passed the checks
             idle_connection_timeout=120,
             body_timeout=300,

@@ -24,10 +24,10 @@ def test_serve_answers_curl(photos, build, tmp_path):
     build(photos, tmp_path / "index")
     (serve,), (curl,) = commands("browser.md", "cbir serve"), commands("browser.md", "curl")
     with running(shlex.split(f"{serve} --port 0"), cwd=tmp_path, stdout=subprocess.PIPE) as server:
-        url = server.stdout.readline().decode().strip()
-        command = shlex.split(curl.replace("http://127.0.0.1:8765/", url))
+        url, token = server.stdout.readline().decode().strip().split("#token=")
+        command = ["bash", "-c", curl.replace("http://127.0.0.1:8765/", url)]
         assert url and url in command[-1]
-        hits = json.loads(succeed(command, cwd=tmp_path).out)["hits"]
+        hits = json.loads(succeed(command, {"TOKEN": token}, cwd=tmp_path).out)["hits"]
     assert (len(hits), hits[0]["path"]) == (5, str(image))
 
 

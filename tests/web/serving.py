@@ -30,11 +30,18 @@ class Site(NamedTuple):
     url: str
     token: str | None = None
 
+    @property
+    def link(self):
+        """What `cbir serve` prints."""
+        return f"{self.url}#token={self.token}"
+
     def request(self, path, body=None, headers=None, **parameters):
         """GET, or POST if there is a body."""
         target = f"{path}?{urlencode(parameters, doseq=True)}"
+        bearer = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        headers = bearer | (headers or {})
         with closing(HTTPConnection(urlsplit(self.url).netloc)) as connection:
-            connection.request("GET" if body is None else "POST", target, body, headers or {})
+            connection.request("GET" if body is None else "POST", target, body, headers)
             response = connection.getresponse()
             return Answer(response.status, response.headers, response.read())
 
@@ -56,7 +63,7 @@ class Site(NamedTuple):
 
 
 @contextmanager
-def serving(index, client, allowed_hosts=(), token=None):
+def serving(index, client, allowed_hosts=(), token="a+token/of=some.length"):
     library, started, stop = Library(Store.at(index, None), Cluster(client)), Future(), Future()
 
     async def run():

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+from contextlib import nullcontext
 from urllib.parse import urlsplit
 
 import pytest
@@ -74,8 +75,10 @@ def test_every_answer_has_the_policy(site):
     ],
 )
 def test_any_address_but_loopback_needs_a_token(bound, needed):
-    access = Access.of("box", bound, (), None)
-    assert access.accepts(None) == access.accepts("") == (not needed)
+    with pytest.raises(UsageError, match="--no-token") if needed else nullcontext():
+        assert Access.of("box", bound, (), None).accepts(None)
+    access = Access.of("box", bound, (), "x" * 16)
+    assert not access.accepts(None) and not access.accepts("")
     assert access.knows_host("192.0.2.1:80") == needed
     assert not access.knows_host("photos.example")
 
@@ -86,24 +89,24 @@ def test_a_weak_token_is_refused(token):
         Access.of("localhost", ["127.0.0.1"], (), token)
 
 
-def test_nothing_of_the_index_is_given_without_the_token(awkward, site, client):
+def test_nothing_of_the_index_is_given_without_the_token(site):
     picture = f"images/{site.images()['000.jpg']['id']}/large"
+    stranger, key = Site(site.url), site.api("info")["picture_key"]
+    wrong = [{}, {"Authorization": "Bearer wröng"}, {"Authorization": f"Bearer {key}"}]
+    for name in ("info", "sample", "search", "duplicates", "skipped", picture):
+        for headers in wrong:
+            assert stranger.request(f"/api/{name}", headers=headers).status == 401
+        assert stranger.request(f"/api/{name}", key="wröng").status == 401
+        assert stranger.request(f"/api/{name}", key=key).status == (200 if name == picture else 401)
+
+
+def test_an_allowed_host_name(awkward, client):
     with serving(awkward[1], client, ["photos.example"]) as shared:
-        for name in ("info", "sample", "search", "duplicates", "skipped", "session", picture):
-            for headers in ({}, {"Authorization": "Bearer wröng"}):
-                assert shared.request(f"/api/{name}", headers=headers).status == 401
-        bearer = {"Authorization": f"Bearer {shared.token}", "Host": "photos.example"}
-        cookie = shared.request("/api/session", b"", bearer).headers["Set-Cookie"]
-        assert "HttpOnly" in cookie
-        assert "SameSite=Strict" in cookie
-        assert (
-            shared.request(f"/api/{picture}", headers={"Cookie": cookie.split(";")[0]}).status
-            == 200
-        )
+        assert shared.request("/api/info", headers={"Host": "photos.example"}).status == 200
 
 
 def test_the_command_prints_its_address_and_stops_cleanly(awkward, client):
-    command = [*COMMAND, "serve", awkward[1], "--port", "0", "--allow-host", "photos.example"]
+    command = [*COMMAND, "serve", awkward[1], "--port", "0"]
     command += ["--scheduler", client.scheduler.address]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(
@@ -112,8 +115,9 @@ def test_the_command_prints_its_address_and_stops_cleanly(awkward, client):
         try:
             url, token = process.stdout.readline().strip().split("#token=")
             assert url.startswith("http://127.0.0.1:")
-            image, bearer = awkward[0] / "red" / "003.jpg", {"Authorization": f"Bearer {token}"}
-            answer = Site(url).api("search", image.read_bytes(), headers=bearer)
+            assert Site(url).request("/api/info").status == 401
+            image = awkward[0] / "red" / "003.jpg"
+            answer = Site(url, token).api("search", image.read_bytes())
             assert answer["hits"][0]["path"] == str(image)
         finally:
             process.send_signal(signal.SIGINT)
@@ -125,4 +129,6 @@ def test_the_command_says_why_it_cannot_start(awkward, site, cbir, tmp_path):
     taken = cbir("serve", awkward[1], "--port", urlsplit(site.url).port)
     assert (taken.status, taken.err.count("\n")) == (1, 1)
     assert "choose another --host or --port" in taken.err
+    shared = cbir("serve", awkward[1], "--port", 0, "--no-token", "--allow-host", "photos.example")
+    assert (shared.status, shared.out) == (2, "")
     assert "no index" in cbir("serve", tmp_path).err

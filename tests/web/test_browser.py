@@ -1,6 +1,7 @@
 """The page in real Chromium."""
 
 import shutil
+from urllib.parse import unquote
 
 import pytest
 from playwright.sync_api import expect
@@ -34,7 +35,7 @@ def hit_names(site, body=None, **parameters):
 def test_click_to_search_and_go_back(site, page):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
-    page.goto(site.url)
+    page.goto(site.link)
     expect(names(page)).to_have_count(IMAGES)
     expect(page.locator("#grid img").first).to_have_js_property("naturalWidth", 64)
     for name in AWKWARD.values():
@@ -48,7 +49,7 @@ def test_click_to_search_and_go_back(site, page):
 @pytest.mark.parametrize("way", ["pick", "drop", "paste"])
 def test_search_by_a_file_and_refine(site, page, way):
     data = encoded(picture(7))
-    page.goto(site.url)
+    page.goto(site.link)
     if way == "pick":
         with page.expect_file_chooser() as chooser:
             page.get_by_text("Choose an image").click()
@@ -65,6 +66,9 @@ def test_search_by_a_file_and_refine(site, page, way):
 def test_the_keyboard_is_enough(site, page):
     query = site.images()["000.jpg"]["id"]
     hits = site.api("search", image=query)["hits"]
+    page.goto(site.link)
+    expect(names(page)).to_have_count(IMAGES)
+    page.goto("about:blank")  # a bookmark holds no token
     page.goto(f"{site.url}#search?image={query}")
     page.locator("#grid a").first.focus()
     for key in ("ArrowRight", "g", "ArrowDown", "ArrowUp", "ArrowLeft", "b", "v"):
@@ -81,7 +85,7 @@ def test_the_keyboard_is_enough(site, page):
 
 def test_unusable_files_are_explained(site, page, tmp_path):
     file = tmp_path / "file.jpg"
-    page.goto(site.url)
+    page.goto(site.link)
     for size, message in [(9, "Cannot use that file"), (MAX_UPLOAD_BYTES + 1, "limit is 64 MB")]:
         with file.open("wb") as opened:
             opened.truncate(size)
@@ -93,7 +97,7 @@ def test_unusable_files_are_explained(site, page, tmp_path):
 
 
 def test_duplicates_and_skipped_files(site, page):
-    page.goto(site.url)
+    page.goto(site.link)
     page.get_by_role("link", name="Skipped").click()
     expect(page.locator("td:first-child")).to_contain_text([f"{MARKUP}.png", "empty\\xff.jpg"])
     page.get_by_role("link", name="Duplicates").click()
@@ -104,7 +108,7 @@ def test_duplicates_and_skipped_files(site, page):
 
 def test_an_open_page_follows_the_index(changing, photos, update, page, tmp_path):
     (photos / "red" / "003.jpg").unlink()
-    page.goto(changing.url)
+    page.goto(changing.link)
     click_image(page, "000.jpg")
     expect(page.locator(".missing")).to_have_count(1)
     write_collection(photos, 5, first_seed=200)
@@ -129,18 +133,28 @@ def test_an_open_page_follows_the_index(changing, photos, update, page, tmp_path
         expect(more).to_be_hidden()
 
 
-def test_a_token_is_typed_or_taken_from_the_address(awkward, client, page):
-    with serving(awkward[1], client, token="a+token/of=some.length") as site:
-        page.goto(site.url)
-        page.get_by_label("Token").fill("wrong")
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("alert")).to_contain_text("missing or wrong")
-        page.get_by_label("Token").fill(site.token)
-        page.keyboard.press("Enter")
-        expect(page.locator("#grid img").first).to_have_js_property("naturalWidth", 64)
+def test_a_token_is_typed(site, page):
+    page.goto(site.url)
+    page.get_by_label("Token").fill("wröng")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("missing or wrong")
+    expect(names(page)).to_have_count(0)
+    page.get_by_label("Token").fill(site.token)
+    page.keyboard.press("Enter")
+    expect(page.locator("#grid img").first).to_have_js_property("naturalWidth", 64)
 
-        page.context.clear_cookies()
-        page.goto("about:blank")
-        page.goto(f"{site.url}#token={site.token}")
-        expect(names(page)).to_have_count(IMAGES)
-        assert site.token not in page.url
+
+def test_the_token_reaches_no_url_and_no_other_port(awkward, site, client, page):
+    requests = []
+    page.on("request", lambda request: requests.append(request))
+    page.goto(site.link)
+    expect(page.locator("#grid img").first).to_have_js_property("naturalWidth", 64)
+    assert not [url for url in (page.url, *(r.url for r in requests)) if site.token in unquote(url)]
+    assert page.context.cookies() == []
+
+    with serving(awkward[1], client, token=None) as neighbour:
+        requests.clear()
+        page.goto(neighbour.url)
+        expect(page.locator("#grid img").first).to_have_js_property("naturalWidth", 64)
+        assert not [r for r in requests if site.token in str(r.all_headers())]
+        assert page.evaluate("localStorage.length") == 0

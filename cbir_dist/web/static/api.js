@@ -7,10 +7,27 @@ export class ApiError extends Error {
   }
 }
 
+// The token is kept in localStorage, which belongs to one port. A cookie would be sent to every
+// port of the host, and so to any other user who runs a server there.
+const TOKEN_ITEM = `cbir-token ${location.pathname}`;
+let token = "";
+let pictureKey = "";
+try {
+  token = localStorage.getItem(TOKEN_ITEM) ?? "";
+} catch {} // the browser blocks storage, so the token lasts until the page is left
+
+export function useToken(given) {
+  token = given;
+  try {
+    localStorage.setItem(TOKEN_ITEM, given);
+  } catch {}
+}
+
 export async function call(name, parameters = {}, options = {}) {
+  const headers = token ? { Authorization: `Bearer ${encodeURI(token)}` } : {};
   let response;
   try {
-    response = await fetch(`api/${name}?${new URLSearchParams(parameters)}`, options);
+    response = await fetch(`api/${name}?${new URLSearchParams(parameters)}`, { ...options, headers });
   } catch (error) {
     if (error.name === "AbortError") throw error;
     throw new ApiError("The server does not answer. Is `cbir serve` still running?");
@@ -19,7 +36,8 @@ export async function call(name, parameters = {}, options = {}) {
   if (!isJson) throw new ApiError(`Unexpected answer (HTTP ${response.status}).`, response.status);
   const answer = await response.json();
   if (!response.ok) throw new ApiError(answer.error, response.status);
+  pictureKey = answer.picture_key ?? pictureKey;
   return answer;
 }
 
-export const pictureUrl = (image, size) => `api/images/${image.id}/${size}`;
+export const pictureUrl = (image, size) => `api/images/${image.id}/${size}?key=${pictureKey}`;

@@ -1,6 +1,6 @@
 // Choosing the view from the address, following the index, and taking files.
 
-import { call } from "./api.js";
+import { call, useToken } from "./api.js";
 import { byId, counted, notify, number } from "./dom.js";
 import { showDuplicates, showSkipped } from "./lists.js";
 import { searchFile, showSearch } from "./search.js";
@@ -47,9 +47,9 @@ async function route() {
   offerNewer();
   try {
     if (location.hash.startsWith("#token=")) {
-      const token = location.hash.slice("#token=".length);
+      useToken(location.hash.slice("#token=".length));
       history.replaceState(null, "", "#search");
-      await signIn(token);
+      info = undefined; // the server may have been started again, on another index
     }
     if (!info) await readInfo();
     signal.throwIfAborted();
@@ -68,12 +68,10 @@ async function route() {
   }
 }
 
-const signIn = (token) =>
-  call("session", {}, { method: "POST", headers: { Authorization: `Bearer ${encodeURI(token)}` } });
-
 byId("login").onsubmit = (event) => {
   event.preventDefault();
-  signIn(byId("token").value.trim()).then(route, (error) => notify("error", error.message));
+  useToken(byId("token").value.trim());
+  readInfo().then(route, (error) => notify("error", error.message));
 };
 byId("reload").onclick = route;
 addEventListener("hashchange", route);
