@@ -4,13 +4,13 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test lint
 
-demo: $(VENV)/installed
+demo: $(VENV)/installed-demo
 	$(BIN)/python jobs/sample_photos.py demo/photos
 	$(BIN)/cbir index demo/photos --to demo/index
 	$(BIN)/cbir query demo/index demo/photos/cat/whole.jpg -k 6
 
 test: $(VENV)/installed-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
