@@ -26,7 +26,7 @@ PATIENT = {
 
 def tool(name):
     """A program's path. Without it the test is skipped."""
-    return shutil.which(name) or pytest.skip(f"{name} is not on PATH; see .ci/deploy-tools")
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH; see .ci/tools")
 
 
 def environment_with(variables):
@@ -81,6 +81,6 @@ def listening(port):
 
 def copy_package(folder):
     """A copy for PYTHONPATH. It keeps the files' times, so compiled kernels stay valid."""
-    unfinished = shutil.ignore_patterns("*.tmp*")
+    unfinished = shutil.ignore_patterns("*.tmp*", "*.pyc.*")  # other tests are writing caches
     shutil.copytree(ROOT / "cbir_dist", Path(folder, "cbir_dist"), ignore=unfinished)
     return folder

@@ -15,7 +15,7 @@ PARSE = "import dockerfile, json, sys; print(json.dumps(dockerfile.parse_file(sy
 
 
 def python_tools():
-    """The virtual environment that .ci/deploy-tools makes."""
+    """The virtual environment that .ci/tools makes."""
     return Path(tool("kubernetes-validate")).resolve().parents[1]
 
 
@@ -51,7 +51,7 @@ def test_the_build_context_is_exactly_what_the_image_copies():
 
 
 def test_shell_scripts_pass_shellcheck():
-    succeed([tool("shellcheck"), DEPLOY / "make-certificates", ROOT / ".ci/deploy-tools"])
+    succeed([tool("shellcheck"), DEPLOY / "make-certificates", *ROOT.glob(".ci/*")])
 
 
 def test_compose_publishes_no_port_and_confines_every_service(tmp_path):
