@@ -5,14 +5,9 @@ jobqueue:
     queue: null
     account: null
     interface: null  # such as ib0
-    walltime: "04:00:00"
+    walltime: "04:00:00"  # of each job; one that ends is replaced
     cores: 8
     processes: 8  # one thread in each worker
     memory: 16GiB
     # The run's TLS key is kept here, readable by you alone. Every node must mount it.
     shared-temp-directory: $HOME
-    # The HTTP ports have no login.
-    scheduler-options:
-      dashboard: false
-      dashboard_address: 127.0.0.1:0
-    worker-extra-args: [--no-dashboard, --dashboard-address, "127.0.0.1:0"]

@@ -1,7 +1,9 @@
-"""Connecting to a cluster that needs TLS."""
+"""Connecting to the ports of a cluster that a test has started."""
 
+import http.client
 import socket
 import ssl
+from contextlib import closing
 
 
 def tls_variables(client):
@@ -25,3 +27,9 @@ def admitted(port, certificates):
             return bool(connection.recv(1))
     except (ssl.SSLError, ConnectionResetError):
         return False
+
+
+def http_status(port, path):
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", path)
+        return connection.getresponse().status

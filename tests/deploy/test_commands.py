@@ -1,16 +1,18 @@
 """The manifests' own commands and settings, run on loopback."""
 
-import http.client
 import json
+import runpy
 import shutil
 import sys
+import time
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
+import dask
 import pytest
 
-from tests.cluster.support import admitted
+from tests.cluster.support import admitted, http_status
 from tests.deploy.manifests import (
     Relocation,
     compose_container,
@@ -109,8 +111,8 @@ def test_kubernetes_and_its_tls(places, stack, photos, bucket, tmp_path):
     assert succeed(query, variables).records[0]["path"] == image
 
     probe = kubernetes_pods()["scheduler"]["containers"][0]["readinessProbe"]["httpGet"]
-    assert _status(places["8787"], probe["path"]) == 200
-    assert _status(places["8787"], "/info/main/workers.html") == 404
+    assert http_status(places["8787"], probe["path"]) == 200
+    assert http_status(places["8787"], "/info/main/workers.html") == 404
 
     succeed([DEPLOY / "make-certificates", tmp_path / "other"])
     assert admitted(places["8786"], places[TLS])
@@ -120,12 +122,6 @@ def test_kubernetes_and_its_tls(places, stack, photos, bucket, tmp_path):
     assert unconfigured.status == 1
     assert unconfigured.err.count("\n") == 1
     assert "TLS settings" in unconfigured.err
-
-
-def _status(port, path):
-    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("GET", path)
-        return connection.getresponse().status
 
 
 #: Stand-ins for Slurm, which run a job's script here and now.
@@ -139,13 +135,13 @@ echo "$1" >>"$HOME/cancelled"
 """
 
 
-def test_slurm(photos, tmp_path):
-    shellcheck = tool("shellcheck")
+@pytest.fixture
+def slurm(tmp_path):
+    """The environment of a login node."""
     for name, script in {"sbatch": SBATCH, "scancel": SCANCEL}.items():
         (tmp_path / name).write_text(script)
         (tmp_path / name).chmod(0o755)
-    shutil.copy(DEPLOY.parent / "jobs/reindex.toml", tmp_path)
-    variables = {
+    return {
         "HOME": tmp_path,
         "PATH": f"{tmp_path}:/usr/bin:/bin",
         "DASK_CONFIG": DEPLOY / "slurm/jobqueue.yaml",
@@ -153,16 +149,57 @@ def test_slurm(photos, tmp_path):
         "DASK_JOBQUEUE__SLURM__CORES": 2,
         "DASK_JOBQUEUE__SLURM__PROCESSES": 2,
     }
+
+
+def test_slurm(slurm, photos, tmp_path):
+    shellcheck = tool("shellcheck")
+    shutil.copy(DEPLOY.parent / "jobs/reindex.toml", tmp_path)
     command = [sys.executable, DEPLOY / "slurm/reindex.py", "reindex.toml", "--jobs", 1]
-    with running([*command, "--report", "report.json"], variables, cwd=tmp_path) as process:
+    with running([*command, "--report", "report.json"], slurm, cwd=tmp_path) as process:
         assert process.wait() == 0
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["status"], report["update"]["total"]) == ("ok", 24)
 
     script = (tmp_path / "submitted.sh").read_text()
     assert "#SBATCH -t 04:00:00" in script
+    assert "--lifetime 12960s --lifetime-stagger 720s" in script
     assert " tls://127.0.0.1:" in script
     # dask-jobqueue leaves $HOME unquoted in the certificate's path.
     succeed([shellcheck, "--severity", "warning", tmp_path / "submitted.sh"])
     assert (tmp_path / "cancelled").exists()
     assert not list(tmp_path.glob(".dask-jobqueue*")), "the key was left behind"
+
+
+@pytest.fixture
+def reindex():
+    return runpy.run_path(str(DEPLOY / "slurm/reindex.py"))
+
+
+def test_walltimes_as_slurm_spells_them(reindex):
+    forms = {"30": 1800, "2:05": 125, "1:00:05": 3605, "1-2": 93_600, "1-0:01": 86_460}
+    forms |= {"1-0:0:1": 86_401, "UNLIMITED": 0, "None": 0}
+    assert {text: reindex["walltime_seconds"](text) for text in forms} == forms
+
+
+def test_a_slurm_job_is_private_and_is_replaced(slurm, reindex, monkeypatch):
+    for name, value in slurm.items():
+        monkeypatch.setenv(name, str(value))
+    settings = dask.config.merge(
+        dask.config.config,
+        dask.config.collect([str(slurm["DASK_CONFIG"])]),
+        {"distributed": {"deploy": {"lost-worker-timeout": "1s"}}},
+    )
+    with dask.config.set(settings), reindex["slurm_client"](1) as client:
+        client.wait_for_workers(2)
+        assert client.cluster.scheduler.services == {}
+        first = client.scheduler_info()["workers"]
+        for address, worker in first.items():
+            assert not admitted(int(address.rpartition(":")[2]), None)
+            for page in ("/health", "/metrics"):
+                assert http_status(worker["services"]["dashboard"], page) == 404
+            assert Path(worker["local_directory"]).parents[1].stat().st_mode & 0o077 == 0
+            (key,) = slurm["HOME"].glob(".dask-jobqueue.worker.key*")
+            assert key.stat().st_mode & 0o077 == 0
+        time.sleep(1.5)  # the script looks once a second
+        client.retire_workers(list(first), close_workers=True)
+        wait_until(lambda: len(client.nthreads().keys() - first.keys()) == 2)

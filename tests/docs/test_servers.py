@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from contextlib import ExitStack
 
+from tests.cluster.support import http_status
 from tests.deploy.support import ROOT, listening, running, succeed, tool, wait_until
 from tests.s3 import free_port
 from tests.support import indexed_paths, write_image
@@ -35,7 +36,11 @@ def test_a_cluster_of_your_own_with_tls(photos, bucket, tmp_path):
     tool("openssl")
     bucket.upload(photos, "raw")
     script = "\n".join([*commands("deployment.md", "deploy/make-certificates"), "env -0 >~/env"])
-    succeed(["bash", "-ec", script], bucket.environment | {"HOME": tmp_path}, cwd=ROOT)
+    succeed(
+        ["bash", "-ec", script],
+        bucket.environment | {"HOME": tmp_path, "TMPDIR": tmp_path},
+        cwd=ROOT,
+    )
     variables = dict(pair.split("=", 1) for pair in (tmp_path / "env").read_text().split("\0")[:-1])
     port, local = free_port(), ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
     scheduler, worker, index = (
@@ -43,8 +48,11 @@ def test_a_cluster_of_your_own_with_tls(photos, bucket, tmp_path):
         for line in commands("deployment.md", "dask scheduler")
     )
     with ExitStack() as stack:
-        started = stack.enter_context(running([*scheduler, *local, "--port", port], variables))
+        ports = ["--port", port, "--dashboard-address", f"127.0.0.1:{(web := free_port())}"]
+        started = stack.enter_context(running([*scheduler, *local, *ports], variables))
         wait_until(lambda: listening(port), started)
         stack.enter_context(running([*worker, *local, "--nworkers", 1], variables, cwd=tmp_path))
         succeed(index, variables)
+        pages = ("/health", "/info/main/workers.html", "/json/counts.json", "/metrics")
+        assert [http_status(web, page) for page in pages] == [200, 404, 404, 404]
     assert len(indexed_paths(f"{bucket.url}/index", storage_options=bucket.options)) == 24
