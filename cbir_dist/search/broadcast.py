@@ -15,6 +15,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from cbir_dist.cluster.connect import check_workers, cluster_errors, version_mismatch
+from cbir_dist.cluster.limits import limits_of
 from cbir_dist.cluster.tasks import WorkerWatch
 from cbir_dist.errors import CbirError, ClusterError, NotAnIndexError
 from cbir_dist.search.resident import MEMORY_SHARE, RESIDENT
@@ -114,15 +115,16 @@ def assign(partitions: Sequence[Partition], positions: Sequence[int], workers: l
 
 
 async def _answer(call: _Call, dask_worker: Any) -> pa.Table | CbirError | None:
-    """Runs on a worker's event loop, which it must not block. No task queue is in its way."""
+    """Runs on a worker's event loop, so it need not wait behind tasks, and must not block."""
     if call.version != __version__:
         return version_mismatch(dask_worker.address, __version__, call.version)
     if not (share := call.shares.get(dask_worker.address)):
         return None
-    if limit := dask_worker.memory_manager.memory_limit:
-        RESIDENT.budget = int(MEMORY_SHARE * limit)
+    limits = limits_of(dask_worker)
+    if limits.memory:
+        RESIDENT.budget = int(MEMORY_SHARE * limits.memory)
     try:
-        return await asyncio.to_thread(_scan_share, call, share, dask_worker.state.nthreads)
+        return await asyncio.to_thread(_scan_share, call, share, limits.threads)
     except CbirError as error:
         return error
 

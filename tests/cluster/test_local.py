@@ -11,6 +11,7 @@ import pytest
 from distributed import Security, rpc
 
 from cbir_dist.cluster import Cluster
+from cbir_dist.cluster.limits import limits_of
 from cbir_dist.cluster.security import Credentials
 from cbir_dist.errors import ClusterError, SourceError, UnreadableSourceError
 from tests.cluster.support import admitted
@@ -92,3 +93,11 @@ def test_workers_are_blamed_only_for_what_they_could_not_read(client, kind):
     with pytest.raises(kind) as raised, Cluster(client).connect():
         raise kind("Cannot use photos.")
     assert ("Every worker" in str(raised.value)) == (kind is UnreadableSourceError)
+
+
+def test_a_worker_reads_the_limits_that_dask_reports(client):
+    reported = client.scheduler_info()["workers"]
+    assert client.run(limits_of) == {
+        address: (worker["nthreads"], worker["memory_limit"] or None)
+        for address, worker in reported.items()
+    }
