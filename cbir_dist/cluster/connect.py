@@ -71,7 +71,7 @@ class Cluster:
                 stack.enter_context(cluster_errors(client))
                 if not local:
                     _check_cluster(client)
-                    stack.enter_context(_naming_the_workers())
+                    stack.enter_context(_with_hint_about_workers())
                 return client
 
             yield connect
@@ -85,8 +85,8 @@ def active_client() -> Client | None:
     return None
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Closing a client that is still trying to reconnect makes Dask log a traceback."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Drop the traceback that Dask logs when a client is closed while it tries to reconnect."""
     import asyncio
 
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
@@ -95,7 +95,7 @@ def _is_news(record: logging.LogRecord) -> bool:
 def dial(scheduler: str) -> Client:
     from distributed import Client
 
-    logging.getLogger("distributed.client").addFilter(_is_news)
+    logging.getLogger("distributed.client").addFilter(_is_worth_logging)
     try:
         return Client(scheduler, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
@@ -130,7 +130,7 @@ def cluster_errors(client: Client) -> Iterator[None]:
 
 
 @contextmanager
-def _naming_the_workers() -> Iterator[None]:
+def _with_hint_about_workers() -> Iterator[None]:
     """A file that the user can plainly see may be missing on the workers' machines."""
     try:
         yield
@@ -140,7 +140,7 @@ def _naming_the_workers() -> Iterator[None]:
 
 
 def _check_cluster(client: Client) -> None:
-    try:  # the scheduler unpickles every task
+    try:  # the scheduler unpickles every task, so it must be able to import this package
         client.run_on_scheduler(_installed_version)
     except (ImportError, AttributeError) as error:
         raise ClusterError(
@@ -148,7 +148,7 @@ def _check_cluster(client: Client) -> None:
             f"install cbir-dist {__version__} there too."
         ) from error
     if not client.nthreads():
-        # Await a worker to check, with a task that any can run: an adaptive cluster needs one.
+        # Wait for a worker to check. An adaptive cluster starts one only when it has a task.
         gather(client, [client.submit(int, pure=False)])
     check_workers(client)
 
@@ -156,7 +156,7 @@ def _check_cluster(client: Client) -> None:
 def check_workers(client: Client) -> None:
     """Report a worker with no cbir-dist, or another version, before any work goes to it."""
     for address, reply in client.run(_installed_version, on_error="return").items():
-        if isinstance(reply, OSError):  # it is just leaving
+        if isinstance(reply, OSError):  # the worker is shutting down
             continue
         if reply != __version__:
             found = f"no usable cbir-dist ({reply})" if isinstance(reply, Exception) else reply

@@ -24,7 +24,7 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", 
 
 
 def start_module(module: str, stdout: int) -> subprocess.Popen[bytes]:
-    """A one-thread child that imports what this process can, and is told things on stdin."""
+    """Run `python -m module` with this process's import path, one thread, and a pipe as stdin."""
     environment = os.environ | dict.fromkeys(_THREAD_LIMITS, "1")
     environment["PYTHONPATH"] = os.pathsep.join(path or "." for path in sys.path)
     return subprocess.Popen(
@@ -32,7 +32,9 @@ def start_module(module: str, stdout: int) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=stdout,
         env=environment,
-        start_new_session=True,  # Ctrl-C is for the parent; a child ends when its stdin closes
+        # Ctrl-C must reach the parent alone. The child ends when its stdin closes.
+        start_new_session=os.name == "posix",
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows
     )
 
 
@@ -54,7 +56,8 @@ class _WorkerProcess:
 
     def _supervise(self, settings: str) -> None:
         while True:
-            with suppress(OSError, ValueError), self._process as process:  # it has died already
+            # The write fails if the worker has died already.
+            with suppress(OSError, ValueError), self._process as process:
                 assert process.stdin is not None
                 process.stdin.write(f"{settings}\n".encode())
                 process.stdin.flush()
@@ -75,7 +78,7 @@ class LocalWorkers:
     """One-thread worker processes, by default one for each core, that end with `stack`."""
 
     def __init__(self, count: int | None, stack: ExitStack) -> None:
-        from dask.system import CPU_COUNT  # within the container's quota
+        from dask.system import CPU_COUNT  # unlike os.cpu_count, it respects a container's quota
 
         self._stack = stack
         self._processes: list[_WorkerProcess] = []
@@ -99,7 +102,7 @@ class LocalWorkers:
         )
         self._stack.enter_context(cluster)
         client: Client = self._stack.enter_context(Client(cluster, set_as_default=False))
-        self._stack.callback(self._stop)  # before the scheduler goes, which would wait for them
+        self._stack.callback(self._stop)  # workers stop first, or the scheduler would wait for them
         settings = json.dumps([cluster.scheduler_address, scratch, *credentials])
         for process in self._processes:
             process.serve(settings)

@@ -27,7 +27,7 @@ class Progress:
     ) -> None:
         with self._lock:
             if kind is None and self._total is not None:
-                self._done = self._total  # the last ticks may still be on their way
+                self._done = self._total  # the workers' last counts may not have arrived yet
             if self._done and (kind is None or self._interactive):
                 self._draw("\n")
             self._shown = False

@@ -72,7 +72,10 @@ def gather(client: Client, futures: Iterable[Future[T]]) -> list[T]:
 
 
 def fetch(client: Client, futures: list[Future[T]]) -> list[T]:
-    """Results of completed futures. If the last worker died with one, Dask would wait for ever."""
+    """Download the results of completed futures.
+
+    Plain `client.gather` waits for ever if the last worker dies while it holds one of them.
+    """
     outcomes: queue.SimpleQueue[list[T] | BaseException] = queue.SimpleQueue()
 
     def download() -> None:
@@ -92,7 +95,7 @@ def _wait(client: Client, outcomes: queue.SimpleQueue[T]) -> T:
     while True:
         with suppress(queue.Empty):
             return outcomes.get(timeout=_POLL_SECONDS)
-        if client.scheduler is not None:  # else it is lost, and the futures are cancelled
+        if client.scheduler is not None:  # without a scheduler, Dask cancels the futures itself
             watch.saw(len(client.nthreads()))
 
 

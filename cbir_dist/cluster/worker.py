@@ -22,7 +22,8 @@ async def _serve(scheduler: str, scratch: str, key: str, certificate: str) -> No
         security=Credentials(key, certificate).security(),
         nthreads=1,
         host=LOOPBACK,
-        memory_limit=0,  # tasks are bounded, and with no nanny a paused worker would stay paused
+        # No limit: near one, Dask pauses a worker, and there is no nanny here to restart it.
+        memory_limit=0,
     )
     async with worker:
         await worker.finished()

@@ -74,7 +74,7 @@ def is_cross_site(headers: Mapping[str, str]) -> bool:
     """Whether a page from elsewhere, another port included, made a browser send the request."""
     if site := headers.get("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
-    # Browsers send that header only to loopback and over TLS.
+    # Over plain HTTP to another machine, browsers leave out Sec-Fetch-Site.
     origin = headers.get("Origin")
     return origin is not None and origin.partition("://")[2] != headers.get("Host")
 

@@ -88,7 +88,7 @@ class Guarded(RequestHandler):
         self.answer({"error": visible(message)})
 
     def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
-        if not isinstance(value, CbirError | HTTPError):  # the client has been told of those
+        if not isinstance(value, CbirError | HTTPError):  # those are expected, and sent as answers
             super().log_exception(typ, value, tb)
 
     def is_authorised(self) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from tornado.httpserver import HTTPServer
@@ -46,7 +46,7 @@ async def listening(
         port = bound[0][1]
         server = HTTPServer(
             application(library, access),
-            max_body_size=0,  # until a request has passed the checks
+            max_body_size=0,  # `Guarded.prepare` raises it for a request that passes the checks
             idle_connection_timeout=120,
             body_timeout=300,
         )
@@ -74,12 +74,13 @@ def serve(
     async def run(library: Library) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            with suppress(NotImplementedError):  # on Windows, Ctrl-C raises KeyboardInterrupt
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with listening(library, host, port, allowed_hosts, token) as address:
             announce(address)
             await stop.wait()
 
     with ExitStack() as stack:
-        if cluster.scheduler is not None:  # one connection for all snapshots
+        if cluster.scheduler is not None:  # connect once, not again for each new snapshot
             cluster = Cluster(stack.enter_context(cluster.connect()))
         asyncio.run(run(Library(Store.at(index, None), cluster)))

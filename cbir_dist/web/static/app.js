@@ -1,4 +1,4 @@
-// Choosing the view from the address, following the index, and taking files.
+// Routing by the address's #fragment, polling for new snapshots, and picked or dropped files.
 
 import { call, useToken } from "./api.js";
 import { byId, counted, notify, number } from "./dom.js";

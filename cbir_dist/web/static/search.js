@@ -12,7 +12,7 @@ const KINDS = { like: ["✓", "Good", "g"], unlike: ["✕", "Bad", "b"] };
 const uploads = new Map();
 /** The marked images by id, each as {kind, image}. */
 let marks = new Map();
-/** The address's parameters for what is on the screen, with the ids of its snapshot. */
+/** The parameters of the results on screen. Their ids are those of the snapshot that answered. */
 let shown = new URLSearchParams();
 let mostMarks = 0;
 
@@ -42,7 +42,7 @@ export async function showSearch(parameters, signal, info) {
     else if (extended && links.length > before && before) links[before].focus();
     return snapshot;
   } catch (error) {
-    // What was there stays, under the message; if nothing was, there is still something to click.
+    // Earlier results stay below the error message. If there are none, show a sample instead.
     if (error instanceof ApiError && isSearch && !before) {
       await showSearch(new URLSearchParams(), signal, info);
     }
