@@ -1,8 +1,11 @@
 """Catalogues: sources that name their images in a table, with metadata beside each."""
 
+import logging
 import os
 import posixpath
+import re
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,15 +16,16 @@ import pyarrow as pa
 
 from cbir_dist.columns import column
 from cbir_dist.errors import SourceError, UsageError
+from cbir_dist.images.cells import typed_columns
 from cbir_dist.images.exclusion import Exclusion
 from cbir_dist.images.layout import standard_names
 from cbir_dist.images.listing import FILES, Listing
 from cbir_dist.images.metadata import (
     RESERVED,
+    as_text,
     metadata_json,
     metadata_table,
     storable,
-    typed_from_text,
 )
 from cbir_dist.images.reading import read_statuses
 from cbir_dist.images.tables import (
@@ -29,6 +33,8 @@ from cbir_dist.images.tables import (
     TABLE_EXTENSIONS,
     extension_of,
     read_table,
+    row_name,
+    without_row_numbers,
 )
 from cbir_dist.locations import (
     PathLike,
@@ -45,6 +51,8 @@ from cbir_dist.locations import (
 __all__ = ["catalogue_files", "fill_tokens", "is_catalogue", "load_catalogue", "metadata_table"]
 
 _PATHS = (str, bytes, os.PathLike)
+#: In a loaded catalogue's schema: what to tell the user if it is indexed, and not just queried.
+_NOTICES = b"notices"
 
 
 def is_catalogue(location: PathLike) -> bool:
@@ -66,25 +74,45 @@ def load_catalogue(source: Any, storage_options: StorageOptions = None) -> pa.Ta
         table = read_table(place, storage_options)
     else:
         name, folder, table = "The catalogue", str(Path.cwd()), _from_frame(source)
-    paths = [
-        _located(path, folder, name, row) for row, path in enumerate(table["path"].to_pylist(), 1)
-    ]
+    written = _with_slashes(table["path"].to_pylist())
+    paths = [_located(path, folder, name, row) for row, path in enumerate(written, 1)]
     try:
         columns = {"path": column(paths, pa.string())}
     except UnicodeEncodeError:
         columns = {"path": column(list(map(os.fsencode, paths)), pa.binary())}
-    separator = (table.schema.metadata or {}).get(SEPARATOR)
-    for heading in table.drop_columns("path").column_names:
-        values = storable(table[heading])
-        if heading.lower() == "version" and "version" not in columns:
-            columns["version"] = _versions(values)
-            continue
-        while heading.lower() in RESERVED or heading in columns:
-            heading = f"meta_{heading}"
-        if separator is not None and values.type == pa.string():
-            values = typed_from_text(values, decimal_comma=separator == b";")
-        columns[heading] = values
-    return _without_repeats(pa.Table.from_arrays([*columns.values()], [*columns]), paths, name)
+    others, notices = _other_columns(without_row_numbers(table).drop_columns("path"), name)
+    columns |= others
+    notes = {_NOTICES: "\n".join(notices).encode(errors="backslashreplace")} if notices else None
+    table = pa.Table.from_arrays([*columns.values()], [*columns], metadata=notes)
+    return _without_repeats(table, paths, name)
+
+
+def _other_columns(table: pa.Table, name: str) -> tuple[dict[str, pa.ChunkedArray], list[str]]:
+    """`version` and the metadata, under the names that they will have; and notices about them."""
+    given = {heading: storable(table[heading]) for heading in table.column_names}
+    columns, notices = {}, []
+    if version := next((heading for heading in given if heading.lower() == "version"), None):
+        columns["version"] = _versions(given.pop(version))
+    if (separator := (table.schema.metadata or {}).get(SEPARATOR)) is not None:
+        typed, ambiguous = typed_columns(given, separator.decode())
+        given |= typed
+        notices += [
+            f"{name}, {row_name(table, row)}: {heading} is {given[heading][row].as_py()!r}, which "
+            "can be read in more than one way, so the column stays text and filters cannot "
+            "compare it; write numbers as 1200 or 1.2, and dates as 2024-01-31."
+            for heading, row in ambiguous.items()
+        ]
+    for heading, values in given.items():
+        new = heading
+        if heading.lower() in RESERVED or heading in columns:
+            while new.lower() in map(str.lower, [*given, *columns]):
+                new = f"meta_{new}"
+            notices.append(
+                f"{name} has a column {heading}, a name that is reserved; "
+                f"in results and filters it is {new}."
+            )
+        columns[new] = values
+    return columns, notices
 
 
 def folder_of(location: str) -> str:
@@ -104,6 +132,8 @@ def resolve(path: str, folder: str) -> str:
 
 def catalogue_files(table: pa.Table, exclude: Sequence[str] = ()) -> tuple[Listing, dict[str, str]]:
     """A loaded catalogue as a listing, and its metadata's types. Storage is not asked."""
+    for notice in (table.schema.metadata or {}).get(_NOTICES, b"").decode().splitlines():
+        logging.getLogger("cbir_dist").warning("%s", notice)
     ignored: Counter[str] = Counter()
     if exclude:
         matches = Exclusion.anywhere(exclude).matches
@@ -127,16 +157,50 @@ def fill_tokens(files: pa.Table, storage_options: StorageOptions = None) -> List
     paths, sizes, tokens = (files[name].to_pylist() for name in ("path", "size", "token"))
     asked = [row for row, token in enumerate(tokens) if token is None]
     statuses = read_statuses([os.fsdecode(paths[row]) for row in asked], storage_options)
-    unproven = {}
+    unproven, missing = {}, []
     for row, status in zip(asked, statuses, strict=True):
         if isinstance(status, Exception):
             unproven[paths[row]] = reason_of(status)
+            if isinstance(status, FileNotFoundError):
+                missing.append(paths[row])
         else:
             sizes[row], tokens[row] = status
+    for path, cause in _misspellings(missing, storage_options).items():
+        unproven[path] += f"; {cause}"
     for name, values in (("size", sizes), ("token", tokens)):
         field = FILES.field(name)
         files = files.set_column(files.column_names.index(name), field, column(values, field.type))
     return Listing(files.filter(files["token"].is_valid()), unproven=unproven)
+
+
+def _misspellings(missing: list[bytes], storage_options: StorageOptions) -> dict[bytes, str]:
+    """The cause, for each missing file whose path is spelled in another system's way."""
+    causes, guesses = {}, []
+    for path in map(os.fsdecode, missing):
+        if "\\" in path or re.search("/[A-Za-z]:/", path):
+            causes[path] = "this is a Windows path: write it with / and with no drive letter"
+        forms = {form: unicodedata.normalize(form, path) for form in ("NFC", "NFD")}
+        guesses += [(path, form, other) for form, other in forms.items() if other != path]
+    statuses = read_statuses([other for *_, other in guesses], storage_options) if guesses else ()
+    for (path, form, _), status in zip(guesses, statuses, strict=True):
+        if not isinstance(status, Exception):
+            causes[path] = (
+                f"the file's name has the same accents in another Unicode form, {form}: "
+                f"normalise the catalogue's paths to {form}"
+            )
+    return {os.fsencode(path): cause for path, cause in causes.items()}
+
+
+def _with_slashes(paths: list[Any]) -> list[Any]:
+    """Relative paths from Windows. A backslash in the odd name is taken to be part of that name."""
+    texts = (os.fsdecode(path) if isinstance(path, str | bytes) else "" for path in paths)
+    converted, changed = [], 0
+    for text in texts:
+        if "/" in text or text[:1] == "\\" or text[1:3] == ":\\":
+            return paths
+        converted.append(text.replace("\\", "/"))
+        changed += "\\" in text
+    return converted if 2 * changed > len(paths) else paths
 
 
 def _from_frame(frame: Any) -> pa.Table:
@@ -151,7 +215,8 @@ def _from_frame(frame: Any) -> pa.Table:
             )
         table = pa.table(frame)
         return table.rename_columns(standard_names(table.column_names, ["path"]))
-    frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame)
+    if named := [name for name in frame.index.names if name and name not in frame]:
+        frame = frame.reset_index(named)
     names = standard_names([str(name) for name in frame.columns], ["path"])
     arrays = []
     for name, (_, values) in zip(names, frame.items(), strict=True):
@@ -162,7 +227,9 @@ def _from_frame(frame: Any) -> pa.Table:
         try:
             arrays.append(pa.array(values, from_pandas=True))
         except (pa.ArrowException, OverflowError):  # objects of mixed or unknown types
-            arrays.append(pa.array(values.astype("string"), from_pandas=True))
+            arrays.append(
+                pa.array(values.map(as_text, na_action="ignore"), pa.string(), from_pandas=True)
+            )
     return pa.Table.from_arrays(arrays, names)
 
 

@@ -101,14 +101,14 @@ def _one_path_a_line(top: list[str], plain_text: bool) -> bool:
     if any(map(_CELL_AFTER_PATH.search, top)):
         return False
     undivided = [line.strip() for line in top if not set(line) & set(_SEPARATORS)]
-    return plain_text or any(map(_is_path, undivided))
+    return plain_text or any(map(is_path, undivided))
 
 
 def _layout_with(separator: str | None, top: list[str], columns: Sequence[str]) -> Layout | None:
     rows: list[tuple[int, list[str]]] = []
     with suppress(SourceError):  # a wrong separator, or a quoted cell cut short
         rows.extend(split_rows(iter(top), separator))
-    start = next((i for i, (_, cells) in enumerate(rows) if any(map(_is_path, cells))), len(rows))
+    start = next((i for i, (_, cells) in enumerate(rows) if any(map(is_path, cells))), len(rows))
     # A title may itself be "Image", and then is narrower than the header.
     headers = [row for row in rows[:start] if set(columns) <= set(_renamed(row[1], columns))]
     if headers:
@@ -122,7 +122,7 @@ def _layout_with(separator: str | None, top: list[str], columns: Sequence[str]) 
     names = _renamed(header or [""] * width, columns)
     images = [place for place, cell in enumerate(first) if _IMAGE_NAME.search(cell)]
     if "path" not in names:
-        names[images[0] if images else list(map(_is_path, first)).index(True)] = "path"
+        names[images[0] if images else list(map(is_path, first)).index(True)] = "path"
     missing = [name for name in columns if name not in names]
     others = [place for place, name in enumerate(names) if name not in columns]
     if len(missing) == len(others) == 1:
@@ -130,5 +130,5 @@ def _layout_with(separator: str | None, top: list[str], columns: Sequence[str]) 
     return Layout(separator, header, names, line, evidence=bool(images))
 
 
-def _is_path(cell: str) -> bool:
+def is_path(cell: str) -> bool:
     return bool(_IMAGE_NAME.search(cell) or _OTHER_PATH.match(cell))

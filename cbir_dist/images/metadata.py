@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,35 +11,24 @@ import pyarrow as pa
 
 from cbir_dist.columns import column
 
-#: Names that results use themselves.
+#: The columns that results have of their own. Metadata of such a name gets the prefix `meta_`.
 RESERVED = frozenset(
     {"path", "query", "rank", "distance", "size", "width", "height", "taken", "sha256", "id"}
 )
-#: Text is converted only if nothing is lost, so 007, +44 and 20-digit numbers stay as they are.
-_TEXT_TYPES = (
-    (r"^(0|-?[1-9]\d{0,17})$", pa.int64()),
-    (r"^-?(0|[1-9]\d{0,14})(\.\d+([eE][+-]?\d\d?)?|[eE][+-]\d\d)?$", pa.float64()),
-    (r"(?i)^(true|false)$", pa.bool_()),
-)
-#: How programs write a missing value. In a column of text these stay: NA is Namibia.
-_NO_NUMBER = r"(?i)^(n/?a|nan|null|none|-|#[a-z/0]+[!?]?)$"
 _UTC = pa.timestamp("us", "UTC")
 _ROWS_PER_CHUNK = 65_536
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 
-def typed_from_text(values: pa.ChunkedArray, decimal_comma: bool) -> pa.ChunkedArray:
-    """A column of a text file as integers, numbers or booleans, if all of it reads so."""
-    import pyarrow.compute as pc
+def as_text(value: object) -> str:
+    """Any value as text. Bytes are decoded if they are UTF-8, and are hexadecimal otherwise."""
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+        return value.hex()
+    return _encode(value) if isinstance(value, dict | list) else str(value)
 
-    gaps = pc.match_substring_regex(values, _NO_NUMBER)
-    given = pc.if_else(gaps, pa.nulls(len(values), pa.string()), values)
-    if decimal_comma and not pc.any(pc.match_substring(given, ".")).as_py():
-        given = pc.replace_substring(given, ",", ".")
-    for pattern, kind in _TEXT_TYPES:
-        if pc.all(pc.match_substring_regex(given, pattern)).as_py():
-            return given.cast(kind)
-    return values
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=as_text).encode
 
 
 def storable(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -48,10 +37,12 @@ def storable(values: pa.ChunkedArray) -> pa.ChunkedArray:
         values = values.cast(values.type.value_type)
     if kind := _storable_type(values.type):
         return values.cast(kind, safe=False)
-    texts = [
-        None if value is None else _encode(value) if isinstance(value, dict | list) else str(value)
-        for value in values.to_pylist()
-    ]
+    spell: Callable[[Any], str] = as_text
+    if "binary" in str(values.type) and not pa.types.is_nested(values.type):
+        with suppress(pa.ArrowInvalid):
+            return values.cast(pa.large_binary()).cast(pa.string())
+        spell = bytes.hex  # all of a column of hashes, though a few may happen to be UTF-8
+    texts = [None if value is None else spell(value) for value in values.to_pylist()]
     return pa.chunked_array([column(texts, pa.string())])
 
 

@@ -1,6 +1,8 @@
 """Tables of paths in text, CSV and Parquet files, as people and spreadsheets save them."""
 
 import io
+import re
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -8,7 +10,8 @@ import pyarrow as pa
 
 from cbir_dist.columns import column
 from cbir_dist.errors import SourceError
-from cbir_dist.images.layout import Layout, find_layout, split_rows, standard_names
+from cbir_dist.images.cells import all_match
+from cbir_dist.images.layout import Layout, find_layout, is_path, split_rows, standard_names
 from cbir_dist.images.reading import read_file
 from cbir_dist.locations import (
     WEB_PROTOCOLS,
@@ -24,8 +27,10 @@ PARQUET = (".parquet", ".parq", ".pq")
 PLAIN_TEXT = (".txt", ".lst")
 TABLE_EXTENSIONS = (*PARQUET, *PLAIN_TEXT, ".csv", ".tsv")
 
-#: The key of a text file's separator in the schema's metadata.
-SEPARATOR = b"separator"
+#: Keys in the schema's metadata: a text file's separator, and the line of each of its rows.
+SEPARATOR, _LINES = b"separator", b"lines"
+#: What pandas and Dask call a DataFrame's row numbers when they save or load it.
+_ROW_NUMBERS = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0")
 
 _TOP_LINES = 100
 _ROWS_PER_CHUNK = 65_536
@@ -62,6 +67,17 @@ def read_table(
         raise SourceError(f"{redact(place)}: {error}") from error
 
 
+def row_name(table: pa.Table, row: int) -> str:
+    """For messages: "line 7" of a text file that `read_table` read, or else "row 6"."""
+    lines = (table.schema.metadata or {}).get(_LINES)
+    return f"line {array('q', lines)[row]}" if lines else f"row {row + 1}"
+
+
+def without_row_numbers(table: pa.Table) -> pa.Table:
+    """As metadata, they would make one inserted row look like a change to all that follow it."""
+    return table.drop_columns([name for name in table.column_names if _ROW_NUMBERS.fullmatch(name)])
+
+
 def _parse(data: bytes, plain_text: bool, columns: Sequence[str]) -> pa.Table:
     def lines() -> Iterator[str]:
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline="")
@@ -71,21 +87,35 @@ def _parse(data: bytes, plain_text: bool, columns: Sequence[str]) -> pa.Table:
     if not data.strip():
         raise SourceError("The file is empty; export it again.")
     layout = find_layout(list(islice(lines(), _TOP_LINES)), plain_text, columns)
-    fields = [(name, pa.string()) for name in layout.names]
-    schema = pa.schema(fields, {SEPARATOR: layout.separator or ""})
-    rows, batches = _data_rows(lines(), layout, columns), []
+    schema = pa.schema([(name, pa.string()) for name in layout.names])
+    rows, batches, numbers = _data_rows(lines(), layout, columns), [], array("q")
     while chunk := list(islice(rows, _ROWS_PER_CHUNK)):
-        cells = zip(*chunk, strict=True)
+        numbers.extend(number for number, _ in chunk)
+        cells = zip(*(row for _, row in chunk), strict=True)
         arrays = [column([cell or None for cell in values], pa.string()) for values in cells]
         batches.append(pa.RecordBatch.from_arrays(arrays, schema=schema))
-    return pa.Table.from_batches(batches, schema)
+    table = pa.Table.from_batches(batches, schema)
+    if (
+        layout.header[:1] == [""]
+        and layout.names[0] not in columns
+        and all_match(table[0], r"^\d+$")
+    ):
+        table = table.remove_column(0)  # the row numbers of pandas and R, which have no heading
+    notes = {SEPARATOR: layout.separator or "", _LINES: numbers.tobytes()}
+    return table.replace_schema_metadata(notes)
 
 
-def _data_rows(lines: Iterator[str], layout: Layout, columns: Sequence[str]) -> Iterator[list[str]]:
+def _data_rows(
+    lines: Iterator[str], layout: Layout, columns: Sequence[str]
+) -> Iterator[tuple[int, list[str]]]:
     width = len(layout.names)
     needed = [layout.names.index(name) for name in columns]
     body = ("" if number <= layout.line else line for number, line in enumerate(lines, 1))
+    previous = layout.line
     for number, cells in split_rows(body, layout.separator):
+        if number > previous + 1:  # after blank lines, or a row of several lines
+            _check_quotes(number, cells, layout)
+        previous = number
         if cells == layout.header:  # files joined end to end
             continue
         if len(cells) > width:
@@ -99,4 +129,16 @@ def _data_rows(lines: Iterator[str], layout: Layout, columns: Sequence[str]) -> 
                 raise SourceError(
                     f"Line {number} has no {layout.names[place]}; fill it in or delete the line."
                 )
-        yield cells
+        yield number, cells
+
+
+def _check_quotes(last_line: int, cells: list[str], layout: Layout) -> None:
+    """Two stray quotes, as in `"Sunset` and `12"`, are valid CSV that hides the rows between."""
+    separator, place = layout.separator or ",", layout.names.index("path")
+    rows = [line.split(separator) for line in re.split(r"\r\n?|\n", separator.join(cells))]
+    least = max(place + 1, min(len(layout.names), 2))
+    if sum(len(row) >= least and is_path(row[place].strip()) for row in rows) > 1:
+        raise SourceError(
+            f"Line {last_line - len(rows) + 1} opens a quote that takes in the rows down to line "
+            f'{last_line}; remove it, or quote the whole cell and write each " in it as "".'
+        )

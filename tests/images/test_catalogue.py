@@ -1,4 +1,5 @@
 import os
+import unicodedata
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -53,8 +54,8 @@ def test_text_is_typed_only_where_nothing_is_lost(tmp_path):
         "b.jpg;12;2;n/a;3;false;2;DE;1;\n",
     )
     assert round_trip(table).to_pydict() == {
-        "meta_ID": ["007", "12"],
-        "meta_meta_ID": [1, 2],
+        "meta_meta_ID": ["007", "12"],
+        "meta_ID": [1, 2],
         "year": [2020, None],
         "price": [4.5, 3.0],
         "ok": [True, False],
@@ -171,3 +172,57 @@ def test_metadata_is_valid_json_even_with_nan_in_a_list():
     table = pa.table({"path": ["/a.jpg"], "box": [[1.0, float("nan")]], "x": [float("inf")]})
     listing, _ = catalogue_files(load_catalogue(table))
     assert listing.files["metadata"].to_pylist() == ['{"box":[1.0,null]}']
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv", "csv twice", "arrow", "levels"])
+def test_the_row_numbers_of_pandas_are_not_metadata(tmp_path, form):
+    frame = pd.DataFrame({"path": ["/a.jpg", "/b.jpg", "/c.jpg"], "n": [1, 2, 3]}, index=[5, 2, 9])
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_csv(tmp_path / "a.csv")
+    pd.read_csv(tmp_path / "a.csv").to_csv(tmp_path / "b.csv")
+    source = {
+        "parquet": tmp_path / "a.parquet",
+        "csv": tmp_path / "a.csv",
+        "csv twice": tmp_path / "b.csv",
+        "arrow": pa.Table.from_pandas(frame),
+        "levels": frame.set_index("path", append=True),
+    }[form]
+    assert round_trip(load_catalogue(source)).to_pydict() == {"n": [1, 2, 3]}
+
+
+def test_bytes_are_text_or_hexadecimal():
+    columns = {
+        "name": ["é".encode(), None],
+        "hash": [b"\xff\x00", b"ab"],
+        "names": [[b"a"], []],
+        "mixed": [b"a", 1],
+    }
+    frame = pd.DataFrame({"path": ["/a.jpg", "/b.jpg"]} | columns)
+    assert round_trip(load_catalogue(frame)).to_pydict() == {
+        "name": ["é", None],
+        "hash": ["ff00", "6162"],
+        "names": ['["a"]', "[]"],
+        "mixed": ["a", "1"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ([".\\a.jpg", "x\\b.jpg", "c.jpg"], ["a.jpg", "x/b.jpg", "c.jpg"]),
+        (["./x\\a.jpg", "x\\b.jpg"], ["x\\a.jpg", "x\\b.jpg"]),
+        (["x\\a.jpg", "b.jpg"], ["x\\a.jpg", "b.jpg"]),
+    ],
+)
+def test_relative_paths_from_windows(tmp_path, written, meant):
+    table = load(tmp_path, "\n".join(["path", *written]))
+    assert table["path"].to_pylist() == [str(tmp_path / name) for name in meant]
+
+
+def test_a_path_in_the_spelling_of_another_system_is_explained(tmp_path):
+    write(tmp_path, [unicodedata.normalize("NFD", "café.jpg")])
+    table = load(tmp_path, "path\ncafé.jpg\nthé.jpg\nC:\\photos\\a.jpg\n")
+    accent, gone, windows = fill_tokens(catalogue_files(table)[0].files).unproven.values()
+    assert accent.endswith("normalise the catalogue's paths to NFD")
+    assert gone == "No such file or directory"
+    assert "Windows path" in windows

@@ -79,6 +79,8 @@ def test_whatever_the_csv_module_writes_comes_back(rows, separator):
         ("a.csv", "path,label\n\na,b.jpg,cat\n", "Line 3 has 3 cells"),
         ("a.csv", "path,label\na.jpg\n", "Line 2 has no label"),
         ("a.csv", 'path,label\na.jpg,"cat\nb.jpg,dog\n', "Line 2 is not CSV"),
+        ("a.tsv", 'path\tlabel\na.jpg\t"Sun\nb.jpg\tcat\nc.jpg\t12"\n', "Line 2 opens.* line 4"),
+        ("a.csv", 'label,path\n\n"Sun,a.jpg\r\n12",c.jpg\n', "Line 3 opens.* line 4"),
         ("a.csv", "é.jpg,cat".encode("cp1252"), "save it as UTF-8"),
         ("a.csv", "a.jpg,cat".encode("utf-16"), "save it as UTF-8"),
         ("a.parquet", "a.jpg,cat", "not a readable table"),
@@ -87,6 +89,11 @@ def test_whatever_the_csv_module_writes_comes_back(rows, separator):
 def test_errors_name_file_and_cause(tmp_path, name, content, message):
     with pytest.raises(SourceError, match=f"{name}.*{message}"):
         parse(tmp_path, name, content, LABELS)
+
+
+def test_a_cell_of_several_lines_may_name_images(tmp_path):
+    table = parse(tmp_path, "a.csv", 'path,also\na.jpg,"b.jpg\nc.jpg\nd.jpg"\n')
+    assert table["also"].to_pylist() == ["b.jpg\nc.jpg\nd.jpg"]
 
 
 def test_parquet_keeps_its_types(tmp_path):
