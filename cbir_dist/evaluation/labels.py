@@ -1,11 +1,15 @@
 """The class of each indexed image: from its folder's name, or from a table."""
 
+import logging
 import math
 import os
 import posixpath
-from collections import Counter
+import re
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +17,17 @@ import numpy as np
 from cbir_dist.arrays import Array
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.images.catalogue import folder_of, resolve
+from cbir_dist.images.metadata import as_text
 from cbir_dist.images.spelling import Speller
 from cbir_dist.images.tables import read_table
 from cbir_dist.locations import absolute, redact
 from cbir_dist.store import View
+
+_log = logging.getLogger("cbir_dist")
+_composed = partial(unicodedata.normalize, "NFC")
+#: A blank, or a spreadsheet's error such as #N/A.
+_NO_LABEL = re.compile(r"\s*|#N/A|#[A-Z/0]+[!?]")
+_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -42,11 +53,34 @@ def load_labels(view: View, labels: Any) -> Labels:
     else:
         by_path, unmatched = _from_table(view, labels, ids)
     ordered = sorted(by_path)
-    names = sorted(set(by_path.values()))
+    name_of = _class_names(Counter(by_path[path] for path in ordered))
+    names = sorted(set(name_of.values()))
     positions = {name: position for position, name in enumerate(names)}
-    classes = [positions[by_path[path]] for path in ordered]
+    classes = [positions[name_of[by_path[path]]] for path in ordered]
     ordered_ids = np.array([ids[path] for path in ordered])
     return Labels(ordered, ordered_ids, np.array(classes), names, unmatched)
+
+
+def _class_names(uses: Counter[str]) -> dict[str, str]:
+    """Each label's class, which is named by its most common spelling."""
+    spellings = defaultdict(list)
+    for label, _ in uses.most_common():
+        spellings[_class_key(label)].append(label)
+    if joined := [" = ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
+        _log.warning("Labels that differ only in spelling count as one class: %s.", some(joined))
+    return {label: _composed(same[0]) for same in spellings.values() for label in same}
+
+
+def some(items: list[str]) -> str:
+    """The first few items, for a message."""
+    rest = f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
+    return ", ".join(items[:_NAMED]) + rest
+
+
+def _class_key(label: str) -> str:
+    """The same for labels that differ in Unicode form, spacing, letter case, or as 1 and 1.0."""
+    text = re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(_composed(label).split()))
+    return text.casefold() if len(text) > 1 else text  # the letters a and A are two classes
 
 
 def _from_table(view: View, labels: Any, indexed: Mapping[str, int]) -> tuple[dict[str, str], int]:
@@ -62,15 +96,21 @@ def _from_table(view: View, labels: Any, indexed: Mapping[str, int]) -> tuple[di
     match = _matcher(name, folder, roots, indexed)
     by_path: dict[str, str] = {}
     unmatched = 0
-    for cell, label in rows:
-        if label is None or (isinstance(label, float) and math.isnan(label)):
+    key_of = cache(_class_key)
+    for cell, value in rows:
+        label = as_text(value)
+        if (
+            value is None
+            or (isinstance(value, float) and math.isnan(value))
+            or _NO_LABEL.fullmatch(label)
+        ):
             continue
         if not isinstance(cell, str | bytes | os.PathLike):
             raise SourceError(f"{name}: {cell!r} is not a path; give each label with its path.")
         written = os.fsdecode(cell)
         if (path := match(written)) is None:
             unmatched += 1
-        elif by_path.setdefault(path, str(label)) != str(label):
+        elif key_of(by_path.setdefault(path, label)) != key_of(label):
             raise SourceError(
                 f"{name}: {written} has two labels, {by_path[path]} and {label}; keep one."
             )
@@ -97,17 +137,24 @@ def _matcher(
     name: str, folder: str, roots: list[str], indexed: Mapping[str, int]
 ) -> Callable[[str], str | None]:
     """A path may be whole, relative to the table or to a source, or just a file's name."""
-    file_names = {posixpath.basename(path): path for path in indexed}
-    uses = Counter(map(posixpath.basename, indexed))
+    by_name, by_path = defaultdict(list), defaultdict(list)
+    for path in indexed:
+        by_name[_composed(posixpath.basename(path))].append(path)
+        if not path.isascii():  # macOS and Linux may encode the same accent differently
+            by_path[_composed(path)].append(path)
     speller = Speller(roots)
 
     def match(written: str) -> str | None:
         spellings = {written, written.replace("\\", "/")}
         places = {resolve(spelling, base) for base in (folder, *roots) for spelling in spellings}
-        found = {place for place in places if place in indexed}
-        found = found or {path for path in map(speller.file, places) if path in indexed}
-        if len(found) > 1 or (not found and uses[written] > 1):
+        found = (
+            {place for place in places if place in indexed}
+            or {path for path in map(speller.file, places) if path in indexed}
+            or {path for place in places for path in by_path.get(_composed(place), ())}
+            or set(by_name.get(_composed(written), ()))
+        )
+        if len(found) > 1:
             raise SourceError(f"{name}: {written} could be several images; give its whole path.")
-        return found.pop() if found else file_names.get(written)
+        return found.pop() if found else None
 
     return match

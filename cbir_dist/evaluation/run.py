@@ -1,5 +1,6 @@
 """Querying an index with its own labelled images."""
 
+import logging
 import os
 from dataclasses import asdict, replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from cbir_dist.arrays import Array
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.errors import UsageError
-from cbir_dist.evaluation.labels import load_labels
+from cbir_dist.evaluation.labels import load_labels, some
 from cbir_dist.evaluation.scores import Evaluation, curves, score
 from cbir_dist.search import Scan, Searcher, feedback
 from cbir_dist.store import View
@@ -39,6 +40,10 @@ def evaluate(
     chosen = np.flatnonzero(relevant)
     if not len(chosen):
         raise UsageError("No class has two images, so there is nothing to find; check the labels.")
+    if alone := [repr(labels.names[c]) for c in labels.classes[relevant == 0]]:
+        logging.getLogger("cbir_dist").warning(
+            "A class of one image has nothing to find, and is not scored: %s.", some(alone)
+        )
     if len(chosen) > max_queries:
         chosen = chosen[np.arange(max_queries) * len(chosen) // max_queries]
     ids, classes, relevant = labels.ids[chosen], labels.classes[chosen], relevant[chosen]
