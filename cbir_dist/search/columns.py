@@ -8,11 +8,13 @@ from cbir_dist.store import Source
 
 
 def metadata_types(sources: Iterable[Source]) -> dict[str, str]:
-    """Every source's metadata columns. One whose type differs between sources is text."""
+    """Every source's metadata columns. Where types differ, numbers are floats and the rest text."""
     types: dict[str, str] = {}
     for source in sources:
         for name, kind in source.columns.items():
-            types[name] = kind if types.get(name, kind) == kind else "string"
+            kinds = {kind, types.get(name, kind)}
+            common = "double" if kinds == {"int64", "double"} else "string"
+            types[name] = kind if len(kinds) == 1 else common
     return types
 
 

@@ -67,3 +67,37 @@ def test_a_wrong_filter_is_one_line(index, where, message):
     with pytest.raises(UsageError, match=message) as raised:
         cbir_dist.open_index(index).query(picture(0), where=where)
     assert "\n" not in str(raised.value)
+
+
+def test_a_mistyped_folder_is_named_with_the_nearest(index, photos):
+    opened = cbir_dist.open_index(index)
+    for typed, nearest in [
+        (photos / "gren", photos / "green"),
+        (photos / "RED", photos / "red"),
+        (photos.with_name("fotos") / "blue", photos / "blue"),
+        ("/elsewhere/reddish", photos / "reddish"),
+        (photos / "red/000.jpg", photos / "red"),
+    ]:
+        with pytest.raises(UsageError, match=f"no folder '{typed}'.* is '{nearest}'"):
+            opened.query(picture(0), under=typed)
+
+
+def test_a_folder_in_the_middle_of_a_partition_and_an_empty_one(photos, tmp_path, build):
+    (photos / "empty").mkdir()
+    build(photos, tmp_path / "index")
+    opened = cbir_dist.open_index(tmp_path / "index")
+    assert len(opened.query(picture(0), under=photos / "green")) == 8
+    assert not opened.query(picture(0), under=photos / "empty")
+
+
+def test_a_refused_value_is_named_until_it_is_corrected(photos, tmp_path, build, client):
+    frame = pd.DataFrame({"path": sorted(photos.rglob("*.jpg")), "added": "2024-01-31"})
+    frame.loc[5, "added"] = "03/02/2024"
+    build(frame, tmp_path / "index")
+    opened = cbir_dist.open_index(tmp_path / "index", client=client)
+    with pytest.raises(UsageError, match=f"'03/02/2024' for '{frame.path[5]}'"):
+        opened.query(picture(0), where="added >= '2024-02-01'")
+    frame.loc[5, "added"] = "2024-02-03"
+    build(frame, tmp_path / "index")
+    hits = opened.refresh().query(picture(0), where="added >= '2024-02-01'")
+    assert hits.paths == [str(frame.path[5])]
