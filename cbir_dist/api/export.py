@@ -41,7 +41,10 @@ def export(
     view: View, folder: PathLike, features: bool, client: Client | None, threads: int
 ) -> None:
     types = metadata_types(view.snapshot.sources)
-    about = {"cbir_dist.descriptor": view.snapshot.descriptor["name"]}
+    about = {
+        "cbir_dist.model": view.snapshot.model.id,
+        "cbir_dist.descriptor": view.snapshot.descriptor["name"],
+    }
     with new_data_set(folder, view.store.storage_options) as target:
         write = partial(_write, target, types, about, view.metric, features)
         tasks = [partial(write, *part) for part in enumerate(view.partitions)]

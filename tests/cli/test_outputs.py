@@ -179,3 +179,12 @@ def test_a_killed_export_cannot_be_read_and_the_next_replaces_it(here, bucket, p
     assert set(here.iterdir()) - before <= {here / "new"}
     with pytest.raises(UsageError, match="not an empty folder"):
         new_data_set(location, bucket.options).__enter__()
+
+
+def test_every_part_of_an_export_names_the_model(here):
+    index = cbir_dist.open_index("index")
+    index.export("out")
+    model = index.info()["model"].encode()
+    assert [pq.read_schema(part).metadata for part in Path("out").iterdir()] == [
+        {b"cbir_dist.model": model, b"cbir_dist.descriptor": b"fusion"}
+    ] * index.info()["partitions"]
