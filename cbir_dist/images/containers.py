@@ -1,14 +1,14 @@
-"""Recognise and load every format but JPEG. No other plugin of Pillow's ever sees a file."""
+"""Recognise every format but JPEG by its first bytes, and hand the file to its loader."""
 
 import io
 import re
 from collections.abc import Iterator
-from pkgutil import resolve_name
+from importlib import import_module
 
 from PIL import Image
 
-from cbir_dist.errors import BadImageError, CbirError
-from cbir_dist.images.formats import check_size, require_feature
+from cbir_dist.errors import BadImageError
+from cbir_dist.images import pillow
 from cbir_dist.images.isolation import isolated_pillow
 
 #: In order of trial. AVIF and HEIF share a container, and AVIF names itself among the brands.
@@ -25,21 +25,9 @@ _ANY_SIGNATURE = re.compile(
     b"|".join(b"(?P<%b>%b)" % (kind.encode(), start) for kind, start in _SIGNATURES.items()),
     re.DOTALL,
 )
-#: Each format's class, and the optional part of Pillow that it needs.
-_PLUGINS = {
-    "PNG": ("PIL.PngImagePlugin:PngImageFile", "zlib"),
-    "GIF": ("PIL.GifImagePlugin:GifImageFile", "pil"),
-    "WebP": ("PIL.WebPImagePlugin:WebPImageFile", "webp"),
-    "TIFF": ("PIL.TiffImagePlugin:TiffImageFile", "libtiff"),
-    "BMP": ("PIL.BmpImagePlugin:BmpImageFile", "pil"),
-    "AVIF": ("PIL.AvifImagePlugin:AvifImageFile", "avif"),
-}
-#: An item's type or content type, in each version of HEIF's `infe` box.
-_HEIF_ITEM_TYPE = re.compile(
-    rb"infe(?<=\0\0..infe)(?:[\0\1].{7}[^\0]*\0([^\0]*)"
-    rb"|(?:\x02.{7}|\x03.{9})(?:mime[^\0]*\0([^\0]*)|(....)))",
-    re.DOTALL,
-)
+#: Formats that need more than Pillow's plugin. Each module has `load_frames` and `memory_needed`,
+#: and is imported on first use.
+_MODULES = {kind: f"cbir_dist.images.{kind.lower()}" for kind in ("WebP", "TIFF", "AVIF", "HEIF")}
 
 
 def identify(data: bytes) -> str:
@@ -56,45 +44,22 @@ def load(data: bytes, kind: str) -> Image.Image:
 
 def load_frames(data: bytes, kind: str) -> Iterator[Image.Image]:
     """Each frame at full size. An image is valid only until the next one is asked for."""
-    if kind == "HEIF":
-        yield from _load_heif(data)
-        return
-    plugin, feature = _PLUGINS[kind]
-    require_feature(feature)
-    if kind == "WebP" and int.from_bytes(data[4:8], "little") + 7 > len(data):
-        raise BadImageError("truncated WebP")  # libwebp would not say why it fails
-    with isolated_pillow(kind):
-        image: Image.Image = resolve_name(plugin)(io.BytesIO(data))
-        check_size(*image.size)
-        image.load()
-    yield image
-    with isolated_pillow(kind):
-        count = getattr(image, "n_frames", 1)
-    for number in range(1, count):
+    if kind in _MODULES:
+        images = import_module(_MODULES[kind]).load_frames(data)
+    else:
+        images = pillow.load_frames(io.BytesIO(data), kind)
+    while True:
         with isolated_pillow(kind):
-            image.seek(number)
-            if getattr(image, "tag_v2", {}).get(254, 0) & 0b101:  # a TIFF's preview or mask
-                continue
-            check_size(*image.size)
-            image.load()
+            image = next(images, None)
+        if image is None:
+            return
         yield image
 
 
-def _load_heif(data: bytes) -> Iterator[Image.Image]:
-    try:
-        import pi_heif
-
-        pi_heif.libheif_version()  # the package defers the failure of its compiled part
-    except ImportError as error:
-        raise CbirError("HEIC files need a decoder; run `pip install pi-heif`.") from error
-    # pi-heif 1.4 crashes the process when one of these is not valid UTF-8.
-    if not all(b"".join(types).isascii() for types in _HEIF_ITEM_TYPE.findall(data)):
-        raise BadImageError("damaged HEIF: an item's type is not text")
-    with isolated_pillow("HEIF"):
-        file = pi_heif.open_heif(io.BytesIO(data), remove_stride=False)
-    for number in sorted(range(len(file)), key=lambda number: number != file.primary_index):
-        with isolated_pillow("HEIF"):
-            check_size(*file[number].size)
-            # libheif turns the image upright, and `to_pillow` resets the EXIF orientation to match.
-            image: Image.Image = file[number].to_pillow()
-        yield image
+def memory_needed(data: bytes) -> int:
+    kind = identify(data)
+    with isolated_pillow(kind):
+        if kind in _MODULES:
+            return int(import_module(_MODULES[kind]).memory_needed(data))
+        image = pillow.open_image(io.BytesIO(data), kind)
+        return image.width * image.height * pillow.bytes_per_pixel(image.mode) * 9 // 8

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+from itertools import count, islice
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -16,8 +18,9 @@ from cbir_dist.images.flatten import flatten, image_from_array, split_alpha
 from cbir_dist.images.formats import MAX_BYTES, MAX_PIXELS
 from cbir_dist.images.geometry import Region
 from cbir_dist.images.isolation import isolated_pillow
+from cbir_dist.images.memory import memory_needed, telling_shortage_from_damage
 
-__all__ = ["DecodedImage", "Region", "decode", "decode_object", "frames"]
+__all__ = ["DecodedImage", "Region", "decode", "decode_object", "frames", "memory_needed"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +39,18 @@ def decode(data: bytes, working_pixels: int, region: Region | None = None) -> De
 
     The image is halved for as long as `working_pixels` remain, so the result has up to four
     times that area. `region` is (left, top, right, bottom) in the displayed original's pixels.
-    Raises `BadImageError` when the bytes are at fault.
+    Raises `BadImageError` when the bytes are at fault, and `MemoryError` when memory is short.
     """
     data = _checked(data)
+    return telling_shortage_from_damage(data, lambda: _decode(data, working_pixels, region))
+
+
+def _decode(data: bytes, working_pixels: int, region: Region | None) -> DecodedImage:
     if data.startswith(jpeg.SIGNATURE):
         return _decode_jpeg(data, working_pixels, region)
     kind = containers.identify(data)
     image = containers.load(data, kind)
-    # A TIFF file is its own EXIF block, and Pillow has already turned it upright.
+    # A TIFF file is its own EXIF block, and its loader has already turned it upright.
     exif = Exif(taken=read_exif(data).taken) if kind == "TIFF" else _exif_of(image)
     return _decode_loaded(image, kind, exif, working_pixels, region)
 
@@ -61,7 +68,7 @@ def decode_object(
         raise UsageError(f"A {type(image).__name__} is not an image; give a PIL image or an array.")
     if 0 in image.size:
         raise UsageError("The image has no pixels; give one of at least 1x1.")
-    if (data := _unread_jpeg(image)) is not None:
+    if (data := _unread_file(image)) is not None:
         return decode(data, working_pixels, region)
     kind = image.format or "image"
     if isinstance(image, ImageFile.ImageFile) and image.tile and image.fp is None:
@@ -78,6 +85,23 @@ def frames(data: bytes) -> Iterator[Image.Image]:
     Raises `BadImageError` on reaching a frame whose bytes are at fault.
     """
     data = _checked(data)
+    remaining = _frames(data)
+
+    def advance(done: int) -> Image.Image | None:
+        nonlocal remaining
+        try:
+            return next(remaining, None)
+        except Exception:
+            remaining = islice(_frames(data), done, None)  # where a second try would begin
+            raise
+
+    for done in count():
+        if (frame := telling_shortage_from_damage(data, partial(advance, done))) is None:
+            return
+        yield frame
+
+
+def _frames(data: bytes) -> Iterator[Image.Image]:
     if data.startswith(jpeg.SIGNATURE):
         for picture in jpeg.pictures(data):
             yield Image.fromarray(_decode_jpeg(picture, MAX_PIXELS, None).pixels)
@@ -89,9 +113,7 @@ def frames(data: bytes) -> Iterator[Image.Image]:
         frame = to_srgb(colours, _metadata(image, "icc_profile"))
         if alpha is not None:
             frame.putalpha(alpha)
-        orientation = 1 if kind == "TIFF" else _exif_of(image).orientation
-        if orientation != 1:
-            frame = Image.fromarray(geometry.upright(np.asarray(frame), orientation))
+        frame = geometry.upright_image(frame, _exif_of(image).orientation)
         frame.info = {}  # the profile and the orientation must not be applied again
         yield frame
 
@@ -146,9 +168,10 @@ def _metadata(image: Image.Image, key: str) -> bytes:
     return value if isinstance(value, bytes) else b""
 
 
-def _unread_jpeg(image: Image.Image) -> bytes | None:
-    """The file of a JPEG that is only opened. Decoding that gives just the pixels of the index."""
-    if not isinstance(image, ImageFile.ImageFile) or image.format not in ("JPEG", "MPO"):
+def _unread_file(image: Image.Image) -> bytes | None:
+    """The file of an image that is only opened, where Pillow's pixels may not be the index's."""
+    formats = ("JPEG", "MPO", "TIFF", "AVIF")
+    if not isinstance(image, ImageFile.ImageFile) or image.format not in formats:
         return None
     if not image.tile or image.decoderconfig or image.tell() or not image.fp or image.fp.closed:
         return None  # loaded, reduced by `draft`, on a later frame, or closed

@@ -1,33 +1,46 @@
 """From any of Pillow's modes, or an array, to a small opaque image of 8 bits a channel."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
 
 from cbir_dist.arrays import Array
 from cbir_dist.errors import UsageError
+from cbir_dist.images import levels
 from cbir_dist.images.geometry import Region
 
+#: A colour with no channel below this is hard to see on white.
+PALE = 220
+#: Laid on white, pale art falls below `PALE` by at most this many levels on average.
+MAX_DARKNESS = 3
+#: Pale art may have darker details, of up to this share of its area.
+_MAX_DETAIL = 0.1
 #: Converting in bands of about this area avoids further full-size copies of a large image.
 _BAND_PIXELS = 1 << 20
 #: Pillow's fixed-point averages drift when a box is much wider than this.
 _MAX_STEP = 64
 _GREY_MODES = ("1", "L", "LA", "La")
-_BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _NO_DATA = 258, 262, 42113  # TIFF tags
+_WHITE_IS_ZERO = 0
 #: Resampling and arithmetic leave floats slightly outside 0..1.
 _FLOAT_SLACK = 0.01
 
 
 def flatten(image: Image.Image, region: Region, factor: int) -> Image.Image:
-    """The region as L, RGB or CMYK on white, averaged over boxes of `factor` pixels a side."""
+    """The region as L, RGB or CMYK, averaged over boxes of `factor` pixels a side.
+
+    Transparency shows white, or black if the picture would vanish on white.
+    """
+    image = _eight_bit(image)
     step = min(factor, _MAX_STEP)
-    if image.mode in ("L", "RGB", "CMYK") and not image.has_transparency_data:
+    if image.mode in ("L", "RGB", "RGBX", "CMYK") and not image.has_transparency_data:
         flat = image.reduce(step, region)
+        if flat.mode == "RGBX":
+            flat = flat.convert("RGB")
     else:
-        convert = _grey_scaler(image) if image.mode[0] in "IF" else _on_white
-        bands = [convert(band).reduce(step) for band in _bands(image, region, step)]
+        background = "black" if is_pale_art(image) else "white"
+        bands = [_opaque(band, background).reduce(step) for band in _bands(image, region, step)]
         flat = Image.new(bands[0].mode, (bands[0].width, sum(band.height for band in bands)))
         for number, band in enumerate(bands):
             flat.paste(band, (0, number * bands[0].height))
@@ -36,11 +49,35 @@ def flatten(image: Image.Image, region: Region, factor: int) -> Image.Image:
 
 def split_alpha(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:
     """The colours as L, RGB or CMYK, and the alpha channel if there is one."""
-    if image.mode[0] in "IF" or not image.has_transparency_data:
+    if not image.has_transparency_data:
         return flatten(image, (0, 0, *image.size), 1), None
-    mode = "L" if image.mode in _GREY_MODES else "RGB"
-    image = image.convert(mode + "A")
-    return image.convert(mode), image.getchannel("A")
+    image = _with_alpha(_eight_bit(image))
+    return image.convert(image.mode[:-1]), image.getchannel("A")
+
+
+def is_pale_art(image: Image.Image) -> bool:
+    """Whether the image is white or nearly so, with a shape that only its transparency shows."""
+    if not image.has_transparency_data:
+        return False
+    image = _eight_bit(image)
+    sample = image.resize((32, 32), Image.Resampling.NEAREST)
+    if _darkness(sample) > 4 * MAX_DARKNESS * 32 * 32:
+        return False  # a quick answer for most images
+    darkness_left = MAX_DARKNESS * image.width * image.height
+    # How many pixels have each alpha: among all, and among those of a pale colour.
+    every, pale = np.zeros(256), np.zeros(256)
+    for band in _bands(image, (0, 0, *image.size), 1):
+        darkness_left -= _darkness(band)
+        if darkness_left < 0:
+            return False
+        *colours, alpha = _with_alpha(band).split()
+        is_pale = np.logical_and.reduce([np.asarray(colour) >= PALE for colour in colours])
+        every += alpha.histogram()
+        pale += alpha.histogram(Image.fromarray(is_pale))
+    opacity = np.arange(256) / 255
+    art, clear = pale @ opacity, every @ (1 - opacity)
+    detail = (every - pale) @ opacity**2  # squared, to discount the fringe of a soft edge
+    return bool(every[:128].any() and detail < _MAX_DETAIL * min(art, clear))
 
 
 def image_from_array(array: Array) -> Image.Image:
@@ -59,7 +96,7 @@ def image_from_array(array: Array) -> Image.Image:
                 f"A float image must lie within 0..1, not {array.min():g}..{array.max():g}; "
                 "rescale it, or convert it to uint8."
             )
-        array = _to_bytes(array, 0, 1)
+        array = levels.scale(array, 0, 1)
     elif kind == "b":
         array = array * np.uint8(255)
     elif kind == "u" and size == 2:
@@ -79,50 +116,40 @@ def _bands(image: Image.Image, region: Region, step: int) -> Iterator[Image.Imag
         yield image.crop((left, start, right, min(start + rows, bottom)))
 
 
-def _on_white(image: Image.Image) -> Image.Image:
+def _darkness(image: Image.Image) -> int:
+    """By how many levels the pixels fall below `PALE` when laid on white, in sum."""
+    counts = _opaque(image, "white").convert("L").histogram()
+    return int(np.dot(counts[:PALE], np.arange(PALE, 0, -1)))
+
+
+def _with_alpha(image: Image.Image) -> Image.Image:
+    mode = "LA" if image.mode in _GREY_MODES else "RGBA"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _opaque(image: Image.Image, background: str) -> Image.Image:
     mode = "L" if image.mode in _GREY_MODES else "RGB"
     if not image.has_transparency_data:
         return image.convert(mode)
-    image = image.convert(mode + "A")
-    white = Image.new(mode, image.size, "white")
-    white.paste(image, mask=image)
-    return white
+    image = _with_alpha(image)
+    opaque = Image.new(mode, image.size, background)
+    opaque.paste(image, mask=image)
+    return opaque
 
 
-def _grey_scaler(image: Image.Image) -> Callable[[Image.Image], Image.Image]:
-    """For grey deeper than 8 bits, which Pillow's own conversion would clip."""
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Grey that is deeper than 8 bits as L or LA. Pillow's own conversion would clip it."""
+    if image.mode[0] not in "IF":
+        return image
     tags = getattr(image, "tag_v2", {})
+    inverted = tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
     if image.mode.startswith("I;16"):
-        black, white = 0.0, 2.0 ** tags.get(_BITS_PER_SAMPLE, (16,))[0] - 1
+        top = 2.0 ** tags.get(_BITS_PER_SAMPLE, (16,))[0] - 1
+        black, white = (top, 0.0) if inverted else (0.0, top)
+        bands = _bands(image, (0, 0, *image.size), 1)
+        grey = np.concatenate([levels.scale(np.asarray(band), black, white) for band in bands])
     else:
-        black, white = _range_shown(image)
-    if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
-        black, white = white, black
-    return partial(_scaled_grey, black=black, white=white)
-
-
-def _range_shown(image: Image.Image) -> tuple[float, float]:
-    """Floats and 32-bit integers fix no white: show 0..1, widened to hold every value."""
-    black, white = 0.0, 1.0
-    for band in _bands(image, (0, 0, *image.size), 1):
-        values = np.asarray(band)
-        values = values[np.isfinite(values)]
-        black = min(black, float(values.min(initial=0)))
-        white = max(white, float(values.max(initial=0)))
-    return black, white
-
-
-def _scaled_grey(image: Image.Image, black: float, white: float) -> Image.Image:
-    values = np.asarray(image)
-    grey = _to_bytes(values, black, white)
+        grey = levels.stretch(np.asarray(image), tags.get(_NO_DATA), inverted=inverted)
     if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
+        grey = np.dstack([grey, (np.asarray(image) != image.info["transparency"]) * np.uint8(255)])
     return Image.fromarray(grey)
-
-
-def _to_bytes(values: Array, black: float, white: float) -> Array:
-    scale = 255 / (white - black)
-    with np.errstate(invalid="ignore"):
-        levels = values.astype(np.float32) * scale + (0.5 - black * scale)
-    result: Array = np.fmin(np.fmax(levels, 0), 255).astype(np.uint8)  # NaN becomes black
-    return result

@@ -17,10 +17,12 @@ MAX_PIXELS = 256_000_000
 #: Decoders spend memory on each row and column, however thin the image.
 MAX_SIDE = 1_000_000
 MAX_BYTES = 1 << 30
+#: A TIFF may have any number of bands, so its pixels alone do not bound the work.
+MAX_SAMPLE_BYTES = 4 << 30
 
-#: Raise it when a file that was refused may now be decoded.
-_REVISION = 1
-_LIBRARIES = ("pillow", "pi-heif", "simplejpeg")
+#: Raise it when a refused file may now be decoded, or any file's pixels change: see `revisions`.
+REVISION = 2
+_LIBRARIES = ("pillow", "pillow-heif", "simplejpeg", "tifffile", "imagecodecs")
 
 
 @cache
@@ -28,7 +30,7 @@ def decoder_version() -> str:
     """Changes with the decoder or its libraries, so that skipped files get another try."""
     from importlib.metadata import PackageNotFoundError, version
 
-    parts = [str(_REVISION)]
+    parts = [str(REVISION)]
     for library in _LIBRARIES:
         try:
             parts.append(f"{library}={version(library)}")

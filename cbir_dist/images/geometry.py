@@ -5,6 +5,7 @@ from numbers import Real
 from typing import TypeAlias
 
 import numpy as np
+from PIL import Image
 
 from cbir_dist.arrays import Pixels
 from cbir_dist.errors import UsageError
@@ -16,6 +17,15 @@ Region: TypeAlias = tuple[int, int, int, int]
 _MIRRORS_X = (2, 3, 7, 8)
 _MIRRORS_Y = (3, 4, 6, 7)
 _TRANSPOSES = (5, 6, 7, 8)
+_PILLOW_METHODS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 def displayed_size(width: int, height: int, orientation: int) -> tuple[int, int]:
@@ -29,6 +39,11 @@ def upright(pixels: Pixels, orientation: int) -> Pixels:
     step_x = -1 if orientation in _MIRRORS_X else 1
     pixels = pixels[::step_y, ::step_x]
     return np.array(pixels.swapaxes(0, 1) if orientation in _TRANSPOSES else pixels, order="C")
+
+
+def upright_image(image: Image.Image, orientation: int | None) -> Image.Image:
+    method = _PILLOW_METHODS.get(orientation or 1)
+    return image if method is None else image.transpose(Image.Transpose[method])
 
 
 def stored_region(region: Region | None, width: int, height: int, orientation: int) -> Region:

@@ -7,6 +7,7 @@ passes every other caller on unchanged.
 """
 
 import ctypes
+import logging
 import threading
 import warnings
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ _decoding = ContextVar("decoding", default=False)
 _setup_lock = threading.Lock()
 _truncation_lock = threading.Lock()
 _hooks: list[object] = []
+# tifffile logs each oddity of a file. We either cope with it or raise an error that names it.
+logging.getLogger("tifffile").addFilter(lambda _: not _decoding.get())
 
 
 @contextmanager
@@ -36,6 +39,8 @@ def isolated_pillow(kind: str) -> Iterator[None]:
         except (CbirError, MemoryError, ImportError):
             raise
         except Exception as error:  # parsers of broken files raise nearly every type
+            if "could not import name" in str(error):  # how imagecodecs says that it is broken
+                raise ImportError(str(error)) from error
             raise BadImageError(_reason(kind, error)) from error
         finally:
             _decoding.reset(token)

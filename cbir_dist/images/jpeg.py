@@ -91,6 +91,14 @@ def pictures(data: bytes) -> Iterator[bytes]:
             return
 
 
+def memory_needed(data: bytes) -> int:
+    """A JPEG of several scans keeps two bytes for each sample until the last scan is read."""
+    header = read_header(data)
+    area = header.width * header.height
+    reduced = min(area, max(area // MAX_REDUCTION**2, 1 << 18))
+    return 12 * reduced + (0 if _has_one_scan(data, header) else 2 * header.channels * area)
+
+
 def read_pixels(data: bytes, header: Header, reduction: int) -> Array:
     """RGB, or CMYK if the file has four channels, with sides divided by 1, 2, 4 or 8."""
     try:
@@ -98,21 +106,25 @@ def read_pixels(data: bytes, header: Header, reduction: int) -> Array:
     except ValueError:
         pass
     # libjpeg reports only its first complaint, so a harmless one could hide a truncation.
-    _, scan, _ = header.segments[-1]
-    only_scan = not header.progressive and data.startswith(bytes([header.channels]), scan + 4)
+    only_scan = _has_one_scan(data, header)
     data = _tidied(data, header)
     try:
         # A file that lacks only its end marker passes here. One that lacks pixels does not.
         return _read_strictly(data + b"\xff\xd9" if only_scan else data, header, reduction)
     except ValueError as error:
         complaint = str(error)
-    if "memory" in complaint:
+    if "memory" in complaint.lower():
         raise MemoryError(complaint)
     if _TRUNCATED.search(complaint):
         raise BadImageError("truncated JPEG")
     if not _UNTIDY_OR_UNUSUAL.search(complaint):
         raise BadImageError(f"damaged JPEG: {complaint}")
     return _read_leniently(data, header, reduction)
+
+
+def _has_one_scan(data: bytes, header: Header) -> bool:
+    _, scan, _ = header.segments[-1]
+    return not header.progressive and data.startswith(bytes([header.channels]), scan + 4)
 
 
 def _read_frame(header: Header, marker: int, body: bytes) -> None:

@@ -17,7 +17,7 @@ from cbir_dist.images import formats
 from cbir_dist.images.decode import decode
 from cbir_dist.images.isolation import isolated_pillow
 from tests.images import pictures
-from tests.images.pictures import FORMATS, FULL_SIZE, exif, picture, sample_file, saved
+from tests.images.pictures import FORMATS, FULL_SIZE, exif, picture, sample_file, saved, tiff
 
 JPEG = sample_file("JPEG")
 PROGRESSIVE = saved(picture(), "JPEG", progressive=True)
@@ -26,6 +26,7 @@ METADATA = {
     "exif": exif(6, "2011:02:03 04:05:06"),
     "icc_profile": pictures.red_green_swapped_profile(),
 }
+BANDS = {"photometric": "minisblack", "planarconfig": 1, "compression": "zlib"}
 FILES = {
     **{format: sample_file(format) for format in FORMATS},
     **{f"tagged {f}": saved(picture(), f, **METADATA) for f in ("JPEG", "PNG", "WEBP", "AVIF")},
@@ -36,6 +37,10 @@ FILES = {
     "LZW": saved(picture(16, 16), "TIFF", compression="tiff_lzw"),
     "JPEG in TIFF": saved(picture(), "TIFF", compression="jpeg"),
     "float": saved(np.float32(picture(8, 8)[:, :, 0]), "TIFF"),
+    "planar": tiff(picture(8, 8).T / 255, photometric="rgb", planarconfig=2, compression="lzw"),
+    "tiled bands": tiff(picture(8, 24).reshape(8, 8, 9), tile=(16, 16), **BANDS),
+    "behind a preview": pictures.tiff_with_preview(picture(16, 16)),
+    "lossless WebP": saved(Image.fromarray(picture(16, 16)).convert("RGBA"), "WEBP", lossless=True),
     "palette": saved(Image.fromarray(picture(8, 8)).convert("P"), "PNG", transparency=3),
 }
 
@@ -74,7 +79,6 @@ def with_size(format, side):
         (b"\xff\xd8\xff\xd9", "no pixels"),
         (patched(JPEG, b"\xff\xc0", 4, b"\x0c"), "unsupported"),
         (patched(JPEG, b"\xff\xc0", 5, b"\0\0"), "no usable size"),
-        (pictures.HEIC.replace(b"Exif", b"Ex\xfff", 1), "not text"),
         (PROGRESSIVE[:-2] + PROGRESSIVE[PROGRESSIVE.rindex(b"\xff\xda") : -2] * 300, "scans"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -82,6 +86,10 @@ def with_size(format, side):
 def test_reasons(data, reason):
     with pytest.raises(BadImageError, match=reason):
         decode(data, 100)
+
+
+def test_a_heic_item_whose_type_is_not_text_is_passed_over():
+    assert decode(pictures.HEIC.replace(b"Exif", b"Ex\xfff", 1), 100).width == 80
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -243,7 +251,7 @@ def test_lack_of_memory_is_not_the_files_fault(monkeypatch):
         decode(data, 100)
 
 
-@pytest.mark.parametrize(("format", "module"), [("HEIC", "pi_heif"), ("WEBP", "PIL._webp")])
+@pytest.mark.parametrize(("format", "module"), [("HEIC", "pillow_heif"), ("AVIF", "PIL._avif")])
 @pytest.mark.filterwarnings("ignore")
 def test_a_missing_plugin_is_not_the_files_fault(format, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)

@@ -1,28 +1,29 @@
-import io
 from datetime import datetime
 
 import numpy as np
 import pytest
-import tifffile
 from PIL import Image, ImageOps
 
 from cbir_dist.errors import UsageError
 from cbir_dist.images.decode import decode
 from cbir_dist.images.formats import EXTENSIONS
 from tests.images import pictures
-from tests.images.pictures import FORMATS, FULL_SIZE, difference, exif, picture, sample_file, saved
+from tests.images.pictures import (
+    FORMATS,
+    FULL_SIZE,
+    difference,
+    exif,
+    picture,
+    sample_file,
+    saved,
+    tiff,
+)
 
 WITH_EXIF = ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"]
 
 
 def pixels_of(data):
     return decode(data, FULL_SIZE).pixels
-
-
-def tiff(array, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, array, **options)
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("format", FORMATS)
