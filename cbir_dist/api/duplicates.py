@@ -7,15 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cbir_dist.cluster import Cluster
-from cbir_dist.errors import UsageError
 from cbir_dist.locations import PathLike, StorageOptions
-from cbir_dist.search.columns import readable
+from cbir_dist.search.columns import path_text
 from cbir_dist.store import View
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_PATHS = ("path", "copy_of")
 
 
 class Duplicates:
@@ -31,7 +33,8 @@ class Duplicates:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The `records`, without holding them all."""
         for batch in self._table.to_batches(4096):
-            yield from (row | {"path": os.fsdecode(row["path"])} for row in batch.to_pylist())
+            for row in batch.to_pylist():
+                yield row | {name: _openable(row[name]) for name in _PATHS}
 
     def __repr__(self) -> str:
         return f"<Duplicates: {len(self):,} files in {self.groups:,} groups>"
@@ -52,14 +55,19 @@ class Duplicates:
 
     def to_arrow(self) -> pa.Table:
         """The columns of `to_pandas`."""
-        return readable(self._table, {})
+        columns = dict(zip(self._table.column_names, self._table.columns, strict=True))
+        # `path_text` takes no nulls.
+        originals = path_text(columns["copy_of"].fill_null(b""))
+        columns["copy_of"] = pc.if_else(columns["keep"], None, originals)
+        return pa.table(columns | {"path": path_text(columns["path"])})
 
     def to_pandas(self) -> pd.DataFrame:
-        """Columns: group, path, keep, kind, distance, then facts about the image."""
+        """Columns: group, path, keep, kind, distance, facts about the image, reason, copy_of."""
         import pandas as pd
 
         frame = self._table.to_pandas()
-        frame["path"] = pd.Series(list(map(os.fsdecode, frame["path"])), dtype=object)
+        for name in _PATHS:
+            frame[name] = pd.Series(map(_openable, self._table[name].to_pylist()), dtype=object)
         return frame
 
     def to_html(self, limit: int = 1000) -> str:
@@ -67,6 +75,10 @@ class Duplicates:
         from cbir_dist.display.gallery import duplicates_gallery
 
         return duplicates_gallery(self._table, self._storage_options, limit, "Duplicates")
+
+
+def _openable(path: bytes | None) -> str | None:
+    return None if path is None else os.fsdecode(path)
 
 
 def find_copies(
@@ -77,13 +89,11 @@ def find_copies(
     prefer: PathLike | Sequence[PathLike],
     spare: str,
 ) -> Duplicates:
-    if spare not in ("copies", "all"):
-        raise UsageError(f"`spare` is {spare!r}; give 'copies' or 'all'.")
     with cluster.starting() as connect:
         # Imported here, while the local workers start.
         from cbir_dist.duplicates import DEFAULT_THRESHOLD, find_duplicates
 
         chosen = DEFAULT_THRESHOLD if threshold is None else threshold
-        copies = find_duplicates(connect(), view, against, chosen, prefer)
+        copies = find_duplicates(connect(), view, against, chosen, prefer, spare)
     views = {"this": view, "against": against}
     return Duplicates(copies, {side: v.store.storage_options for side, v in views.items() if v})

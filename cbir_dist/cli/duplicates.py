@@ -1,6 +1,6 @@
 """`cbir duplicates`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -8,11 +8,15 @@ import cbir_dist
 from cbir_dist.cli.options import (
     at_most_one,
     cluster_options,
+    html_option,
     index_argument,
     json_option,
     snapshot_option,
 )
 from cbir_dist.cli.output import print_csv, print_json, print_table, save, say
+
+if TYPE_CHECKING:
+    from cbir_dist.api.duplicates import Duplicates
 
 
 @click.command()
@@ -24,9 +28,16 @@ from cbir_dist.cli.output import print_csv, print_json, print_table, save, say
 @click.option(
     "--prefer", multiple=True, metavar="PREFIX", help="Keep the copy below this folder, if any."
 )
+@click.option(
+    "--spare",
+    type=click.Choice(["copies", "all"]),
+    default="copies",
+    show_default=True,
+    help="Spare only files that a kept file stands in for, or all but one of each group.",
+)
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@click.option("--html", metavar="FILE", help="Write the groups to one self-contained page.")
+@html_option("Write the groups to one self-contained page.")
 @snapshot_option
 @cluster_options
 def duplicates(
@@ -34,15 +45,16 @@ def duplicates(
     against: str | None,
     threshold: float | None,
     prefer: tuple[str, ...],
+    spare: str,
     as_json: bool,
     as_csv: bool,
     html: str | None,
     **options: Any,
 ) -> None:
-    """Group exact and near copies, and mark the one to keep. Nothing is deleted."""
+    """Group exact and near copies, and mark the files to keep. Nothing is deleted."""
     at_most_one(json=as_json, csv=as_csv, html=html)
     with cbir_dist.open_index(index, **options) as opened:
-        found = opened.duplicates(against, threshold, prefer)
+        found = opened.duplicates(against, threshold, prefer, spare=spare)
     if html:
         save(html, found.to_html().encode())
     elif as_json:
@@ -50,7 +62,24 @@ def duplicates(
     elif as_csv:
         print_csv(found, found.to_arrow().column_names)
     else:
-        columns = ["group", "keep", "kind", "distance", *(["index"] if against else []), "path"]
+        columns = ["group", "keep", "kind", "distance", "reason"]
+        columns += ["index", "path"] if against else ["path"]
         shown = ({name: row[name] for name in columns} for row in found)
         print_table([row | {"keep": "keep" if row["keep"] else ""} for row in shown], columns)
-    say(f"Groups: {found.groups:,}, with {len(found):,} files." if found else "No copies found.")
+    _summarise(found)
+
+
+def _summarise(found: "Duplicates") -> None:
+    from cbir_dist.duplicates.reasons import STALE
+
+    if not found:
+        say("No copies found.")
+        return
+    table = found.to_arrow()
+    spare, reasons = table["keep"].to_pylist().count(False), table["reason"].to_pylist()
+    say(f"Groups: {found.groups:,}, with {len(found):,} files. Spare: {spare:,}.")
+    if stale := sum(reason in STALE for reason in reasons):
+        say(
+            f"Changed, missing or unreadable, and so kept: {stale:,}. "
+            "Check that the workers can read the files, and run `cbir update`."
+        )

@@ -40,6 +40,7 @@ class Card:
     thumbnail: Thumbnail
     facts: str = ""
     stands_out: bool = False
+    note: str = ""
 
     @property
     def name(self) -> str:
@@ -184,4 +185,6 @@ def _copy_card(row: dict[str, Any], thumbnail: Thumbnail) -> Card:
     badge = "keep" if row["keep"] else f"{row['kind']} copy"
     value = f"{row['distance']:.4f}" if row["kind"] == "near" and not row["keep"] else ""
     side = " · other index" if _side(row) == "against" else ""
-    return Card(badge, value, row["path"], thumbnail, _facts(row) + side, row["keep"])
+    original = f": {split_path(os.fsdecode(row['copy_of']))[1]}" if row["copy_of"] else ""
+    facts, note = _facts(row) + side, row["reason"] + original
+    return Card(badge, value, row["path"], thumbnail, facts, row["keep"], note)

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from cbir_dist.arrays import Array, Mask
-from cbir_dist.duplicates.keys import blank, keys_of
+from cbir_dist.duplicates import plain
+from cbir_dist.duplicates.keys import keys_of
 from cbir_dist.images.signature import SIGNATURE_BYTES
 from cbir_dist.store import Partition, View
 from cbir_dist.store.segments import hash_words
@@ -60,13 +61,20 @@ class Summary(NamedTuple):  # a tuple, because Dask can weigh those
 
     hashes: Array
     keys: Array
-    blank: Mask
+    #: No signature can show that these are copies.
+    plain: Mask
+    #: The rows that are plain or nearly so, and the `plain.levels` of each.
+    faint: Mask
+    levels: Array
 
     @classmethod
     def of(cls, collection: Collection, rows: Array) -> "Summary":
         signatures = collection.signatures(rows)
-        hashes = hash_words(collection.table(rows, ["sha256"]))
-        return cls(hashes, keys_of(signatures), blank(signatures))
+        table, keys = collection.table(rows, ["sha256", "width", "height"]), keys_of(signatures)
+        is_plain, faint = plain.plainness(signatures, keys)
+        aspects = table["width"].to_numpy() / table["height"].to_numpy()
+        levels = plain.levels(signatures[faint], aspects[faint])
+        return cls(hash_words(table), keys, is_plain, faint, levels)
 
 
 class Contents(NamedTuple):
@@ -74,15 +82,21 @@ class Contents(NamedTuple):
 
     of_row: Array
     first_row: Array
-    #: Blank contents have the last numbers and no key.
+    #: Plain contents have the last numbers and no key.
     keys: Array
+    #: For each plain content, a label that it shares with any that may have its pixels.
+    families: Array
 
     @classmethod
     def of(cls, summaries: list[Summary]) -> "Contents":
-        hashes = np.concatenate([summary.hashes for summary in summaries]).view("V32").ravel()
+        whole = Summary(*map(np.concatenate, zip(*summaries, strict=True)))
+        hashes = whole.hashes.view("V32").ravel()
         _, first_row, of_row = np.unique(hashes, return_index=True, return_inverse=True)
-        is_blank = np.concatenate([summary.blank for summary in summaries])[first_row]
-        order = np.argsort(is_blank, kind="stable")
-        first_row = first_row[order]
-        keys = np.concatenate([summary.keys for summary in summaries])
-        return cls(np.argsort(order)[of_row], first_row, keys[first_row[: (~is_blank).sum()]])
+        faint, family = whole.faint[first_row], np.full(len(first_row), -1)
+        faint_rows = first_row[faint]
+        levels = whole.levels[np.cumsum(whole.faint)[faint_rows] - 1]
+        family[faint] = plain.families(levels, whole.plain[faint_rows])
+        order = np.argsort(family >= 0, kind="stable")
+        first_row, keyed = first_row[order], np.count_nonzero(family < 0)
+        keys = whole.keys[first_row[:keyed]]
+        return cls(np.argsort(order)[of_row], first_row, keys, family[order[keyed:]])

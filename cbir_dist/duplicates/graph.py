@@ -1,4 +1,7 @@
-"""The Dask graph: summarise, find candidates, verify them, group. Only groups reach the client."""
+"""The Dask graph: summarise, find candidates, verify them, group, and confirm on the files.
+
+Only groups reach the client.
+"""
 
 from __future__ import annotations
 
@@ -17,14 +20,15 @@ from cbir_dist.arrays import Array
 from cbir_dist.cluster import gather, tree_reduce
 from cbir_dist.duplicates import candidates
 from cbir_dist.duplicates.collection import Collection, Contents, Summary
+from cbir_dist.duplicates.confirmation import verdicts
 from cbir_dist.duplicates.distance import DEFAULT_THRESHOLD, distances
-from cbir_dist.duplicates.grouping import BOTH, components, sides_by_label
+from cbir_dist.duplicates.grouping import BOTH, FIRST, SECOND, components, sides_by_label
 from cbir_dist.duplicates.keeping import under
 from cbir_dist.duplicates.keys import keys_of
-from cbir_dist.duplicates.report import groups_among, numbered, sides_of
+from cbir_dist.duplicates.report import finished, groups_among, numbered, sides_of
 from cbir_dist.errors import UsageError
 from cbir_dist.locations import PathLike, absolute, redact
-from cbir_dist.store import View
+from cbir_dist.store import Store, View
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -32,6 +36,8 @@ if TYPE_CHECKING:
 #: About the most signatures that one task holds: 90 MB.
 ROWS_PER_TASK = 2**17
 _MAX_SEARCH_TASKS = 16
+#: About the most files that one task reads, unless one group has more.
+_FILES_PER_TASK = 512
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,14 @@ def find_duplicates(
     against: View | None = None,
     threshold: float = DEFAULT_THRESHOLD,
     prefer: PathLike | Sequence[PathLike] = (),
+    spare: str = "copies",
 ) -> pa.Table:
     """One row for each image that has a copy; with `against`, a copy in the other index.
 
-    Every row not marked `keep` is within `threshold` of its group's first row.
+    Every row is within `threshold` of its group's first row.
     """
+    if spare not in ("copies", "all"):
+        raise UsageError(f"Cannot spare {spare!r}; give 'copies' or 'all'.")
     if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
         raise UsageError(f"The threshold is {threshold!r}; give a number from 0 to 1.")
     prefixes = list(map(absolute, [prefer] if isinstance(prefer, str | os.PathLike) else prefer))
@@ -86,7 +95,13 @@ def find_duplicates(
     bundles = max(blocks, min(threads, 4 * blocks))
     parts = spread(_group, bundles, clusters=clusters, prefixes=prefixes, **common)
     del tables, pairs, verified  # so that workers drop each as soon as it has been used
-    return numbered([part for part in gather(client, parts) if part], against is not None)
+    stores = [index.store for index in (view, against) if index is not None]
+    confirmed = []
+    for part, size in zip(parts, gather(client, client.map(len, parts, pure=False)), strict=True):
+        to_fill_threads = min(math.ceil(4 * threads / bundles), size // 2)
+        count = max(math.ceil(size / _FILES_PER_TASK), to_fill_threads)
+        confirmed += spread(_confirm, count, members=part, stores=stores, spare=spare)
+    return numbered([part for part in gather(client, confirmed) if part], against is not None)
 
 
 def _matched(share: _Share, collection: Collection, prefixes: list[str]) -> set[str]:
@@ -135,6 +150,7 @@ def _connect(
     """The pairs, and a place in line for each content's cluster; -1 if it can yield no group."""
     pairs = np.concatenate(verified)
     cluster = components(len(contents.first_row), pairs)
+    cluster[len(contents.keys) :] = len(cluster) + contents.families
     sizes = np.bincount(cluster[contents.of_row])
     if collection.boundary is None:
         wanted = sizes > 1
@@ -151,11 +167,23 @@ def _group(
     clusters: tuple[Array, Array],
     threshold: float,
     prefixes: list[str],
-) -> pa.Table | None:
+) -> pa.Table:
     pairs, places = clusters
     start, stop = share.of(places.max() + 1)
     mine = (start <= places) & (places < stop)
     if not mine.any():
-        return None
+        return pa.table({})
     rows = np.flatnonzero(mine[contents.of_row])
     return groups_among(collection, contents, rows, pairs[mine[pairs[:, 0]]], threshold, prefixes)
+
+
+def _confirm(share: _Share, members: pa.Table, stores: list[Store], spare: str) -> pa.Table | None:
+    """The finished rows of the groups that end in this share."""
+    labels = members["group"].to_numpy()
+    edges = np.append(labels, labels[-1] + 1)[list(share.of(len(labels)))]
+    start, stop = np.searchsorted(labels, edges)
+    if start == stop:
+        return None
+    members = members[start:stop]
+    options = {side: s.storage_options for side, s in zip((FIRST, SECOND), stores, strict=False)}
+    return finished(members, verdicts(members, options, spare == "all"), len(stores) > 1)

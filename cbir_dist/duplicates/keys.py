@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from cbir_dist.arrays import Array, Floats, Mask
+from cbir_dist.arrays import Array, Floats
 from cbir_dist.duplicates.alignment import ORIENTATIONS
 from cbir_dist.images.signature import (
     CHROMA_BYTES,
@@ -75,21 +75,6 @@ def keys_of(signatures: Array) -> Array:
         terms = (cells @ _BASIS).astype(np.float64)
         keys[rows] = np.round(terms * _LENGTH / (np.linalg.norm(terms, axis=1, keepdims=True) + 1))
     return keys
-
-
-@kernel
-def blank(signatures: Array) -> Mask:
-    """Which images have too few corners to tell one from another: flat, striped or shaded."""
-    result = np.empty(len(signatures), np.bool_)
-    for row in range(len(signatures)):
-        luma, corners = signatures[row], 0
-        for y in range(LUMA_SIDE - 1):
-            upper, lower = luma[y * LUMA_SIDE :], luma[(y + 1) * LUMA_SIDE :]
-            for x in range(LUMA_SIDE - 1):
-                twist = np.int32(upper[x]) - upper[x + 1] - lower[x] + lower[x + 1]
-                corners += abs(twist) >= 4  # rounding alone gives up to 2
-        result[row] = corners < 4
-    return result
 
 
 @kernel

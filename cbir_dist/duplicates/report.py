@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from cbir_dist.arrays import Array
 from cbir_dist.duplicates.collection import Collection, Contents
 from cbir_dist.duplicates.grouping import BOTH, FIRST, SECOND, group, sides_by_label
-from cbir_dist.duplicates.keeping import best_first, same_files
+from cbir_dist.duplicates.keeping import best_first
 from cbir_dist.duplicates.keys import keys_of
+from cbir_dist.duplicates.reasons import SPARE, Verdict
 from cbir_dist.store.view import IMAGES
 
 _FROM_INDEX = ["path", "id", "width", "height", "size"]
@@ -23,8 +24,11 @@ GROUPS = pa.schema(
         ("distance", pa.float64()),
         *map(IMAGES.field, _FROM_INDEX[1:]),
         ("index", pa.string()),
+        ("reason", pa.string()),
+        ("copy_of", pa.binary()),
     ]
 )
+_TO_CONFIRM = ["sha256", "taken"]
 
 
 def sides_of(rows: Array, boundary: int) -> Array:
@@ -41,9 +45,9 @@ def groups_among(
 ) -> pa.Table:
     """The groups among rows that `pairs` of contents connect to no other rows.
 
-    Each group is contiguous, starts with its kept copy, and has a label that is not yet final.
+    Each group is contiguous and best first. Its label is the `row` of its first file.
     """
-    images = collection.table(rows, _FROM_INDEX)
+    images = collection.table(rows, _FROM_INDEX + _TO_CONFIRM)
     order = best_first(images, prefer)
     images, rows = images.take(order), rows[order]
     # From here on, contents are numbered in the order of their best rows.
@@ -58,27 +62,50 @@ def groups_among(
     sides = sides_of(rows, len(collection) if boundary is None else boundary)
     content_sides = None if boundary is None else sides_by_label(content, sides)
     leaders, lengths = group(signatures, keys_of(signatures), pairs, threshold, content_sides)
+    is_plain = numbers[ranked] >= len(contents.keys)
+    families = contents.families[numbers[ranked][is_plain] - len(contents.keys)]
+    _, firsts, family = np.unique(families, return_index=True, return_inverse=True)
+    leaders[is_plain] = np.flatnonzero(is_plain)[firsts][family]
 
     leader = leaders[content]
-    kept = best[leader]
-    keep, near = kept == np.arange(len(rows)), leader != content
-    has_near = np.bincount(leader, near)[leader] > 0
-    kind = np.where(near | keep & has_near, "near", "exact")
-    # Near copies too: two indexes may have seen one file before and after an edit.
-    others, paths = np.flatnonzero(~keep), images["path"]
-    keep[others] = same_files(paths.take(kept[others]).to_pylist(), paths.take(others).to_pylist())
     columns = dict(zip(images.column_names, images.columns, strict=True)) | {
-        "group": rows[kept],
-        "keep": keep,
-        "kind": kind,
+        "group": rows[best[leader]],
+        "row": rows,
         "distance": lengths[content].round(4),
-        "index": np.where(sides == FIRST, "this", "against"),
+        "side": sides,
+        "plain": is_plain[content],
     }
-    if boundary is None:
-        shown = np.flatnonzero(np.bincount(leader)[leader] > 1)
-    else:
-        shown = np.flatnonzero(sides_by_label(leader, sides)[leader] == BOTH)
-    return pa.table(columns, GROUPS).take(shown[np.argsort(leader[shown], kind="stable")])
+    return _reported(pa.table(columns), boundary is not None)
+
+
+def finished(members: pa.Table, verdicts: Sequence[Verdict], two_indexes: bool) -> pa.Table:
+    """The table `GROUPS` for groups from `groups_among`, with a verdict for each row."""
+    like = np.array([verdict.like for verdict in verdicts], np.int64)
+    keep = np.array([verdict.reason not in SPARE for verdict in verdicts])
+    # Plain files were only candidates. Each picture among them is a group of its own.
+    label = np.where(members["plain"], members["row"].to_numpy()[like[like]], members["group"])
+    _, firsts, group_of = np.unique(label, return_index=True, return_inverse=True)
+    first, hashes = firsts[group_of], members["sha256"]
+    near = np.asarray(pc.not_equal(hashes, hashes.take(first)))
+    near[firsts] = np.bincount(group_of, near) > 0
+    columns = dict(zip(members.column_names, members.columns, strict=True)) | {
+        "group": label,
+        "keep": keep,
+        "kind": np.where(near, "near", "exact"),
+        "index": np.where(members["side"].to_numpy() == FIRST, "this", "against"),
+        "reason": [verdict.reason.value for verdict in verdicts],
+        "copy_of": members["path"].take(pa.array(like, mask=keep)),
+    }
+    return _reported(pa.table(columns), two_indexes).select(GROUPS.names).cast(GROUPS)
+
+
+def _reported(members: pa.Table, two_indexes: bool) -> pa.Table:
+    """The groups of several files, or with files in both indexes, each made contiguous."""
+    _, labels, sizes = np.unique(members["group"], return_inverse=True, return_counts=True)
+    sides = sides_by_label(labels, members["side"].to_numpy())
+    wanted = sides == BOTH if two_indexes else sizes > 1
+    shown = np.flatnonzero(wanted[labels])
+    return members.take(shown[np.argsort(labels[shown], kind="stable")])
 
 
 def numbered(parts: list[pa.Table], two_indexes: bool) -> pa.Table:

@@ -48,7 +48,8 @@ class Copies:
                 self._job = None  # the next request tries again
         table = job.table.result()
         sizes = np.bincount(table["group"].to_numpy())
-        rows = table.select(["id", "group", "keep", "kind", "distance"])[offset:][:limit]
+        columns = ["id", "group", "keep", "kind", "distance", "reason", "copy_of"]
+        rows = table.select(columns)[offset:][:limit]
         records = job.edition.records(rows["id"].to_pylist())
         return {
             "snapshot": job.edition.number,

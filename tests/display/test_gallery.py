@@ -98,6 +98,12 @@ def test_duplicates_as_records_frame_and_gallery(awkward, index):
         assert shows(data_of(image["src"]), record["path"])
     assert "exact copy =copy.jpg" in cell.text
     assert f"near copy {records[3]['distance']:.4f} again.jpg" in cell.text
+    assert "best copy" in cell.text and "same bytes: caf\\xe9.jpg" in cell.text
+    assert records[1]["copy_of"] == records[0]["path"]
+    assert found.to_arrow()["copy_of"].to_pylist()[:2] == [
+        None,
+        found.to_arrow()["path"][0].as_py(),
+    ]
     assert "Left out here: 2 files and 1 group" in Parsed(found.to_html(limit=3)).text
 
 
@@ -110,9 +116,12 @@ def test_the_duplicates_command(awkward, cbir, tmp_path):
     assert [(r["path"].endswith("=copy.jpg"), r["keep"]) for r in records] == [(1, 1), (0, 0)]
     rows = list(csv.DictReader(io.StringIO(cbir("duplicates", index, "--csv").out)))
     assert [row["kind"] for row in rows] == ["exact", "exact", "near", "near"]
-    assert re.search(r"2 +keep +near .*001\.jpg", cbir("duplicates", index).out)
+    assert re.search(r"2 +keep +near .*best copy .*001\.jpg", cbir("duplicates", index).out)
     assert cbir("duplicates", index, "--html", tmp_path / "page.html").status == 0
     assert len(Parsed((tmp_path / "page.html").read_text()).all("img")) == 4
+    records = cbir("duplicates", index, "--json", "--spare", "all").records
+    assert [r["reason"] for r in records] == ["best copy", "same bytes", "best copy", "same group"]
+    assert cbir("duplicates", index, "--html", "").status == 2
     assert cbir("duplicates", index, "--json", "--csv").status == 2
     assert cbir("duplicates", index, "--threshold", 2).status == 2
 

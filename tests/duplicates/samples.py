@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image, ImageDraw, ImageEnhance, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from cbir_dist.images.signature import signature
 from cbir_dist.store import Snapshot, Source, Store, View
@@ -70,3 +70,45 @@ def view_of(folder, signatures, per_segment=4096):
         segments.append(write_segment(store, 0, source.id, "", [rows]))
     unused = dict.fromkeys(("descriptor", "fingerprint", "assets", "model"))
     return View(store, Snapshot(sources=(source,), segments=tuple(segments), **unused))
+
+
+def file_of(image, kind="PNG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def scaled(image, factor, resample=Image.LANCZOS):
+    return image.resize((round(image.width * factor), round(image.height * factor)), resample)
+
+
+def form(total, size=(620, 877), type_size=14, ink="black", total_ink=None):
+    """An invoice, of which only the total varies."""
+    image, random = Image.new("RGB", size, "white"), np.random.default_rng(0)
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default(type_size)
+    width, height = size
+    draw.rectangle((0.08 * width, 0.05 * height, 0.4 * width, 0.12 * height), (30, 70, 160))
+    for y in np.linspace(0.2, 0.7, 12) * height:
+        draw.text((0.1 * width, y), f"Item {random.integers(10**8)}, as ordered", ink, font)
+        draw.text((0.7 * width, y), f"{random.uniform(1, 999):.2f}", ink, font)
+        draw.line((0.08 * width, y - 4, 0.92 * width, y - 4), "grey")
+    draw.text((0.7 * width, 0.8 * height), f"Total {total}", total_ink or ink, font)
+    return image
+
+
+def _twice(image):
+    first = recompressed(scaled(image, 0.8), 80)
+    return file_of(scaled(first, 0.6, Image.BICUBIC), "JPEG", quality=80)
+
+
+#: Ways to make a file that shows nothing more than the image.
+COPIES = {
+    "JPEG 90": lambda image: file_of(image, "JPEG", quality=90),
+    "JPEG 60": lambda image: file_of(image, "JPEG", quality=60),
+    "JPEG 30": lambda image: file_of(image, "JPEG", quality=30),
+    "WebP 75": lambda image: file_of(image, "WEBP", quality=75, method=1),
+    "half": lambda image: file_of(scaled(image, 0.5), "JPEG", quality=75),
+    "three quarters": lambda image: file_of(scaled(image, 0.75, Image.BICUBIC), "JPEG", quality=50),
+    "third, bilinear": lambda image: file_of(scaled(image, 1 / 3, Image.BILINEAR)),
+    "half, nearest": lambda image: file_of(scaled(image, 0.5, Image.NEAREST)),
+    "resized twice": _twice,
+}

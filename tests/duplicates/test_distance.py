@@ -8,7 +8,8 @@ from PIL import Image, ImageDraw
 
 from cbir_dist.duplicates import DEFAULT_THRESHOLD
 from cbir_dist.duplicates.distance import distances
-from cbir_dist.duplicates.keys import ORIGINS, SIGNS, blank, keys_of
+from cbir_dist.duplicates.keys import ORIGINS, SIGNS, keys_of
+from cbir_dist.duplicates.plain import plainness
 from tests.duplicates.samples import EDITS, cropped, recompressed, scene, shirt, signatures_of
 
 
@@ -70,13 +71,20 @@ def test_images_with_detail_only_at_the_rim_are_not_copies():
     assert between(images).min() > DEFAULT_THRESHOLD
 
 
-def test_flat_noisy_and_shaded_images_are_blank_and_a_small_mark_is_not():
+def test_flat_noisy_and_shaded_images_are_plain_and_a_small_mark_is_not():
     noise = np.random.default_rng(0).normal(128, 3, (128, 192, 3)).astype(np.uint8)
     ramp = Image.linear_gradient("L").convert("RGB")
     marked = Image.new("RGB", (200, 200), "white")
     ImageDraw.Draw(marked).ellipse((90, 90, 100, 100), "black")
     images = [Image.new("RGB", (1, 1)), noise, ramp, marked, scene(0)]
-    assert blank(signatures_of(images)).tolist() == [True, True, True, False, False]
+    signatures = signatures_of(images)
+    assert plainness(signatures, keys_of(signatures))[0].tolist() == [
+        True,
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 def test_turning_an_image_reorders_and_negates_its_key():

@@ -3,7 +3,6 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from cbir_dist.duplicates import DEFAULT_THRESHOLD, find_duplicates, graph
 from cbir_dist.duplicates.distance import distances
@@ -11,20 +10,6 @@ from cbir_dist.duplicates.keys import keys_of
 from cbir_dist.errors import UsageError
 from cbir_dist.store import Store, View
 from tests.duplicates.samples import EDITS, scene, signatures_of, view_of
-
-
-@pytest.fixture
-def indexed(build, tmp_path):
-    """Save images, given by their paths below a folder, and index that folder."""
-
-    def index(name, images):
-        for path, image in images.items():
-            (tmp_path / name / path).parent.mkdir(parents=True, exist_ok=True)
-            image.save(tmp_path / name / path)
-        build(tmp_path / name, tmp_path / f"{name}.index")
-        return View.open(Store.at(tmp_path / f"{name}.index"))
-
-    return index
 
 
 def brief(table, *columns):
@@ -46,7 +31,7 @@ def test_exact_and_near_copies_are_grouped_under_the_largest(client, indexed, tm
     images = {f"{name}.jpg": edit(small) for name, edit in EDITS.items()}
     images |= {"x.png": large, "y.png": large, "a.png": scene(1), "b.png": scene(1)}
     view = indexed("photos", images | {"alone.png": scene(2)})
-    table = find_duplicates(client, view)
+    table = find_duplicates(client, view, spare="all")
     rows = brief(table, "keep", "kind")
     assert rows[:4] == [
         (1, "a.png", True, "exact"),
@@ -58,14 +43,18 @@ def test_exact_and_near_copies_are_grouped_under_the_largest(client, indexed, tm
     assert table["distance"].to_pylist()[:4] == [0] * 4
     assert all(0 < length <= DEFAULT_THRESHOLD for length in table["distance"].to_pylist()[4:])
     (stored,) = view.partitions[0].table().slice(0, 1).to_pylist()
-    assert table.column_names[5:] == ["id", "width", "height", "size"]
-    assert all(table[name][0].as_py() == stored[name] for name in ["path", *table.column_names[5:]])
+    assert table.column_names[5:] == ["id", "width", "height", "size", "reason", "copy_of"]
+    assert all(
+        table[name][0].as_py() == stored[name] for name in ["path", *table.column_names[5:9]]
+    )
     assert len(find_duplicates(client, view, threshold=0)) == 4
 
     (tmp_path / "photos" / "a.png").unlink()
-    assert brief(find_duplicates(client, indexed("photos", {})), "keep", "kind") == [
-        (1, *row[1:]) for row in rows[2:]
-    ]
+    table = find_duplicates(client, indexed("photos", {}), spare="all")
+    assert brief(table, "keep", "kind") == [(1, *row[1:]) for row in rows[2:]]
+    table = find_duplicates(client, indexed("photos", {}))
+    spare = [name for _, name, keep in brief(table, "keep") if not keep]
+    assert sorted(spare) == ["recompressed.jpg", "resized.jpg", "y.png"]
 
 
 def test_the_earliest_preferred_folder_overrides_the_rule(client, indexed, tmp_path):
@@ -73,7 +62,7 @@ def test_the_earliest_preferred_folder_overrides_the_rule(client, indexed, tmp_p
     view = indexed("p", {path: scene(0).resize((192 // n, 128 // n)) for path, n in sizes.items()})
     raw, web = tmp_path / "p" / "raw", tmp_path / "p" / "web"
     for prefer, kept in [((), "a"), (raw, "b"), ([web, raw], "c"), (str(web / "c.png"), "c")]:
-        rows = brief(find_duplicates(client, view, prefer=prefer), "keep")
+        rows = brief(find_duplicates(client, view, prefer=prefer, spare="all"), "keep")
         assert [row for row in rows if row[2]] == [(1, f"{kept}.png", True)]
     with pytest.raises(UsageError, match=r"No indexed image is under .*/wbe"):
         find_duplicates(client, view, prefer=[raw, tmp_path / "p" / "wbe"])
@@ -82,7 +71,7 @@ def test_the_earliest_preferred_folder_overrides_the_rule(client, indexed, tmp_p
 def test_against_reports_only_groups_that_span_both(client, indexed):
     train = indexed("train", {"a.png": scene(0), "b.png": scene(1), "c.jpg": scene(1)})
     test = indexed("test", {"d.png": EDITS["cropped"](scene(0)), "e.png": scene(2)})
-    assert brief(find_duplicates(client, test, train), "keep", "index", "id") == [
+    assert brief(find_duplicates(client, test, train, spare="all"), "keep", "index", "id") == [
         (1, "a.png", True, "against", 0),
         (1, "d.png", False, "this", 0),
     ]
@@ -116,17 +105,11 @@ def test_a_slow_change_does_not_chain(client, tmp_path):
     frames = fade(200)
     table = find_duplicates(client, view_of(tmp_path, frames))
     ids, groups = table["id"].to_numpy(), table["group"].to_numpy()
-    kept = ids[np.asarray(table["keep"])][groups - 1]
+    kept = ids[np.diff(groups, prepend=0) > 0][groups - 1]
     lengths = distances(frames, keys_of(frames), np.stack([kept, ids], axis=1))
     assert len(table) > 190 and groups.max() > 3
     assert lengths.max() <= DEFAULT_THRESHOLD
     assert table["distance"].to_numpy() == pytest.approx(lengths, abs=1e-4)
-
-
-def test_blank_images_are_grouped_only_when_the_files_are_equal(client, tmp_path):
-    greys = [Image.new("RGB", (8, 8), (level,) * 3) for level in [*range(256), 7]]
-    table = find_duplicates(client, view_of(tmp_path, signatures_of(greys)))
-    assert brief(table, "kind") == [(1, "00000007", "exact"), (1, "00000256", "exact")]
 
 
 def test_a_crowd_of_near_and_exact_copies_is_one_group(client, tmp_path):
@@ -134,7 +117,6 @@ def test_a_crowd_of_near_and_exact_copies_is_one_group(client, tmp_path):
     noise[:1000] = 0
     table = find_duplicates(client, view_of(tmp_path, signatures_of([scene(0)]) + noise))
     assert table["group"].to_pylist() == [1] * 3000
-    assert table["keep"].to_pylist() == [True] + [False] * 2999
 
 
 def test_results_do_not_depend_on_partitions_or_tasks(client, tmp_path, monkeypatch):

@@ -55,6 +55,8 @@ function showViewer(image) {
     ["Size", facts(image)],
     ["Taken", image.taken?.replace("T", " ")],
     ["Distance", image.distance?.toFixed(4)],
+    [image.keep ? "Kept" : "Spare", image.reason],
+    ["Copy of", image.copy_of],
     ...Object.entries(image.metadata),
   ].filter(([, value]) => value != null);
   const list = rows.flatMap(([name, value]) => [

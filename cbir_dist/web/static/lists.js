@@ -70,7 +70,11 @@ export const showDuplicates = (_, signal) =>
       const badge = file.keep ? "keep" : `${file.kind} copy`;
       const value = file.kind === "near" && !file.keep ? file.distance.toFixed(4) : "";
       const made = card(file, { badge, value, detail: file.folder });
-      made.lastChild.append(element("span", { className: "facts" }, facts(file)));
+      const why = file.copy_of ? `${file.reason}: ${file.copy_of.split("/").pop()}` : file.reason;
+      made.lastChild.append(
+        element("span", { className: "facts" }, facts(file)),
+        element("span", { className: "facts name reason", title: why }, why),
+      );
       made.classList.toggle("keep", file.keep);
       list.lastChild.append(made);
     },

@@ -1,0 +1,195 @@
+"""Whether one frame shows all that another shows, judged on their pixels at full detail.
+
+The larger frame is resized to the smaller. Their difference is blurred, since the errors of
+compression cancel within a few pixels and a real change does not. Those errors also lie wherever
+there is detail, so a change is a peak that stands above the rest of the frame.
+"""
+
+import io
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageChops, ImageFilter, ImageStat
+from scipy.ndimage import maximum_filter
+
+from cbir_dist.arrays import Array
+from cbir_dist.duplicates.reasons import Reason
+from cbir_dist.images.decode import frames
+from cbir_dist.jit import kernel
+
+_TILE = 8
+_FILTERS = [Image.Resampling[n] for n in ("LANCZOS", "BICUBIC", "BILINEAR", "BOX", "NEAREST")]
+_WINDOW = 48
+#: Errors grow with a tile's contrast plus this many levels.
+_BASE_CONTRAST = 100
+#: A picture that spans fewer levels, such as a night sky, gets tighter limits in proportion.
+_FULL_RANGE = 64
+
+
+class _Check(NamedTuple):
+    """How far a plane may differ in any tile: `floor` levels, plus a share of the contrast."""
+
+    reason: Reason
+    #: Of luma, blue chroma, red chroma and alpha.
+    planes: slice
+    #: The planes are first reduced by this factor. Wide changes show even when they are faint.
+    reduction: int
+    floor: float
+    #: The share is this multiple of the error that is usual in the frame, up to `ceiling`.
+    multiple: float
+    ceiling: float
+
+
+_CHECKS = (
+    _Check(Reason.TRANSPARENCY, slice(3, 4), 1, 2.0, 2.2, 0.06),
+    _Check(Reason.CONTENT, slice(0, 1), 1, 2.0, 2.3, 0.06),
+    _Check(Reason.COLOUR, slice(1, 3), 2, 2.5, 1.9, 0.09),
+    _Check(Reason.CONTENT, slice(0, 1), 4, 1.5, 1.4, 0.032),
+    _Check(Reason.COLOUR, slice(1, 3), 8, 1.5, 1.0, 0.016),
+    _Check(Reason.CONTENT, slice(0, 1), 16, 1.5, 1.0, 0.014),
+)
+
+
+def difference(
+    kept: Image.Image, other: Image.Image, jpeg_options: Mapping[str, Any] | None = None
+) -> Reason | None:
+    """Why `kept` cannot stand in for `other`, if it cannot.
+
+    Frames are RGB, or RGBa if partly transparent. `jpeg_options` are those that `other` was
+    saved with.
+    """
+    if kept.mode != other.mode:
+        return Reason.TRANSPARENCY
+    small, large = sorted((other, kept), key=lambda frame: frame.width * frame.height)
+    # Each side of a resized copy may have been rounded by a pixel.
+    if abs(small.width * large.height - small.height * large.width) > sum(large.size):
+        return Reason.SHAPE
+    reference = _shrunk(large, small)
+    if jpeg_options and small is other:
+        reference = _saved_alike(reference, other, jpeg_options)
+    reason = _local_difference(_planes(reference), _planes(small))
+    if reason is None and large is other and _has_more_detail(large, small):
+        return Reason.DETAIL
+    return reason
+
+
+def _shrunk(large: Image.Image, small: Image.Image) -> Image.Image:
+    """`large` at the size of `small`, by the filter that best explains its busiest part."""
+    if large.size == small.size:
+        return large
+    green = small.getchannel(1)
+    edges = ImageChops.difference(green, green.filter(ImageFilter.BoxBlur(1)))
+    busy = np.asarray(edges.reduce(_WINDOW))
+    row, column = np.unravel_index(busy.argmax(), busy.shape)
+    left, top = (max(int(n) - 1, 0) * _WINDOW for n in (column, row))
+    right, bottom = min(left + 3 * _WINDOW, small.width), min(top + 3 * _WINDOW, small.height)
+    window = small.crop((left, top, right, bottom))
+    box = (
+        left * large.width / small.width,
+        top * large.height / small.height,
+        right * large.width / small.width,
+        bottom * large.height / small.height,
+    )
+
+    def error(resample: Image.Resampling) -> float:
+        return _rms(large.resize(window.size, resample, box), window)
+
+    return large.resize(small.size, min(_FILTERS, key=error))
+
+
+def _saved_alike(frame: Image.Image, other: Image.Image, options: Mapping[str, Any]) -> Image.Image:
+    """`frame` compressed as `other` was, if that gives most of `other` exactly; else as it is.
+
+    Then no error of compression is left for a small change to hide in.
+    """
+    file = io.BytesIO()
+    frame.save(file, "JPEG", **options)
+    saved = next(frames(file.getvalue()))
+    peaks, contrasts = _tiles(np.asarray(saved.convert("L")), np.asarray(other.convert("L")))
+    return saved if np.quantile(peaks[_busy(contrasts)], 0.9) == 0 else frame
+
+
+def _planes(frame: Image.Image) -> list[Image.Image]:
+    if frame.mode == "RGB":
+        return list(frame.convert("YCbCr").split())
+    *colours, alpha = frame.split()
+    return [*_planes(Image.merge("RGB", colours)), alpha]
+
+
+def _local_difference(first: list[Image.Image], second: list[Image.Image]) -> Reason | None:
+    span = max(int(np.ptp(plane.getextrema())) for plane in second)
+    strictness = min(span / _FULL_RANGE, 1)
+    for check in _CHECKS:
+        for planes in zip(first[check.planes], second[check.planes], strict=True):
+            peaks, contrasts = _tiles(*(np.asarray(p.reduce(check.reduction)) for p in planes))
+            scale = maximum_filter(contrasts, 3) + _BASE_CONTRAST
+            usual = np.quantile((peaks / scale)[_busy(contrasts)], 0.75)
+            limits = check.floor + min(check.multiple * usual, check.ceiling) * scale
+            if (peaks > strictness * limits).any():
+                return check.reason
+    return None
+
+
+def _busy(contrasts: Array) -> Array:
+    """The tiles with detail. The blank paper of a form would say that there is no error."""
+    return np.asarray(contrasts >= contrasts.max() / 4)
+
+
+def _has_more_detail(large: Image.Image, small: Image.Image) -> bool:
+    """Whether `large` is more than an enlargement of `small`.
+
+    A real picture has about as much detail at each scale as at the next. So what `large` loses
+    at the size of `small` is set against what `small` loses when it is reduced as much again.
+    """
+    if large.size == small.size:
+        return False
+    ratio = small.width / large.width
+
+    def loss(frame: Image.Image) -> float:
+        luma, lanczos = _planes(frame)[0], Image.Resampling.LANCZOS
+        size = max(round(ratio * luma.width), 1), max(round(ratio * luma.height), 1)
+        return _rms(luma, luma.resize(size, lanczos).resize(luma.size, lanczos))
+
+    return loss(large) > (0.12 + 0.58 * ratio) * loss(small)
+
+
+def _rms(first: Image.Image, second: Image.Image) -> float:
+    return float(np.mean(ImageStat.Stat(ImageChops.difference(first, second)).rms))
+
+
+@kernel
+def _tiles(first: Array, second: Array) -> tuple[Array, Array]:
+    """For each tile: the peak of the blurred difference, and the lesser of the two contrasts.
+
+    The blur is binomial, 1 4 6 4 1 each way, which is close to a Gaussian of one pixel.
+    """
+    height, width = first.shape
+    shape = (height + _TILE - 1) // _TILE, (width + _TILE - 1) // _TILE
+    peaks, contrasts = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+    line, peak = np.zeros(width + 4, np.int32), np.empty(width, np.int32)
+    inner = line[2:-2]
+    for row in range(shape[0]):
+        top, bottom = row * _TILE, min((row + 1) * _TILE, height)
+        peak[:] = 0
+        for y in range(top, bottom):
+            inner[:] = 0
+            for near in range(max(y - 2, 0), min(y + 3, height)):
+                weight, a, b = (6, 4, 1)[abs(near - y)], first[near], second[near]
+                for x in range(width):
+                    inner[x] += weight * (np.int32(a[x]) - np.int32(b[x]))
+            for x in range(width):
+                total = line[x] + 4 * (line[x + 1] + line[x + 3]) + 6 * line[x + 2] + line[x + 4]
+                peak[x] = max(peak[x], abs(total))
+        for column in range(shape[1]):
+            left, right = column * _TILE, min((column + 1) * _TILE, width)
+            highest = high_a = high_b = 0
+            low_a = low_b = 255
+            for x in range(np.uint64(left), np.uint64(right)):
+                highest = max(highest, peak[x])
+                for y in range(np.uint64(max(top - 1, 0)), np.uint64(bottom)):
+                    low_a, high_a = min(low_a, first[y, x]), max(high_a, first[y, x])
+                    low_b, high_b = min(low_b, second[y, x]), max(high_b, second[y, x])
+            peaks[row, column] = highest / 256
+            contrasts[row, column] = min(high_a - low_a, high_b - low_b)
+    return peaks, contrasts

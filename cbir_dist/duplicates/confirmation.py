@@ -1,0 +1,185 @@
+"""Which files of a group are spare, decided by reading them now.
+
+Files are taken best first. Each is compared with the few kept files that it most resembles, and
+is itself kept unless one of them shows all that it shows.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.arrays import Array
+from cbir_dist.duplicates.aliases import needed
+from cbir_dist.duplicates.picture import THUMBNAIL_BYTES, Picture
+from cbir_dist.duplicates.reasons import SPARE, STALE, Reason, Verdict
+from cbir_dist.errors import BadImageError
+from cbir_dist.images.reading import FileContent, read_files
+from cbir_dist.jit import kernel
+from cbir_dist.locations import StorageOptions
+
+#: How many kept files a file is compared with in full.
+_COMPARISONS = 3
+#: Past the nearest, only thumbnails within this multiple of its squared distance are tried.
+_RIVAL = 4
+#: What rounding alone may add to a squared distance.
+_ROUNDING = THUMBNAIL_BYTES // 8
+#: The most kept files of a group that are searched by thumbnail: 100 MB of them.
+_MAX_SEARCHED = 2**14
+_CACHE_BYTES = 200 << 20
+
+
+class _File(NamedTuple):
+    row: int
+    path: str
+    size: int
+    sha256: bytes
+    taken: datetime | None
+    group: int
+    plain: bool
+    side: int
+
+
+def verdicts(
+    members: pa.Table, storage_options: Mapping[int, StorageOptions], spare_all: bool
+) -> list[Verdict]:
+    """A verdict for each row. Groups are contiguous and best first. Options are by `side`."""
+    columns = zip(*(members[name].to_pylist() for name in _File._fields[1:]), strict=True)
+    files = [_File(row, os.fsdecode(path), *rest) for row, (path, *rest) in enumerate(columns)]
+    # One stream for each index, so that remote files arrive while earlier groups are compared.
+    streams = {
+        side: _read([file for file in files if file.side == side], options)
+        for side, options in storage_options.items()
+    }
+    result: list[Verdict] = []
+    for _, run in groupby(files, lambda file: file.group):
+        group = list(run)
+        kept = _Kept(group, storage_options, spare_all)
+        result += _settled(group, [kept.judge(file, next(streams[file.side])) for file in group])
+    return result
+
+
+def _settled(group: list[_File], found: list[Verdict]) -> Iterator[Verdict]:
+    """Keeps what a kept path needs, and puts each unread file with those that had its bytes."""
+    keep = [verdict.reason not in SPARE for verdict in found]
+    likes: dict[bytes, int] = {}
+    for file, verdict in sorted(zip(group, found, strict=True), key=lambda x: x[1].reason in STALE):
+        likes.setdefault(file.sha256, verdict.like)
+    is_needed = needed([file.path for file in group], keep)
+    for file, (reason, like), kept, wanted in zip(group, found, keep, is_needed, strict=True):
+        yield Verdict(
+            Reason.SAME_FILE if wanted and not kept else reason,
+            likes[file.sha256] if reason in STALE else like,
+        )
+
+
+def _read(files: list[_File], storage_options: StorageOptions) -> Iterator[bytes | Reason]:
+    """Each file's bytes, if they are still those that were indexed."""
+    contents = read_files([f.path for f in files], [f.size for f in files], storage_options)
+    for file, content in zip(files, contents, strict=True):
+        if not isinstance(content, FileContent):
+            yield Reason.UNREADABLE
+        elif hashlib.sha256(content.data).digest() != file.sha256:
+            yield Reason.CHANGED
+        else:
+            yield content.data
+
+
+class _Kept:
+    """The files of one group that are kept so far."""
+
+    def __init__(
+        self, group: list[_File], storage_options: Mapping[int, StorageOptions], spare_all: bool
+    ) -> None:
+        self._storage_options = storage_options
+        contents = len({file.sha256 for file in group})
+        self._decodes = contents > 1 and (group[0].plain or not spare_all)
+        self._by_bytes: dict[bytes, Verdict] = {}
+        self._by_pixels: dict[bytes, int] = {}
+        self._searched: list[_File] = []
+        room = min(contents, _MAX_SEARCHED) if self._decodes else 0
+        self._thumbnails = np.empty((room, THUMBNAIL_BYTES), np.uint8)
+        #: By row, the most recently used last.
+        self._cache: dict[int, Picture] = {}
+        self._cached_bytes = 0
+
+    def judge(self, file: _File, data: bytes | Reason) -> Verdict:
+        if isinstance(data, Reason):
+            return Verdict(data, file.row)
+        if file.sha256 in self._by_bytes:
+            return self._by_bytes[file.sha256]
+        if self._decodes:
+            try:
+                verdict = self._judge_picture(file, Picture(data))
+            except (BadImageError, MemoryError):
+                verdict = Verdict(Reason.UNREADABLE, file.row)
+        elif self._by_bytes:
+            verdict = Verdict(Reason.SAME_GROUP, next(iter(self._by_bytes.values())).like)
+        else:
+            verdict = Verdict(Reason.BEST, file.row)
+        spare = verdict.reason in SPARE
+        self._by_bytes[file.sha256] = verdict if spare else Verdict(Reason.SAME_BYTES, file.row)
+        return verdict
+
+    def _judge_picture(self, file: _File, picture: Picture) -> Verdict:
+        if picture.digest in self._by_pixels:
+            reason = Reason.DEPTH if picture.deep else Reason.SAME_PIXELS
+            return Verdict(reason, self._by_pixels[picture.digest])
+        reasons: list[Reason] = []
+        for kept in self._nearest(picture):
+            lacking = self._lacks(kept, file, picture)
+            if lacking is None:
+                return Verdict(Reason.SAME_PICTURE, kept.row)
+            reasons.append(lacking)
+        self._by_pixels[picture.digest] = file.row
+        if len(self._searched) < len(self._thumbnails):
+            self._thumbnails[len(self._searched)] = picture.thumbnail
+            self._searched.append(file)
+            self._remember(file, picture)
+        return Verdict(reasons[0] if reasons else Reason.BEST, file.row)
+
+    def _nearest(self, picture: Picture) -> list[_File]:
+        lengths = _squared_distances(self._thumbnails[: len(self._searched)], picture.thumbnail)
+        order = np.argsort(lengths, kind="stable")[:_COMPARISONS]
+        rivals = lengths[order] <= _RIVAL * lengths[order[:1]] + _ROUNDING
+        return [self._searched[i] for i in order[rivals]]
+
+    def _lacks(self, kept: _File, file: _File, picture: Picture) -> Reason | None:
+        if picture.deep:
+            return Reason.DEPTH
+        if file.taken and kept.taken and file.taken != kept.taken:
+            return Reason.TIME
+        reference = self._cache.pop(kept.row, None)
+        if reference is None:
+            [data] = _read([kept], self._storage_options[kept.side])
+            if isinstance(data, Reason):
+                return Reason.BEST  # the kept file went away just now
+            reference = Picture(data)
+        else:
+            self._cached_bytes -= reference.memory
+        self._remember(kept, reference)
+        return reference.lacks(picture)
+
+    def _remember(self, file: _File, picture: Picture) -> None:
+        self._cache[file.row] = picture
+        self._cached_bytes += picture.memory
+        while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
+            self._cached_bytes -= self._cache.pop(next(iter(self._cache))).memory
+
+
+@kernel
+def _squared_distances(thumbnails: Array, thumbnail: Array) -> Array:
+    """Differences are taken modulo 256."""
+    result = np.empty(len(thumbnails), np.int64)
+    for row in range(len(thumbnails)):
+        total = np.int32(0)
+        for i in range(len(thumbnail)):
+            step = np.int32(np.int8(thumbnails[row, i] - thumbnail[i]))
+            total = np.int32(total + step * step)
+        result[row] = total
+    return result

@@ -1,0 +1,101 @@
+"""A decoded file: all its frames, and what their pixels do not say of how it was saved."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import xxhash
+from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile, get_sampling
+from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
+
+from cbir_dist.arrays import Array
+from cbir_dist.duplicates.comparison import difference
+from cbir_dist.duplicates.reasons import Reason
+from cbir_dist.images import containers, jpeg
+from cbir_dist.images.decode import frames
+
+_SIDE = 64
+THUMBNAIL_BYTES = _SIDE**2 + 2 * (_SIDE // 2) ** 2
+#: Frames that take more than this are decoded again whenever they are needed.
+_HELD_BYTES = 100 << 20
+_PNG_DEPTH = 24
+_JPEG_SIDE = 65_500
+
+
+class Picture:
+    """Raises `BadImageError` if any frame is damaged."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._held = data, list[Image.Image]()
+        kind = "JPEG" if data.startswith(jpeg.SIGNATURE) else containers.identify(data)
+        self._lossless = kind in ("PNG", "TIFF", "BMP")
+        self._jpeg_options = _jpeg_options(data) if kind == "JPEG" else None
+        #: Its frames have 8 bits a channel, so they do not show all that it holds.
+        self.deep = _is_deep(data, kind)
+        self.frame_count = 0
+        #: The sum of the frames' thumbnails, modulo 256: only differences of them are used.
+        self.thumbnail = np.zeros(THUMBNAIL_BYTES, np.uint8)
+        digest, held, size = xxhash.xxh3_128(), list[Image.Image](), 0
+        for frame in self._frames():
+            self.frame_count += 1
+            self.thumbnail += _thumbnail(frame)
+            digest.update(f"{frame.mode} {frame.size}".encode())
+            digest.update(frame.tobytes())
+            size += 4 * frame.width * frame.height
+            held = [*held, frame] if size <= _HELD_BYTES else []
+        #: Equal for files with equal pixels.
+        self.digest = digest.digest()
+        self._held, self.memory = held, len(data) + (size if held else 0)
+
+    def lacks(self, other: "Picture") -> Reason | None:
+        """Why this picture cannot stand in for one with other pixels, if it cannot."""
+        if self.frame_count != other.frame_count:
+            return Reason.FRAMES
+        for number, (mine, theirs) in enumerate(zip(self._frames(), other._frames(), strict=True)):
+            reason = difference(mine, theirs, other._jpeg_options)
+            # Neither resizing nor compression explains a difference here, however slight.
+            exact = self._lossless and other._lossless and mine.size == theirs.size
+            if not reason and exact and mine.tobytes() != theirs.tobytes():
+                reason = Reason.CONTENT
+            if reason:
+                return Reason.FRAMES if number else reason
+        return None
+
+    def _frames(self) -> Iterator[Image.Image]:
+        return iter(self._held) if self._held else map(_visible, frames(self._data))
+
+
+def _visible(frame: Image.Image) -> Image.Image:
+    """Colours are multiplied by any alpha, which drops those that cannot be seen."""
+    if frame.mode == "RGB":
+        return frame
+    return frame.convert("RGB" if frame.getchannel("A").getextrema() == (255, 255) else "RGBa")
+
+
+def _thumbnail(frame: Image.Image) -> Array:
+    # Without `reducing_gap`, whose boxes would alias text differently at each size.
+    bands = frame.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR).split()
+    luma, blue, red = Image.merge("RGB", bands[:3]).convert("YCbCr").split()
+    cells = np.asarray(luma) // 2 + np.asarray(bands[3]) // 2 if bands[3:] else np.asarray(luma)
+    return np.concatenate([cells, np.asarray(blue.reduce(2)), np.asarray(red.reduce(2))], axis=None)
+
+
+def _jpeg_options(data: bytes) -> dict[str, Any] | None:
+    """Those with which Pillow would compress as this file was."""
+    with suppress(Exception):  # Pillow parses fewer files than `frames` reads
+        header = JpegImageFile(io.BytesIO(data))
+        tables = list(header.quantization.values())
+        if tables and max(header.size) <= _JPEG_SIDE:
+            return {"qtables": tables, "subsampling": get_sampling(header)}
+    return None
+
+
+def _is_deep(data: bytes, kind: str) -> bool:
+    if kind == "TIFF":
+        with suppress(Exception):  # what Pillow cannot open is not an ordinary 8-bit TIFF
+            return bool(max(TiffImageFile(io.BytesIO(data)).tag_v2.get(BITSPERSAMPLE, [1])) > 8)
+        return True
+    return kind == "PNG" and data[_PNG_DEPTH : _PNG_DEPTH + 1] == b"\x10"

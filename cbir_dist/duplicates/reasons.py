@@ -1,0 +1,34 @@
+"""Why a file is kept or spare: the values of the column `reason`."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Reason(StrEnum):
+    BEST = "best copy"
+    CONTENT = "different content"
+    COLOUR = "different colour"
+    TRANSPARENCY = "different transparency"
+    SHAPE = "different proportions"
+    FRAMES = "different frames"
+    TIME = "different capture time"
+    DETAIL = "more detail"
+    DEPTH = "over 8 bits deep"
+    CHANGED = "changed since indexing"
+    UNREADABLE = "missing or unreadable"
+    SAME_FILE = "needed by a kept path"
+
+    SAME_BYTES = "same bytes"
+    SAME_PIXELS = "same pixels"
+    SAME_PICTURE = "same picture"
+    SAME_GROUP = "same group"
+
+
+SPARE = frozenset({Reason.SAME_BYTES, Reason.SAME_PIXELS, Reason.SAME_PICTURE, Reason.SAME_GROUP})
+STALE = frozenset({Reason.CHANGED, Reason.UNREADABLE})
+
+
+class Verdict(NamedTuple):
+    reason: Reason
+    #: The row of a kept file with this picture, which for a kept file is mostly its own.
+    like: int

@@ -1,0 +1,192 @@
+"""What is spare once the files are read, on real workers."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from PIL import Image
+
+import cbir_dist
+from cbir_dist.duplicates import confirmation, find_duplicates
+from cbir_dist.duplicates.aliases import needed
+from cbir_dist.errors import UsageError
+from cbir_dist.store import Store, View
+from tests.duplicates.samples import file_of, form, scaled, scene
+
+
+def outcome(table):
+    """Each file's name, with its reason if it is kept, or else the name of what stands in."""
+    rows = table.to_pylist()
+    assert all(row["keep"] == (row["copy_of"] is None) for row in rows)
+    return {
+        name_of(row["path"]): row["reason"] if row["keep"] else name_of(row["copy_of"])
+        for row in rows
+    }
+
+
+def name_of(path):
+    return Path(os.fsdecode(path)).name
+
+
+def dated(image, time="2024:05:04 12:00:00", **options):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0x9003] = time
+    return file_of(image, "JPEG", exif=exif, **options)
+
+
+def test_each_picture_of_a_group_is_kept_and_its_copies_are_spare(client, indexed):
+    files, expected = {}, {}
+    for total in range(130, 138):
+        page = form(total, (400, 500))
+        files |= {f"{total}.png": page, f"{total}x.png": page, f"{total}.jpg": scaled(page, 0.7)}
+        expected |= dict.fromkeys([f"{total}x.png", f"{total}.jpg"], f"{total}.png")
+    table = find_duplicates(client, indexed("forms", files))
+    found = outcome(table)
+    assert set(table["group"].to_pylist()) == {1}
+    kept = sorted(found.pop(f"{total}.png") for total in range(130, 138))
+    assert (kept, found) == (["best copy"] + ["different content"] * 7, expected)
+
+
+def test_the_dated_original_is_kept_unless_a_larger_file_has_more(client, indexed):
+    original = dated(scene(0), quality=90)
+    files = {"a.jpg": original, "a-large.jpg": scaled(scene(0), 2), "a-export.png": scene(0)}
+    files |= {"b.jpg": dated(scaled(scene(1), 0.5)), "b-full.png": scene(1)}
+    files |= {
+        "c.jpg": dated(scene(2), quality=95),
+        "c-next.jpg": dated(scene(2), "2024:05:04 12:00:01"),
+    }
+    assert outcome(find_duplicates(client, indexed("photos", files))) == {
+        **dict.fromkeys(["a.jpg", "b.jpg", "c.jpg"], "best copy"),
+        **dict.fromkeys(["a-large.jpg", "a-export.png"], "a.jpg"),
+        "b-full.png": "more detail",
+        "c-next.jpg": "different capture time",
+    }
+
+
+@pytest.mark.parametrize("spare", ["copies", "all"])
+def test_a_file_that_is_not_as_indexed_is_neither_spare_nor_relied_on(
+    client, indexed, tmp_path, spare
+):
+    files = {f"{name}.png": scene(0) for name in "abcdef"} | {"g.jpg": scene(0)}
+    view, folder = indexed("photos", files), tmp_path / "photos"
+    (folder / "a.png").unlink()
+    scene(1).save(folder / "b.png")
+    (folder / "c.png").unlink()
+    (folder / "c.png").mkdir()
+    scene(2).save(folder / "e.png")
+    assert outcome(find_duplicates(client, view, spare=spare)) == {
+        **dict.fromkeys(["a.png", "c.png"], "missing or unreadable"),
+        **dict.fromkeys(["b.png", "e.png"], "changed since indexing"),
+        "d.png": "best copy",
+        **dict.fromkeys(["f.png", "g.jpg"], "d.png"),
+    }
+
+
+def test_a_file_with_a_damaged_later_page_is_kept(client, indexed):
+    whole = file_of(scene(0), "GIF", save_all=True, append_images=[scene(1)])
+    found = outcome(find_duplicates(client, indexed("p", {"a.gif": whole, "b.gif": whole[:-999]})))
+    assert found == {"a.gif": "best copy", "b.gif": "missing or unreadable"}
+
+
+def test_links_that_a_kept_path_goes_through_are_kept(client, indexed, build, tmp_path):
+    first, folder = indexed("photos", {"c.png": scene(0)}), tmp_path / "photos"
+    (tmp_path / "view").symlink_to(folder)
+    (folder / "a.png").symlink_to("../view/b.png")
+    (folder / "b.png").symlink_to("c.png")
+    (folder / "d.png").symlink_to("c.png")
+    os.link(folder / "c.png", folder / "e.png")
+    assert outcome(find_duplicates(client, indexed("photos", {}))) == {
+        "a.png": "best copy",
+        **dict.fromkeys(["b.png", "c.png"], "needed by a kept path"),
+        **dict.fromkeys(["d.png", "e.png"], "a.png"),
+    }
+    # A folder that was indexed as a copy, and has since been replaced by a link.
+    shutil.copytree(folder, tmp_path / "other", ignore=shutil.ignore_patterns("[!c]*"))
+    build(tmp_path / "other", tmp_path / "second")
+    shutil.rmtree(tmp_path / "other")
+    (tmp_path / "other").symlink_to(folder)
+    table = find_duplicates(client, first, View.open(Store.at(tmp_path / "second")))
+    assert table["reason"].to_pylist() == ["best copy", "needed by a kept path"]
+
+
+def test_a_file_seen_through_a_bind_mount_is_needed(tmp_path):
+    if subprocess.run("unshare -rm true", shell=True).returncode:
+        pytest.skip("user namespaces are not allowed here")
+    for name in "real", "mounted":
+        (tmp_path / name).mkdir()
+    for name in "real/a", "real/b", "file":
+        (tmp_path / name).write_text("the same")
+    ask = (
+        "import json; from cbir_dist.duplicates.aliases import needed; print(json.dumps(["
+        "needed([kept, 'real/a', 'real/b'], [True, False, False]) for kept in ('mounted/a', 'file')"
+        "]))"
+    )
+    script = 'mount --bind real mounted && mount --bind real/a file && "$0" -c "$1"'
+    command = ["unshare", "-rm", "sh", "-c", script, sys.executable, ask]
+    assert json.loads(subprocess.check_output(command, cwd=tmp_path)) == [[True, True, False]] * 2
+
+
+def test_one_object_under_two_protocols_is_needed():
+    paths = ["s3://bucket/a.jpg", "s3a://bucket/a.jpg", "s3://bucket/b.jpg"]
+    assert needed(paths, [True, False, False]) == [True, True, False]
+
+
+def test_plain_files_are_grouped_if_and_only_if_they_are_one_picture(client, indexed):
+    flag = Image.new("RGB", (900, 600), "white")
+    flag.paste("red", (0, 0, 300, 600))
+    night = dated(Image.eval(scene(0, (900, 600)), lambda level: level // 40))
+    rim = Image.new("RGB", (300, 300), "white")
+    rim.paste(scene(1, (300, 12)), (0, 0))
+    files = {f"grey{level}.png": Image.new("L", (8, 8), level) for level in range(5)}
+    files |= {"grey3.bmp": files["grey3.png"], "flag.png": flag, "flag.bmp": flag}
+    files |= {"small.png": scaled(flag, 0.5), "rim.png": rim, "rim.bmp": rim, "night.jpg": night}
+    files["night.png"] = next(confirmation.Picture(night)._frames())
+    for spare in "copies", "all":
+        assert outcome(find_duplicates(client, indexed("plain", files), spare=spare)) == {
+            **dict.fromkeys(["grey3.bmp", "flag.bmp", "rim.bmp", "night.jpg"], "best copy"),
+            **{f"{name}.png": f"{name}.bmp" for name in ("grey3", "flag", "rim")},
+            "small.png": "flag.bmp",
+            "night.png": "night.jpg",
+        }
+
+
+def test_deep_files_that_differ_below_eight_bits_are_kept(client, indexed):
+    values = np.array(scene(0).convert("L"), np.uint16)
+    files = {f"{n}.png": Image.fromarray(values << 8 | n) for n in (1, 2)}
+    table = find_duplicates(client, indexed("deep", files))
+    assert table["reason"].to_pylist() == ["best copy", "over 8 bits deep"]
+
+
+def test_only_members_are_read_from_a_bucket(client, bucket, build, tmp_path):
+    for name, image in {"a.png": scene(0), "b.jpg": scene(0), "c.png": scene(1)}.items():
+        image.save(tmp_path / name)
+    bucket.upload(tmp_path, "photos")
+    build(f"{bucket.url}/photos", tmp_path / "index", storage_options=bucket.options)
+    index = cbir_dist.open_index(tmp_path / "index", storage_options=bucket.options, client=client)
+    assert [row["reason"] for row in index.duplicates()] == ["best copy", "same picture"]
+    with pytest.raises(UsageError, match="'copies' or 'all'"):
+        index.duplicates(spare="some")
+
+
+def test_a_large_group_costs_a_few_reads_a_file_when_little_fits_in_memory(indexed, monkeypatch):
+    pages = {f"{total}.png": form(total, (200, 250), 9) for total in range(100, 140)}
+    table = indexed("forms", pages | {"z.bmp": pages["117.png"]}).partitions[0].table()
+    for name, value in {"group": 0, "plain": False, "side": 1}.items():
+        table = table.append_column(name, pa.array([value] * len(table)))
+    reads, read_files = [], confirmation.read_files
+    monkeypatch.setattr(confirmation, "_CACHE_BYTES", 0)
+    monkeypatch.setattr(
+        confirmation,
+        "read_files",
+        lambda paths, *rest: reads.extend(paths) or read_files(paths, *rest),
+    )
+    *distinct, copy = confirmation.verdicts(table, {1: None}, spare_all=False)
+    assert {verdict.reason for verdict in distinct[1:]} == {"different content"}
+    assert copy == ("same pixels", 17)
+    assert 41 < len(reads) <= 4 * 41
