@@ -23,7 +23,7 @@ def load_frames(data: bytes) -> Iterator[Image.Image]:
 
 def memory_needed(data: bytes) -> int:
     image = pillow.open_image(io.BytesIO(data), "AVIF")
-    return image.width * image.height * 18
+    return image.width * image.height * (15 if image.has_transparency_data else 12)
 
 
 def crop(data: bytes, width: int, height: int) -> Region | None:

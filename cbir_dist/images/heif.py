@@ -22,7 +22,7 @@ def memory_needed(data: bytes) -> int:
     primary = _open(data)[0]
     width, height = primary.size
     check_size(width, height)
-    return int(width * height * (12 if primary.info["bit_depth"] == 8 else 20))
+    return int(width * height * (10 if primary.info["bit_depth"] == 8 else 16))
 
 
 def _open(data: bytes) -> list[Any]:

@@ -1,16 +1,17 @@
 """How much memory a file needs, and whether a decoder failed for lack of it."""
 
 import mmap
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
-from cbir_dist.errors import BadImageError, CbirError
+from cbir_dist.errors import BadImageError, CbirError, UsageError
 from cbir_dist.images import containers, jpeg
 
 T = TypeVar("T")
 
 #: Address space that a decoder takes whatever the image: its code, and its threads' stacks.
-_OVERHEAD = 128 << 20
+_OVERHEAD = (128 + 8 * (os.cpu_count() or 1)) << 20
 
 
 def memory_needed(data: bytes) -> int:
@@ -22,7 +23,7 @@ def memory_needed(data: bytes) -> int:
         if data.startswith(jpeg.SIGNATURE):
             return jpeg.memory_needed(data)
         return containers.memory_needed(data)
-    except BadImageError:
+    except (CbirError, ImportError):
         return 0
 
 
@@ -47,9 +48,10 @@ def telling_shortage_from_damage(data: bytes, work: Callable[[], T]) -> T:
 
 
 def _may_be_shortage(error: Exception) -> bool:
-    """True for what a library raised, unless it ran out of bytes. Our own checks have no cause."""
-    from_library = isinstance(error, ImportError) or error.__cause__ is not None
-    return from_library and not str(error).startswith("truncated")
+    """True if a library failed to load, or complained of anything but missing bytes."""
+    if isinstance(error, BadImageError):  # one from our own checks has no cause
+        return error.__cause__ is not None and not str(error).startswith("truncated")
+    return not isinstance(error, UsageError)
 
 
 def _require_memory(size: int) -> None:

@@ -60,8 +60,8 @@ def memory_needed(data: bytes) -> int:
     if image is None:
         return tiff_samples.memory_needed(page)
     copies = 1 if first.tags.valueof(_ORIENTATION, 1) == 1 else 2
-    buffer = 0 if page.compression == COMPRESSION.NONE else 2 * tiff_samples.segment_bytes(page)
-    return copies * _area(page) * pillow.bytes_per_pixel(image.mode) + buffer
+    buffer = 0 if page.compression == COMPRESSION.NONE else tiff_samples.segment_bytes(page)
+    return copies * _area(page) * pillow.bytes_per_pixel(image.mode) * 9 // 8 + buffer
 
 
 def is_ordinary(data: bytes) -> bool:

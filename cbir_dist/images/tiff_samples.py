@@ -43,8 +43,9 @@ def read(data: bytes, page: TiffPage) -> Image.Image:
 
 def memory_needed(page: TiffPage) -> int:
     _, bands = _bands_shown(page)
-    per_pixel = len(bands) * (_sample_bytes(page) + 2) + 4
-    return page.imagewidth * page.imagelength * per_pixel + 2 * segment_bytes(page)
+    area = page.imagewidth * page.imagelength
+    held = area * len(bands) * _sample_bytes(page)
+    return held + max(area * len(bands) * 3 // 2, segment_bytes(page) * 5 // 4)
 
 
 def segment_bytes(page: TiffPage) -> int:

@@ -40,7 +40,10 @@ def load_frames(data: bytes) -> Iterator[Image.Image]:
 
 def memory_needed(data: bytes) -> int:
     width, height, flags = _read_header(data)
-    return width * height * (16 if flags & _ANIMATION else 9)
+    if flags & _ANIMATION:
+        return width * height * 17
+    lossless = any(name in (b"VP8L", b"ALPH") for name, _ in _chunks(data))
+    return width * height * (9 if lossless else 5)
 
 
 def _read_header(data: bytes) -> Header:

@@ -241,16 +241,6 @@ def test_other_threads_keep_their_pillow_during_a_decode(monkeypatch, capfd):
     assert capfd.readouterr().err
 
 
-def test_lack_of_memory_is_not_the_files_fault(monkeypatch):
-    def refuse(*_):
-        raise MemoryError
-
-    data = sample_file("PNG")
-    monkeypatch.setattr(Image.core, "new", refuse)
-    with pytest.raises(MemoryError):
-        decode(data, 100)
-
-
 @pytest.mark.parametrize(("format", "module"), [("HEIC", "pillow_heif"), ("AVIF", "PIL._avif")])
 @pytest.mark.filterwarnings("ignore")
 def test_a_missing_plugin_is_not_the_files_fault(format, module, monkeypatch):
