@@ -46,7 +46,7 @@ def typed_columns(
     for name, found in readings.items():
         likely = [values for convention, values in found.items() if convention in shown]
         # Programs write 1.234 for a fraction, and seldom separate their cells with semicolons.
-        by_program = "." in found and separator != ";" and not _has(texts[name], ",")
+        by_program = "." in found and separator != ";" and not _has(texts[name], f",|{CURRENCY}")
         choices = likely or ([found["."]] if by_program else [*found.values()])
         if different := [values for values in choices if not values.equals(choices[0])]:
             ambiguous[name] = pc.index(pc.not_equal(choices[0], different[0]), True).as_py()

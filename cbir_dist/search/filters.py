@@ -253,5 +253,6 @@ def _database() -> Any:
     database = duckdb.connect(config=settings)
     # The defaults are the machine's, which may differ from worker to worker.
     database.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+    database.execute("SET GLOBAL default_collation = 'nfc'")  # é is é, as one code point or two
     database.execute("SET lock_configuration = true").fetchall()
     return database

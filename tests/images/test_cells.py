@@ -50,6 +50,7 @@ def read(texts, separator=",", **others):
             [moment.replace(tzinfo=UTC) for moment in NOON],
         ),
         (["1,200", "3"], "ambiguous"),
+        (["1.200 €"], "ambiguous"),
         (["01/02/2024", "03/02/2024"], "ambiguous"),
         (["24/01/15"], "ambiguous"),
         *(

@@ -107,6 +107,7 @@ def test_a_name_that_the_catalogue_shares_with_the_index(caplog):
         (["31/01/2024", "03/02/2024"], "x = '03/02/2024'"),
         (["10", "9"], "x::TEXT > '5'"),
         (["1 cat", "zebra"], "x > 'm'"),
+        (["cafe", "cafe\u0301"], "x = 'café' AND x IN ('café', 'thé')"),
         (["AB1", "AB3"], "x > 'AB2'"),
     ],
 )
