@@ -32,7 +32,7 @@ _NAMED = 5
 
 @dataclass(frozen=True)
 class Labels:
-    #: The labelled images in the order of their paths, and the position of each one's class.
+    #: The labelled images, sorted by path. `classes` holds each one's position in `names`.
     paths: list[str]
     ids: Array
     classes: Array

@@ -126,7 +126,7 @@ def resolve(path: str, folder: str) -> str:
         return absolute(path)
     origin = origin_of(folder)
     if origin and "/." not in "/" + path:
-        return join(folder, path)  # an object's name may hold "//"
+        return join(folder, path)  # not normalised, since an S3 key may hold "//"
     return origin + posixpath.normpath(join(folder[len(origin) :] or "/", path))
 
 
@@ -151,7 +151,10 @@ def catalogue_files(table: pa.Table, exclude: Sequence[str] = ()) -> tuple[Listi
 
 
 def fill_tokens(files: pa.Table, storage_options: StorageOptions = None) -> Listing:
-    """Ask storage about the rows that have no token. Those with no answer become `unproven`."""
+    """Fetch the size and change token of each row that has no version.
+
+    A file that cannot be examined is left out and reported, so that its image is not removed.
+    """
     if not files["token"].null_count:
         return Listing(files)
     paths, sizes, tokens = (files[name].to_pylist() for name in ("path", "size", "token"))
@@ -253,6 +256,7 @@ def _versions(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _without_repeats(table: pa.Table, paths: list[str], name: str) -> pa.Table:
+    """Each path's first row. A later row for the same path must have the same values."""
     if len(set(paths)) == len(paths):
         return table
     first_rows: dict[str, int] = {}

@@ -1,4 +1,8 @@
-"""How a table of paths is laid out: its separator, its header, and which column is which."""
+"""CSV sniffing for tables of paths: the separator, the header, and which column is which.
+
+The `csv` module splits the cells. General sniffers, DuckDB's included, do not know that one column
+names images, and so misread a comma in a file's name or a title above the header.
+"""
 
 import csv
 import re
@@ -27,17 +31,18 @@ class Layout(NamedTuple):
     separator: str | None
     #: Empty where there is no header.
     header: list[str]
+    #: Every column's name, after synonyms are replaced and blanks are filled in.
     names: list[str]
-    #: The line before the first row of data.
+    #: The number of the line before the first row of data; 0 if there is none.
     line: int
-    #: 2 for a header that names the columns, 1 for a cell that names an image, else 0.
+    #: How sure the guess is: 2 if a header names the columns, 1 if a cell names an image, else 0.
     evidence: int = 0
 
 
 def find_layout(top: list[str], plain_text: bool, columns: Sequence[str]) -> Layout:
     """From a file's first lines: the separator, and the header or first path below any titles."""
     layouts = [found for mark in _SEPARATORS if (found := _layout_with(mark, top, columns))]
-    # A wrong separator leaves cells joined.
+    # A wrong separator leaves cells joined, so among equals the one with most columns is right.
     best = max(layouts, key=lambda layout: (layout.evidence, len(layout.names)), default=None)
     several_headings = best is not None and best.evidence == 2 and len(best.header) > 1
     if len(columns) == 1 and not several_headings and _one_path_a_line(top, plain_text):
@@ -75,7 +80,10 @@ def _renamed(headings: Sequence[str], columns: Sequence[str]) -> list[str]:
 
 
 def split_rows(lines: Iterator[str], separator: str | None) -> Iterator[tuple[int, list[str]]]:
-    """(last line, cells) of each row that is not blank, less its empty cells at the end."""
+    """The number of its last line, and its cells, for each row that is not blank.
+
+    Empty cells at the end of a row are dropped.
+    """
     if separator is None:
         for number, line in enumerate(lines, 1):
             if cell := line.strip():
@@ -97,7 +105,7 @@ def split_rows(lines: Iterator[str], separator: str | None) -> Iterator[tuple[in
 
 
 def _one_path_a_line(top: list[str], plain_text: bool) -> bool:
-    """Whether a comma would be part of a name, rather than the end of one."""
+    """Whether the file is a plain list of paths, in which a comma is part of a name."""
     if any(map(_CELL_AFTER_PATH.search, top)):
         return False
     undivided = [line.strip() for line in top if not set(line) & set(_SEPARATORS)]
@@ -105,17 +113,19 @@ def _one_path_a_line(top: list[str], plain_text: bool) -> bool:
 
 
 def _layout_with(separator: str | None, top: list[str], columns: Sequence[str]) -> Layout | None:
+    """The layout if this were the separator; None if it reveals neither header nor path."""
     rows: list[tuple[int, list[str]]] = []
     with suppress(SourceError):  # a wrong separator, or a quoted cell cut short
         rows.extend(split_rows(iter(top), separator))
     start = next((i for i, (_, cells) in enumerate(rows) if any(map(is_path, cells))), len(rows))
-    # A title may itself be "Image", and then is narrower than the header.
+    # A title such as "Image" can look like a header. The real one has more cells.
     headers = [row for row in rows[:start] if set(columns) <= set(_renamed(row[1], columns))]
     if headers:
         line, header = max(headers, key=lambda row: len(row[1]))
         return Layout(separator, header, _renamed(header, columns), line, evidence=2)
     if start == len(rows):
         return None
+    # No heading is known. The row above the first path is a header if it is as wide as the data.
     line, above = rows[start - 1] if start else (0, [])
     first, width = rows[start][1], max(len(cells) for _, cells in rows[start:])
     header = above if len(above) == width > 1 else []

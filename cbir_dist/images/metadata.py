@@ -1,4 +1,4 @@
-"""A catalogue's other columns: typed in a table, one JSON object for each row in an index."""
+"""A catalogue's metadata columns, to and from the JSON object that an index stores for each row."""
 
 import json
 import math
@@ -47,7 +47,10 @@ def storable(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def metadata_json(table: pa.Table) -> tuple[pa.ChunkedArray, dict[str, str]]:
-    """Each row as JSON that depends on neither column order nor empty cells, and the types."""
+    """Each row as JSON, and the columns' types by name.
+
+    Keys are sorted and empty cells left out, so that moving or adding a column changes no row.
+    """
     types = {field.name: _name_of(field.type) for field in table.schema}
     names, chunks = sorted(types), []
     if not names:

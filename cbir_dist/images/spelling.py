@@ -1,4 +1,8 @@
-"""One file can be reached by several paths. An index knows it by the one below its source."""
+"""Turning a path that a user types into the path that the index recorded for the same file.
+
+The two differ where either goes through a symbolic link, as a relative path does when the working
+directory was entered through one.
+"""
 
 import posixpath
 from collections.abc import Iterable
@@ -8,7 +12,7 @@ from cbir_dist.locations import PathLike, absolute, join, protocol_of, relative_
 
 
 class Speller:
-    """Follows symbolic links to a source. The working directory, for one, never shows its own."""
+    """Rewrites local paths that lead into one of the source folders `roots` to start with it."""
 
     def __init__(self, roots: Iterable[str]) -> None:
         self._roots = [root for root in roots if root and protocol_of(root) is None]
@@ -16,7 +20,7 @@ class Speller:
         self._through_links = cache(self._follow)
 
     def file(self, location: PathLike) -> str:
-        """A file that is itself a link keeps its name, as it does in a listing."""
+        """Only its folder is resolved: a link to a file is indexed under its own name."""
         place = absolute(location)
         if self._is_final(place):
             return place
@@ -28,6 +32,7 @@ class Speller:
         return place if self._is_final(place) else self._through_links(place)
 
     def _is_final(self, place: str) -> bool:
+        """Whether it is a URL, or already starts with a source."""
         return bool(protocol_of(place)) or join(place, "").startswith(self._prefixes)
 
     def _follow(self, folder: str) -> str:

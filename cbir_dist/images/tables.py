@@ -116,7 +116,7 @@ def _data_rows(
         if number > previous + 1:  # after blank lines, or a row of several lines
             _check_quotes(number, cells, layout)
         previous = number
-        if cells == layout.header:  # files joined end to end
+        if cells == layout.header:  # repeated where several files were concatenated
             continue
         if len(cells) > width:
             raise SourceError(

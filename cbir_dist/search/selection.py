@@ -42,7 +42,7 @@ class Selection:
         return cls(prefix, where, types)
 
     def allowed(self, partition: Partition, visit: Visit) -> Mask | None:
-        """The rows that count; None for all."""
+        """Which of the partition's rows a query may return; None for all."""
         segment = partition.segment
         if self.under is None and self.where is None:
             return partition.live if segment.deleted_images else None
