@@ -124,8 +124,9 @@ def test_the_examples_run(page, samples, client, cbir, tmp_path, monkeypatch, re
             else:
                 for line in block.replace("\\\n", "").splitlines():
                     run_line(line, cbir)
-    reports = [value for value in vars(reader).values() if hasattr(value, "complete")]
-    assert all(report.complete for report in reports)
+    assert all(value.complete for value in vars(reader).values() if hasattr(value, "complete"))
+    for marker in tmp_path.rglob("cbir-index.json"):
+        assert cbir_dist.verify(marker.parent) == [] and len(cbir_dist.open_index(marker.parent))
 
 
 @each(PAGES)
