@@ -50,5 +50,6 @@ def computed(variant):
 if __name__ == "__main__":
     for variant in ("signature", *VARIANTS):
         old = recorded(variant) if file_of(variant).exists() else {}
-        if len(rows := computed(variant) | old) > len(old):
+        rows = {name: old.get(name, row) for name, row in computed(variant).items()}
+        if rows.keys() != old.keys():
             np.savez_compressed(file_of(variant), **rows)
