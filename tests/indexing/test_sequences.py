@@ -128,7 +128,13 @@ class Collection:
         assert cbir_dist.verify(self.index) == []
 
 
-@pytest.mark.parametrize(("seed", "descriptor"), [*enumerate(["cdh", "sketch"] * 2)])
+@pytest.mark.parametrize(
+    ("seed", "descriptor"),
+    [
+        pytest.param(seed, descriptor, marks=() if seed < 2 else pytest.mark.exhaustive)
+        for seed, descriptor in enumerate(["cdh", "sketch"] * 2)
+    ],
+)
 def test_any_sequence(tmp_path, build, sketch, seed, descriptor):
     collection = Collection(tmp_path, partial(build, descriptor=descriptor), seed)
     for turn in range(3):
