@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from cbir_dist.errors import DamagedIndexError
+from cbir_dist.images.revisions import REVISION
 from cbir_dist.indexing.damage import find_damage, intact_segments
 from cbir_dist.indexing.known import Known
 from cbir_dist.indexing.recipe import Recipe, choose_recipe
@@ -54,7 +55,7 @@ def find_base(client: Client, store: Store, request: Request, adopt_from: int) -
         store.delete(MARKER)
     if not history.latest_number(store):
         recipe = choose_recipe(request, None, assets_damaged=False)
-        known = _known([], finished_segments(store, 0, 0), recipe)
+        known = _known([], finished_segments(store, 0, 0), recipe, REVISION)
         return Base(recipe, requested_sources([], request), known)
 
     head = history.salvaged_head(store) if request.repair else history.head(store)
@@ -70,7 +71,7 @@ def find_base(client: Client, store: Store, request: Request, adopt_from: int) -
     return Base(
         recipe,
         requested_sources(recorded, request),
-        _known(intact_segments(head.segments, damaged), leftovers, recipe),
+        _known(intact_segments(head.segments, damaged), leftovers, recipe, head.decoder),
         recorded,
         head.number,
         head.oldest,
@@ -81,10 +82,10 @@ def find_base(client: Client, store: Store, request: Request, adopt_from: int) -
     )
 
 
-def _known(committed: list[Segment], finished: list[Segment], recipe: Recipe) -> Known:
+def _known(committed: list[Segment], finished: list[Segment], recipe: Recipe, decoder: int) -> Known:
     taken, fingerprint = {segment.folder for segment in committed}, recipe.fingerprint
     leftovers = [s for s in finished if s.fingerprint == fingerprint and s.folder not in taken]
-    return Known(committed + leftovers, len(committed), fingerprint)
+    return Known(committed + leftovers, len(committed), fingerprint, decoder)
 
 
 def _suits_lender(head: Snapshot, request: Request) -> bool:

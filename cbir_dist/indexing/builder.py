@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbir_dist.images.formats import decoder_version
+from cbir_dist.images.revisions import REVISION
 from cbir_dist.images.signature import SIGNATURE_BYTES
 from cbir_dist.indexing.describe import Described
 from cbir_dist.indexing.job import Job
@@ -35,11 +36,11 @@ class SegmentBuilder:
         self._features[len(self._images)] = outcome.features
         self._signatures[len(self._images)] = outcome.signature
         row.update(width=outcome.width, height=outcome.height, taken=outcome.taken)
-        self._images.append(row)
+        self._images.append(row | {"decoder": str(REVISION)})
 
     def borrow(self, row: Row, segment: int, lender_row: int) -> None:
         """Add a file whose content an existing row describes."""
-        self._borrowed[segment].append((lender_row, row))
+        self._borrowed[segment].append((lender_row, row | {"decoder": str(REVISION)}))
 
     def pieces(self) -> list[Rows]:
         count = len(self._images)
@@ -52,7 +53,7 @@ class SegmentBuilder:
             )
             own = pa.Table.from_pylist(list(rows), ROWS)
             columns = [
-                (own if name in ("path", "token", "metadata") else lent.table)[name]
+                (own if name in ("path", "token", "metadata", "decoder") else lent.table)[name]
                 for name in ROWS.names
             ]
             pieces.append(Rows(pa.table(columns, schema=ROWS), lent.features, lent.signatures))

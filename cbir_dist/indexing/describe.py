@@ -19,6 +19,12 @@ class Described(NamedTuple):
     signature: Array
 
 
+class Postponed(NamedTuple):
+    """The file may be sound, so it gets no row and the next run tries again."""
+
+    reason: str
+
+
 def describe_files(job: Job, files: Sequence[bytes]) -> list[Described | str]:
     """For each file, its description or the reason to skip it."""
     working_pixels = job.descriptor.working_pixels

@@ -122,7 +122,7 @@ def diff(
     rows = pa.concat_tables([read_known(), *more_known])
     is_committed = pc.less(rows["segment"], rules.committed)
     committed = rows.filter(is_committed).combine_chunks()
-    leftovers = rows.filter(pc.and_not(rows["current"], is_committed))
+    leftovers = rows.filter(pc.and_not(rows["current"], pc.or_(is_committed, rows["suspect"])))
     plan, source = Plan(), rules.source.id
 
     matches = pc.index_in(files["path"], committed["path"])
@@ -138,6 +138,7 @@ def diff(
 
     old = committed.take(matches)
     same_file = flags(pc.equal(files["token"], old["token"])) & flags(old["current"])
+    same_file &= ~flags(old["suspect"])
     same_metadata = equal_or_both_null(files["metadata"], old["metadata"])
     differs = ~(same_file & (same_metadata | ~flags(old["is_image"])))
     files = files.append_column("copy", pa.array(same_file)).filter(differs)

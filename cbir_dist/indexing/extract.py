@@ -15,11 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.cluster import completed, fetch
+from cbir_dist.cluster.limits import limits_of
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.images.listing import FILES
 from cbir_dist.images.reading import ReadFailure, read_files
 from cbir_dist.indexing.builder import Row, SegmentBuilder
-from cbir_dist.indexing.describe import Described, describe_files
+from cbir_dist.indexing.describe import Described, Postponed
 from cbir_dist.indexing.diff import Work
 from cbir_dist.indexing.isolation import Isolated
 from cbir_dist.indexing.job import Job
@@ -72,6 +73,8 @@ def extract_all(
 def extract(
     job: Job, work: Work, isolated: bool, topic: str | None, contents: Contents
 ) -> tuple[Segment | None, Tally]:
+    from distributed import get_worker
+
     store = job.destination.checked()
     files = store.read_table(work.table)
     builder, tally = SegmentBuilder(job, len(files), contents.segments), Tally()
@@ -80,9 +83,9 @@ def extract(
         builder.borrow(row, row["old"]["segment"], row["old"]["row"])
     rows = files.filter(~flags(files["copy"])).select(FILES.names).to_pylist()
     unknown = _read_unknown(job, work, _ticking(rows, topic), rows, contents, builder, tally)
-    with closing(Isolated(job)) as child:
-        describe = child if isolated else partial(describe_files, job)
-        tally.counts["decoded"] = _describe_in_batches(unknown, describe, builder)
+    with closing(Isolated(job, limits_of(get_worker()).memory, isolated)) as describe:
+        decoded = _describe_in_batches(unknown, describe, work, builder, tally)
+    tally.counts["decoded"] = len(decoded)
 
     pieces = builder.pieces()
     new = pa.concat_tables(piece.table for piece in pieces)
@@ -91,6 +94,9 @@ def extract(
     if not len(new):
         return None, tally
     old = pa.Table.from_struct_array(files["old"].take(pc.index_in(new["path"], files["path"])))
+    described_again = pc.is_in(old["sha256"], pa.array(decoded, pa.binary(32)))
+    current = pc.and_not(old["current"], pc.and_(old["suspect"], described_again))
+    old = old.set_column(old.schema.get_field_index("current"), "current", current)
     tally.replace(work.source.id, new.append_column("is_image", new["reason"].is_null()), old)
     return write_segment(store, job.base, work.source.id, job.fingerprint, pieces), tally
 
@@ -109,35 +115,39 @@ def _read_unknown(
     sizes = [row["size"] for row in rows]
     reads = read_files(locations, sizes, job.destination.store.storage_options)
     tally.counts["read"] = len(rows)
-    for row, location, read in zip(ticking, locations, reads, strict=True):
+    for row, read in zip(ticking, reads, strict=True):
         if read.token and not row["token"].startswith("version:"):
             row["token"] = read.token  # the file may have changed since it was listed
         if not isinstance(read, ReadFailure):
             row.update(sha256=sha256(read.data).digest(), size=len(read.data))
-            if address := contents.find(row["sha256"]):
+            if address := contents.find(row["sha256"], read.data):
                 builder.borrow(row, *address)
             else:
                 yield row, read.data
         elif read.permanent:
             builder.add(row, read.reason)
         else:
-            tally.failed[work.source.id] += 1
-            tally.note_failure(location, read.reason)
+            tally.fail(work.source, row["path"], read.reason)
 
 
 def _describe_in_batches(
     files: Iterator[tuple[Row, bytes]],
-    describe: Callable[[Sequence[bytes]], list[Described | str]],
+    describe: Isolated,
+    work: Work,
     builder: SegmentBuilder,
-) -> int:
-    """Returns how many files were decoded. Copies within the partition are decoded once."""
-    outcomes: dict[bytes, Described | str] = {}
+    tally: Tally,
+) -> list[bytes]:
+    """Returns the hashes of what was decoded. Copies within the partition are decoded once."""
+    outcomes: dict[bytes, Described | Postponed | str] = {}
     for batch in _batches(files):
         unseen = {row["sha256"]: data for row, data in batch if row["sha256"] not in outcomes}
         outcomes.update(zip(unseen, describe(list(unseen.values())), strict=True))
         for row, _ in batch:
-            builder.add(row, outcomes[row["sha256"]])
-    return len(outcomes)
+            if isinstance(outcome := outcomes[row["sha256"]], Postponed):
+                tally.fail(work.source, row["path"], outcome.reason)
+            else:
+                builder.add(row, outcome)
+    return list(outcomes)
 
 
 def _batches(files: Iterator[tuple[Row, bytes]]) -> Iterator[list[tuple[Row, bytes]]]:

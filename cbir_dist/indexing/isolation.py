@@ -1,22 +1,32 @@
-"""Describing files one at a time in a child process, to find the one that kills workers."""
+"""Describing files in a child process, so that one that is fatal does not take its worker along."""
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from cbir_dist.cluster.local import start_module
 from cbir_dist.errors import ClusterError
-from cbir_dist.indexing.describe import Described, describe_files
+from cbir_dist.images.decode import memory_needed
+from cbir_dist.indexing.describe import Described, Postponed, describe_files
 from cbir_dist.indexing.job import Job
 
-CRASHES = "crashes the process that decodes it, or exhausts its memory"
-_TRIES = 2  # a child can also be killed from outside
+CRASHES = "crashes the process that decodes it"
+OUT_OF_MEMORY = Postponed("memory ran out, or its decoder was killed; give the workers more memory")
+_TRIES = 2
+#: A file that needs more than this share of the worker's memory is decoded in the child.
+_MEMORY_SHARE = 0.25
+#: A decoder can also crash because it was refused memory, but hardly on a file that needs less.
+_LITTLE_MEMORY = 50_000_000
 
 
 class _ChildDiedError(Exception):
@@ -24,29 +34,36 @@ class _ChildDiedError(Exception):
 
 
 class Isolated:
-    """Like `describe_files`, but a crash costs one child and is blamed on one file."""
+    """Like `describe_files`, but huge files go to the child; or all of them, after a crash."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, memory_limit: int | None, all_files: bool) -> None:
         self._job = job
         self._child: subprocess.Popen[bytes] | None = None
+        self._status = 0
+        memory = min(memory_limit or sys.maxsize, psutil.virtual_memory().available)
+        self._most_bytes = -1 if all_files else _MEMORY_SHARE * memory
 
-    def __call__(self, files: Sequence[bytes]) -> list[Described | str]:
-        return [self._describe(data) for data in files]
+    def __call__(self, files: Sequence[bytes]) -> list[Described | Postponed | str]:
+        is_safe = [memory_needed(data) <= self._most_bytes for data in files]
+        here = iter(describe_files(self._job, list(compress(files, is_safe))))
+        pairs = zip(files, is_safe, strict=True)
+        return [next(here) if safe else self._describe(data) for data, safe in pairs]
 
     def close(self) -> None:
         if self._child is not None:
             with suppress(OSError), self._child as child:
                 child.kill()
-            self._child = None
+            self._status, self._child = self._child.wait(), None
 
-    def _describe(self, data: bytes) -> Described | str:
+    def _describe(self, data: bytes) -> Described | Postponed | str:
         for _ in range(_TRIES):
             if self._child is None:
                 self._start()
             with suppress(_ChildDiedError):
-                described: Described | str = self._ask(data)
+                described: Described | Postponed | str = self._ask(data)
                 return described
-        return CRASHES
+        crashed = -self._status in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
+        return CRASHES if crashed and memory_needed(data) < _LITTLE_MEMORY else OUT_OF_MEMORY
 
     def _start(self) -> None:
         self._child = start_module(__name__, subprocess.PIPE)
@@ -75,6 +92,8 @@ class Isolated:
 def _serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not mix with the replies
+    with suppress(OSError):  # Linux then kills this process before the worker
+        Path("/proc/self/oom_score_adj").write_text("1000")
     job = pickle.load(sys.stdin.buffer)
     # No file is to blame if the descriptor cannot run at all.
     job.extractor()([np.full((32, 32, 3), 128, np.uint8)])
@@ -87,7 +106,7 @@ def _serve() -> None:
             try:
                 (reply,) = describe_files(job, [data])
             except MemoryError:
-                reply = CRASHES
+                reply = OUT_OF_MEMORY
             except Exception as error:
                 reply = error
 

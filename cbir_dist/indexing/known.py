@@ -12,8 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.arrays import Array
+from cbir_dist.arrays import Array, Mask
 from cbir_dist.images.formats import decoder_version
+from cbir_dist.images.revisions import REVISION, decoding_changed, may_have_changed
+from cbir_dist.indexing.tally import flags
 from cbir_dist.indexing.ranges import ALL_PATHS, Extent, PathRange, by_range
 from cbir_dist.store import Segment, Store
 from cbir_dist.store.segments import ROWS, hash_words
@@ -29,10 +31,13 @@ KNOWN = pa.schema(
         ("row", pa.int64()),
         ("is_image", pa.bool_()),
         ("current", pa.bool_()),  # reading the same bytes again would give the same row
+        ("suspect", pa.bool_()),  # an earlier decoder may have misread it
     ]
 )
 _ROWS_PER_TASK = 200_000
 _MOST_READS = 3
+#: Marks the address of an image that an earlier decoder described.
+_OLD = 1 << 63
 Placed = tuple[int, Segment]
 
 
@@ -43,6 +48,8 @@ class Known:
     segments: Sequence[Segment]
     committed: int
     fingerprint: str
+    #: No committed image needs another look on account of decoders up to this revision.
+    decoder: int
 
     def extents(self, source: str) -> list[tuple[Placed, Extent]]:
         return [
@@ -59,10 +66,11 @@ class Known:
         Random names make segments that span many ranges. Those are read once and shared out.
         """
         extents = self.extents(source)
+        checked = self.committed if self.decoder == REVISION else 0
         met = by_range(ranges, extents)
         spans = Counter(position for placed in met for position, _ in placed)
         wide = [placed for placed, _ in extents if spans[placed[0]] > _MOST_READS]
-        load, loaded = partial(load_rows, store, self.fingerprint), []
+        load, loaded = partial(load_rows, store, self.fingerprint, checked), []
         for group in _groups(sorted(wide, key=lambda placed: placed[1].first_path)):
             ends = group[0][1].first_path, max(segment.last_path for _, segment in group)
             rows = client.submit(partial(load, group, ALL_PATHS), pure=False)
@@ -87,27 +95,34 @@ class Contents:
     trailing: Array
     addresses: Array
 
-    def find(self, sha256: bytes) -> tuple[int, int] | None:
+    def find(self, sha256: bytes, data: bytes) -> tuple[int, int] | None:
         """The segment's position and the row."""
         if not len(self.leading):
             return None
         leading, trailing = np.frombuffer(sha256, ">u8", 2)
         i = self.leading.searchsorted(leading)
         if i < len(self.leading) and self.leading[i] == leading and self.trailing[i] == trailing:
-            return divmod(int(self.addresses[i]), 1 << 32)
+            is_old, address = divmod(int(self.addresses[i]), _OLD)
+            if not (is_old and decoding_changed(data)):
+                return divmod(address, 1 << 32)
         return None
 
 
 def load_rows(
-    store: Store, fingerprint: str, placed: Sequence[Placed], paths: PathRange
+    store: Store, fingerprint: str, checked: int, placed: Sequence[Placed], paths: PathRange
 ) -> pa.Table:
+    """The first `checked` segments are known to hold no suspect row."""
     tables = [KNOWN.empty_table()]
     for position, segment in placed:
         table = store.read_table(segment.table, [*_COPIED, "decoder"])
         rows = np.arange(segment.rows)
-        same_decoder = pc.equal(table["decoder"], decoder_version()).fill_null(True)
-        current = pc.and_(same_decoder, segment.fingerprint == fingerprint)
-        added = [np.full(segment.rows, position), rows, rows < segment.images, current]
+        is_image, suspect = rows < segment.images, np.zeros(segment.rows, np.bool_)
+        current = is_image | flags(pc.equal(table["decoder"], decoder_version()))
+        current &= segment.fingerprint == fingerprint
+        if position >= checked:
+            images, signatures = table[: segment.images], store.read_array(segment.signatures)
+            suspect[is_image] = _is_old(images) & may_have_changed(images["path"], signatures)
+        added = [np.full(segment.rows, position), rows, is_image, current, suspect]
         table = pa.table([*table.select(_COPIED).columns, *added], schema=KNOWN)
         tables.append(paths.rows_of(table.filter(segment.live()) if segment.deleted else table))
     return pa.concat_tables(tables)
@@ -117,16 +132,23 @@ def load_hashes(store: Store, placed: Sequence[Placed]) -> Array:
     """Two words of hash and an address for each image. Deleted rows can still lend features."""
     parts = []
     for position, segment in placed:
-        words = hash_words(store.read_table(segment.table, ["sha256"]))[: segment.images, :2]
+        images = store.read_table(segment.table, ["sha256", "decoder"])[: segment.images]
         addresses = np.arange(segment.images, dtype=np.uint64) + np.uint64(position << 32)
-        parts.append(np.column_stack([words, addresses]))
+        addresses[_is_old(images)] |= np.uint64(_OLD)
+        parts.append(np.column_stack([hash_words(images)[:, :2], addresses]))
     return np.concatenate(parts)
 
 
 def index_contents(segments: Sequence[Segment], parts: list[Array]) -> Contents:
     rows = np.concatenate([np.empty((0, 3), np.uint64), *parts])
-    order = np.argsort(rows[:, 0])
+    rows = rows[np.argsort(rows[:, 2] >= _OLD, kind="stable")]  # so that newer rows are found first
+    order = np.argsort(rows[:, 0], kind="stable")
     return Contents(segments, rows[order, 0], rows[order, 1], rows[order, 2])
+
+
+def _is_old(images: pa.Table) -> Mask:
+    """Which images an earlier revision of the decoder described."""
+    return ~flags(pc.equal(images["decoder"], str(REVISION)))
 
 
 def _groups(placed: Sequence[Placed]) -> Iterator[list[Placed]]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from cbir_dist.arrays import Array
 from cbir_dist.errors import ClusterError, DamagedIndexError, SnapshotExpiredError, StorageError
+from cbir_dist.images.revisions import REVISION
 from cbir_dist.indexing import guards
 from cbir_dist.indexing.base import Base, find_base
 from cbir_dist.indexing.compact import compact
@@ -99,6 +100,7 @@ class Run:
             model=model,
             sources=sources,
             segments=publish_all(client, job, segments, model, model_is_new),
+            decoder=base.known.decoder if plan.tally.stale else REVISION,
             oldest=base.oldest,
             adopt_from=base.number + 1,
         )

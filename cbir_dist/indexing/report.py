@@ -69,7 +69,7 @@ class Outcome:
         added = len(tally.arrivals()) + tally.counts["expected"] - moved
         removed = len(tally.departures()) + self.left_behind - moved
         total = self._before + added - removed
-        stale = tally.counts["held"] + tally.counts["unseen"] - self.left_behind
+        stale = tally.stale - self.left_behind
         return {
             "added": added,
             "changed": tally.counts["changed"],

@@ -1,5 +1,6 @@
 """The effect of new and vanished rows on the index, in a form that adds up across tasks."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -8,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.arrays import Array
+from cbir_dist.locations import join
+from cbir_dist.store import Source
 from cbir_dist.store.segments import hash_words
 
 NAMED_FAILURES = 20
@@ -28,6 +31,11 @@ class Tally:
     #: By source: the files that could not be read, and the images in folders that were not listed.
     failed: Counter[str] = field(default_factory=Counter)
 
+    @property
+    def stale(self) -> int:
+        """Old images that stay because their files could not be listed or read."""
+        return self.counts["held"] + self.counts["unseen"]
+
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)
         self.failed.update(other.failed)
@@ -37,6 +45,10 @@ class Tally:
             self.went.setdefault(source, []).extend(hashes)
         for location, reason in other.failures.items():
             self.note_failure(location, reason)
+
+    def fail(self, source: Source, path: bytes, reason: str) -> None:
+        self.failed[source.id] += 1
+        self.note_failure(join(source.root, os.fsdecode(path)), reason)
 
     def note_failure(self, location: str, reason: str) -> None:
         if len(self.failures) < NAMED_FAILURES:

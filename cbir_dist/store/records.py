@@ -134,6 +134,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     model: ModelRecord
     sources: tuple[Source, ...]
     segments: tuple[Segment, ...]
+    #: No image needs describing again on account of decoders up to this revision.
+    decoder: int = 1
     #: Snapshots numbered below this have expired.
     oldest: int = 1
     #: Runs that started from this snapshot or a later one may have left segments to adopt.

@@ -24,7 +24,7 @@ ROWS = pa.schema(
         ("taken", pa.timestamp("ms")),
         ("metadata", pa.string()),
         ("reason", pa.string()),  # why the file was skipped; null for an image
-        ("decoder", pa.string()),  # the version that skipped it
+        ("decoder", pa.string()),  # its revision; for a skipped file, with the libraries' too
     ]
 )
 

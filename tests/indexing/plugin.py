@@ -15,8 +15,10 @@ import numpy as np
 from cbir_dist.descriptors import Descriptor, Model
 from cbir_dist.metrics.cosine import Cosine
 
-#: An image of this size kills the process that describes it; one of the next exhausts its memory.
-FATAL_SIZE, GREEDY_SIZE = (13, 13), (17, 17)
+#: An image of this size crashes the process that describes it.
+FATAL_SIZE = (13, 13)
+#: While the file `Sketch.shortage` exists, these get their process killed, and are refused memory.
+KILLED_SIZE, GREEDY_SIZE = (15, 15), (17, 17)
 #: How many images a process describes before it waits at the gate.
 BEFORE_GATE = 8
 
@@ -43,6 +45,7 @@ class Sketch(Descriptor):
     dimensions: int = 12
     #: While this file exists, a process that reaches the gate writes its id there, and waits.
     gate: str = ""
+    shortage: str = ""
 
     def parts(self, assets):
         return {"pixels": len(assets["places"])}
@@ -55,8 +58,10 @@ class Sketch(Descriptor):
 
         def describe(pixels):
             if pixels.shape[:2] == FATAL_SIZE:
-                os.kill(os.getpid(), signal.SIGKILL)
-            if pixels.shape[:2] == GREEDY_SIZE:
+                os.kill(os.getpid(), signal.SIGSEGV)
+            if pixels.shape[:2] in (KILLED_SIZE, GREEDY_SIZE) and Path(self.shortage).is_file():
+                if pixels.shape[:2] == KILLED_SIZE:
+                    os.kill(os.getpid(), signal.SIGKILL)
                 raise MemoryError
             if self.gate and next(described) == BEFORE_GATE:
                 _wait_at(Path(self.gate))

@@ -16,10 +16,11 @@ import pytest
 
 import cbir_dist
 from cbir_dist.cluster import Cluster, tasks
+from cbir_dist.cluster.limits import WorkerLimits
 from cbir_dist.errors import ClusterError
 from cbir_dist.indexing import extract, pipeline
-from cbir_dist.indexing.isolation import CRASHES
-from tests.indexing.plugin import BEFORE_GATE, FATAL_SIZE, GREEDY_SIZE
+from cbir_dist.indexing.isolation import CRASHES, OUT_OF_MEMORY
+from tests.indexing.plugin import BEFORE_GATE, FATAL_SIZE, GREEDY_SIZE, KILLED_SIZE
 from tests.indexing.support import counts, files_in, interleaved, rows_in, worker_in_process
 from tests.support import COMMAND, picture, write_collection
 
@@ -163,17 +164,31 @@ def test_losing_the_last_worker_with_a_result_is_not_a_hang(photos, tmp_path, bu
 
 
 def test_a_file_that_kills_its_worker_is_isolated(photos, tmp_path, build, update, sketch):
-    good, index = files_in(photos), tmp_path / "index"
+    """A crash is the file's fault, and a want of memory is not."""
+    good, index, shortage = files_in(photos), tmp_path / "index", tmp_path / "shortage"
     picture(0, FATAL_SIZE).save(photos / "red/fatal.png")
+    picture(0, KILLED_SIZE).save(photos / "red/killed.png")
     picture(0, GREEDY_SIZE).save(photos / "blue/greedy.png")
-    report = build(photos, index, descriptor=sketch, partition_size=10, client=None, workers=2)
-    assert (counts(report), report.complete) == ({"added": 24, "skipped": 2}, True)
+    shortage.touch()
+    options = {"descriptor": sketch, "params": {"shortage": str(shortage)}, "partition_size": 10}
+    report = build(photos, index, client=None, workers=2, **options)
+    assert counts(report) == {"added": 24, "skipped": 1, "failed": 2}
+    assert report.failures == {
+        str(photos / name): OUT_OF_MEMORY.reason for name in ("blue/greedy.png", "red/killed.png")
+    }
     assert rows_in(index) == good
-    assert cbir_dist.open_index(index).skipped() == [
-        {"path": str(photos / name), "reason": CRASHES}
-        for name in ("blue/greedy.png", "red/fatal.png")
-    ]
-    assert update(index).read == 0
+    skipped = cbir_dist.open_index(index).skipped()
+    assert skipped == [{"path": str(photos / "red/fatal.png"), "reason": CRASHES}]
+    shortage.unlink()
+    report = update(index)
+    assert (counts(report), report.read) == ({"added": 2, "unchanged": 24, "skipped": 1}, 2)
+
+
+def test_a_huge_image_is_decoded_outside_a_small_worker(photos, tmp_path, build, monkeypatch, spy):
+    """Dask's nanny would kill the worker, however soon the memory is given back."""
+    monkeypatch.setattr(extract, "limits_of", lambda _: WorkerLimits(1, 40_000_000))
+    picture(0).resize((3000, 3000), 0).save(photos / "huge.png")
+    assert (build(photos, tmp_path / "index").added, len(spy.decode)) == (25, 24)
 
 
 def test_credentials_reach_no_log_error_or_index(
