@@ -97,7 +97,7 @@ def _computed(make):
 
 
 def _first_page(index):
-    start, command = time.perf_counter(), [*CBIR, "serve", index, "--port", "0"]
+    start, command = time.perf_counter(), [*CBIR, "serve", index, "--port", "0", "--no-token"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         try:
             address = server.stdout.readline().decode().strip().rstrip("/")

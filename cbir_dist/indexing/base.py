@@ -82,7 +82,9 @@ def find_base(client: Client, store: Store, request: Request, adopt_from: int) -
     )
 
 
-def _known(committed: list[Segment], finished: list[Segment], recipe: Recipe, decoder: int) -> Known:
+def _known(
+    committed: list[Segment], finished: list[Segment], recipe: Recipe, decoder: int
+) -> Known:
     taken, fingerprint = {segment.folder for segment in committed}, recipe.fingerprint
     leftovers = [s for s in finished if s.fingerprint == fingerprint and s.folder not in taken]
     return Known(committed + leftovers, len(committed), fingerprint, decoder)

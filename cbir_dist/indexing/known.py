@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from cbir_dist.arrays import Array, Mask
 from cbir_dist.images.formats import decoder_version
 from cbir_dist.images.revisions import REVISION, decoding_changed, may_have_changed
-from cbir_dist.indexing.tally import flags
 from cbir_dist.indexing.ranges import ALL_PATHS, Extent, PathRange, by_range
+from cbir_dist.indexing.tally import flags
 from cbir_dist.store import Segment, Store
 from cbir_dist.store.segments import ROWS, hash_words
 
