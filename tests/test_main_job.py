@@ -61,7 +61,7 @@ def test_the_main_job(place, collection, tmp_path, build, update, client, reques
 
     added = write_image(tmp_path / "added/new.jpg", 30).parent
     with Image.open(folder / "medium.jpg") as original:
-        original.reduce(2).save(added / "half.jpg", quality=90)
+        original.resize((350, 261)).save(added / "half.jpg", quality=90)
     if place == "s3":
         bucket.upload(added, "raw")
         bucket.delete("raw/red/000.jpg")
