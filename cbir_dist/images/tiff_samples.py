@@ -93,7 +93,10 @@ def _read_bands(data: bytes, page: TiffPage, bands: list[int]) -> Array:
     segments = list(zip(page.dataoffsets, page.databytecounts, strict=False))
     if len(segments) < (count := math.prod(page.chunked)):
         raise BadImageError("damaged TIFF: strips or tiles are missing")
-    if any(offset + length > len(data) for offset, length in segments):
+    missing = sum(max(offset + length - len(data), 0) for offset, length in segments)
+    # Some writers overstate the length of the last uncompressed strip.
+    surplus = sum(page.databytecounts) - page.nbytes if page.compression == COMPRESSION.NONE else 0
+    if missing > max(surplus, 0):
         raise BadImageError("truncated TIFF")
     samples = np.zeros((height, width, len(bands)), page.dtype)
     for index, (offset, length) in enumerate(segments[:count]):

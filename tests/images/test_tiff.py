@@ -101,6 +101,15 @@ def test_no_data_is_black_and_leaves_the_range_alone(dtype, marker, declared):
     assert np.array_equal(pixels_of(data), shown)
 
 
+def test_an_overstated_strip_is_not_truncation():
+    file = io.BytesIO(tiff(RED[:, :, 0] / 255))
+    with tifffile.TiffFile(file) as opened:
+        opened.pages.first.tags["StripByteCounts"].overwrite(50_000)
+    assert np.array_equal(pixels_of(file.getvalue()), RED.repeat(3, 2))
+    with pytest.raises(BadImageError, match="truncated"):
+        pixels_of(file.getvalue()[:-1])
+
+
 def test_an_image_with_no_data_at_all_is_black():
     assert not pixels_of(tiff(np.full((4, 4), np.nan))).any()
 
