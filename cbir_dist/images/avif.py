@@ -18,7 +18,7 @@ _ORIENTATIONS = {b"irot": (1, 8, 3, 6), b"imir": (4, 2)}
 def load_frames(data: bytes) -> Iterator[Image.Image]:
     for image in pillow.load_frames(io.BytesIO(data), "AVIF"):
         region = crop(data, *image.size)
-        yield image if region is None else image.crop(region)
+        yield image if region is None else pillow.crop(image, region)
 
 
 def memory_needed(data: bytes) -> int:

@@ -48,7 +48,7 @@ def _transform(profile: bytes) -> "ImageCmsTransform | None":
 
 
 def _is_identity(transform: "ImageCmsTransform", mode: str) -> bool:
-    """Judge by effect, since a profile's name proves nothing."""
+    """Whether a grid of colours passes unchanged. A profile's name would prove nothing."""
     levels = np.arange(0, 256, 17, dtype=np.uint8)
     grid = np.stack(np.meshgrid(*[levels] * 3), axis=-1).reshape(1, -1, 3)
     probe = Image.fromarray(grid).convert(mode)

@@ -7,17 +7,17 @@ from functools import partial
 from itertools import count, islice
 
 import numpy as np
-from PIL import Image, ImageFile
+from PIL import Image
 
 from cbir_dist.arrays import Array, Pixels
 from cbir_dist.errors import BadImageError, UsageError
-from cbir_dist.images import containers, geometry, jpeg
+from cbir_dist.images import geometry, jpeg, loaders, pillow
 from cbir_dist.images.colour import changes_colours, to_srgb
+from cbir_dist.images.decoder_errors import blaming_the_file
 from cbir_dist.images.exif import Exif, read_exif
 from cbir_dist.images.flatten import flatten, image_from_array, split_alpha
 from cbir_dist.images.formats import MAX_BYTES, MAX_PIXELS
 from cbir_dist.images.geometry import Region
-from cbir_dist.images.isolation import isolated_pillow
 from cbir_dist.images.memory import memory_needed, telling_shortage_from_damage
 
 __all__ = ["DecodedImage", "Region", "decode", "decode_object", "frames", "memory_needed"]
@@ -25,7 +25,7 @@ __all__ = ["DecodedImage", "Region", "decode", "decode_object", "frames", "memor
 
 @dataclass(frozen=True, eq=False)
 class DecodedImage:
-    #: Writable, and shared with nothing.
+    #: A new, writable array.
     pixels: Pixels
     #: The whole original's size as displayed, that is, after EXIF rotation.
     width: int
@@ -48,8 +48,8 @@ def decode(data: bytes, working_pixels: int, region: Region | None = None) -> De
 def _decode(data: bytes, working_pixels: int, region: Region | None) -> DecodedImage:
     if data.startswith(jpeg.SIGNATURE):
         return _decode_jpeg(data, working_pixels, region)
-    kind = containers.identify(data)
-    image = containers.load(data, kind)
+    kind = loaders.identify(data)
+    image = loaders.load(data, kind)
     # A TIFF file is its own EXIF block, and its loader has already turned it upright.
     exif = Exif(taken=read_exif(data).taken) if kind == "TIFF" else _exif_of(image)
     return _decode_loaded(image, kind, exif, working_pixels, region)
@@ -68,12 +68,10 @@ def decode_object(
         raise UsageError(f"A {type(image).__name__} is not an image; give a PIL image or an array.")
     if 0 in image.size:
         raise UsageError("The image has no pixels; give one of at least 1x1.")
-    if (data := _unread_file(image)) is not None:
+    if (data := pillow.unread_file(image)) is not None:
         return decode(data, working_pixels, region)
     kind = image.format or "image"
-    if isinstance(image, ImageFile.ImageFile) and image.tile and image.fp is None:
-        raise UsageError("The image's file was closed before it was read; query while it is open.")
-    with isolated_pillow(kind):
+    with blaming_the_file(kind):
         image.load()
     return _decode_loaded(image, kind, _exif_of(image), working_pixels, region)
 
@@ -92,7 +90,8 @@ def frames(data: bytes) -> Iterator[Image.Image]:
         try:
             return next(remaining, None)
         except Exception:
-            remaining = islice(_frames(data), done, None)  # where a second try would begin
+            # An error ends a generator, so a second try needs a new one at the same frame.
+            remaining = islice(_frames(data), done, None)
             raise
 
     for done in count():
@@ -106,9 +105,9 @@ def _frames(data: bytes) -> Iterator[Image.Image]:
         for picture in jpeg.pictures(data):
             yield Image.fromarray(_decode_jpeg(picture, MAX_PIXELS, None).pixels)
         return
-    kind = containers.identify(data)
-    for image in containers.load_frames(data, kind):
-        with isolated_pillow(kind):
+    kind = loaders.identify(data)
+    for image in loaders.load_frames(data, kind):
+        with blaming_the_file(kind):
             colours, alpha = split_alpha(image)
         frame = to_srgb(colours, _metadata(image, "icc_profile"))
         if alpha is not None:
@@ -152,7 +151,7 @@ def _decode_loaded(
 ) -> DecodedImage:
     stored = geometry.stored_region(region, *image.size, exif.orientation)
     factor = geometry.reduction(stored, working_pixels)
-    with isolated_pillow(kind):
+    with blaming_the_file(kind):
         flat = flatten(image, stored, factor)
     pixels = np.array(to_srgb(flat, _metadata(image, "icc_profile")))
     width, height = geometry.displayed_size(*image.size, exif.orientation)
@@ -166,17 +165,3 @@ def _exif_of(image: Image.Image) -> Exif:
 def _metadata(image: Image.Image, key: str) -> bytes:
     value = image.info.get(key)
     return value if isinstance(value, bytes) else b""
-
-
-def _unread_file(image: Image.Image) -> bytes | None:
-    """The file of an image that is only opened, where Pillow's pixels may not be the index's."""
-    formats = ("JPEG", "MPO", "TIFF", "AVIF")
-    if not isinstance(image, ImageFile.ImageFile) or image.format not in formats:
-        return None
-    if not image.tile or image.decoderconfig or image.tell() or not image.fp or image.fp.closed:
-        return None  # loaded, reduced by `draft`, on a later frame, or closed
-    position = image.fp.tell()
-    image.fp.seek(0)
-    data = image.fp.read(MAX_BYTES + 1)
-    image.fp.seek(position)
-    return data

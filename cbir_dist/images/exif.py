@@ -1,4 +1,7 @@
-"""The two facts that are needed from EXIF. Pillow's reader takes longer than a small decode."""
+"""Orientation and capture time from EXIF, and the list of pictures in a multi-picture JPEG.
+
+This runs for every file, so it reads only these tags, where Pillow's reader would parse them all.
+"""
 
 import re
 import struct

@@ -7,7 +7,7 @@ from PIL import Image
 
 from cbir_dist.arrays import Array
 from cbir_dist.errors import UsageError
-from cbir_dist.images import levels
+from cbir_dist.images import levels, pillow
 from cbir_dist.images.geometry import Region
 
 #: A colour with no channel below this is hard to see on white.
@@ -113,7 +113,7 @@ def _bands(image: Image.Image, region: Region, step: int) -> Iterator[Image.Imag
     left, top, right, bottom = region
     rows = max(_BAND_PIXELS // (right - left) // step, 1) * step
     for start in range(top, bottom, rows):
-        yield image.crop((left, start, right, min(start + rows, bottom)))
+        yield pillow.crop(image, (left, start, right, min(start + rows, bottom)))
 
 
 def _darkness(image: Image.Image) -> int:

@@ -49,7 +49,7 @@ def check_size(width: int, height: int) -> None:
 
 @cache
 def require_feature(name: str) -> None:
-    """A part that Pillow was built without is the installation's fault, never the file's."""
+    """Raise `CbirError` if Pillow was built without this codec, so that no file is blamed."""
     from PIL import features
 
     if not features.check(name):

@@ -1,4 +1,4 @@
-"""Between an image as it is stored and as it is displayed."""
+"""Convert pixels, sizes and regions between an image as stored and as displayed (upright)."""
 
 import math
 from numbers import Real

@@ -11,9 +11,9 @@ import simplejpeg
 
 from cbir_dist.arrays import Array
 from cbir_dist.errors import BadImageError
-from cbir_dist.images import exif
+from cbir_dist.images import exif, pillow
+from cbir_dist.images.decoder_errors import blaming_the_file
 from cbir_dist.images.formats import check_size
-from cbir_dist.images.isolation import isolated_pillow
 
 SIGNATURE = b"\xff\xd8\xff"
 MAX_REDUCTION = 8
@@ -32,7 +32,7 @@ _PLAIN_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
 _MAX_SCANS = 256
 #: A block of 64 pixels takes at least one bit, so a file this small holds under 17 megapixels.
 _SMALL_FILE = 1 << 15
-#: libjpeg's words for data that is missing or wrong, as opposed to untidy.
+#: libjpeg's messages for missing data, and for faults that Pillow can decode in spite of.
 _TRUNCATED = re.compile("premature end", re.IGNORECASE)
 _UNTIDY_OR_UNUSUAL = re.compile("extraneous bytes|subsampling|SOS parameters", re.IGNORECASE)
 
@@ -110,6 +110,7 @@ def read_pixels(data: bytes, header: Header, reduction: int) -> Array:
     except ValueError:
         pass
     # libjpeg reports only its first complaint, so a harmless one could hide a truncation.
+    # Remove the harmless faults from the header, and try again.
     only_scan = _has_one_scan(data, header)
     data = _tidied(data, header)
     try:
@@ -149,20 +150,19 @@ def _read_strictly(data: bytes, header: Header, reduction: int) -> Array:
 
 
 def _read_leniently(data: bytes, header: Header, reduction: int) -> Array:
-    """Pillow passes over stray bytes and knows every chroma layout, yet needs all the scans."""
-    from PIL.JpegImagePlugin import JpegImageFile
-
-    with isolated_pillow("JPEG"):
-        image = JpegImageFile(io.BytesIO(data))
-        image.draft(None, (max(header.width // reduction, 1), max(header.height // reduction, 1)))
+    """Decode with Pillow, which accepts stray bytes and any chroma layout, but no missing scan."""
+    with blaming_the_file("JPEG"):
+        image = pillow.open_image(io.BytesIO(data), "JPEG")
+        size = max(header.width // reduction, 1), max(header.height // reduction, 1)
+        drafted = image.draft(None, size)  # the mode, and the exact box of the reduced image
         image.load()
-        # A side shorter than the reduction holds `draft` back.
-        remaining = reduction // image.decoderconfig[0]
+        # `draft` reduces by less than was asked if a side is shorter than the reduction.
+        remaining = round(reduction * drafted[1][2] / header.width) if drafted else reduction
         return np.array(image.reduce(remaining).convert("CMYK" if header.channels == 4 else "RGB"))
 
 
 def _tidied(data: bytes, header: Header) -> bytes:
-    """The file without the faults that cameras and editors commit and that spoil no pixel."""
+    """The file without its metadata, and with common, harmless faults of the header corrected."""
     parts = [data[:2]]
     for marker, start, end in header.segments:
         segment = data[start:end]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from cbir_dist.errors import BadImageError, CbirError, UsageError
-from cbir_dist.images import containers, jpeg
+from cbir_dist.images import jpeg, loaders
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ def memory_needed(data: bytes) -> int:
     try:
         if data.startswith(jpeg.SIGNATURE):
             return jpeg.memory_needed(data)
-        return containers.memory_needed(data)
+        return loaders.memory_needed(data)
     except (CbirError, ImportError):
         return 0
 

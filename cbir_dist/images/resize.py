@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from cbir_dist.arrays import Array, Pixels
 from cbir_dist.jit import kernel
 
-#: An image whose area is off by less than this share is not worth blurring.
+#: Resizing blurs, so an image whose area is within this share of the target keeps its size.
 _AREA_TOLERANCE = 0.04
 #: Weights are in 256ths, too coarse for a larger reduction in one step.
 _MAX_STEP = 12
@@ -68,9 +68,9 @@ def _filter(size: int, new_size: int) -> tuple[Array, Array]:
 
 @kernel
 def _resample(source: Array, height: int, width: int, new_height: int, new_width: int) -> Array:
-    """Blending rows vectorises and blending columns does not, so columns are turned into rows.
+    """Resize the height, transpose, and repeat, as only blending whole rows compiles to SIMD.
 
-    Images are flat here, and each result has one spare byte at its end for `_transpose`.
+    Images are 1-D arrays here. Each result has one spare byte at its end for `_transpose`.
     """
     turned = _transpose(_blend_rows(source, height, 3 * width, new_height), new_height, width)
     return _transpose(_blend_rows(turned, width, 3 * new_height, new_width), new_width, new_height)
@@ -98,7 +98,7 @@ def _blend_rows(source: Array, rows: int, length: int, new_rows: int) -> Array:
 
 @kernel
 def _transpose(source: Array, height: int, width: int) -> Array:
-    """Moves a pixel as four bytes. The next pixel overwrites the fourth."""
+    """Copy each 3-byte pixel as one 32-bit word. The next pixel overwrites the extra byte."""
     target = np.empty(height * width * 3 + 1, np.uint8)
     old = as_strided(source[:4].view(np.uint32), (height, width), (3 * width, 3))
     new = as_strided(target[:4].view(np.uint32), (width, height), (3 * height, 3))

@@ -12,10 +12,10 @@ from PIL import Image
 
 from cbir_dist.arrays import Array
 from cbir_dist.errors import BadImageError
-from cbir_dist.images import avif, containers, jpeg, levels, pillow
+from cbir_dist.images import avif, jpeg, levels, loaders, pillow
+from cbir_dist.images.decoder_errors import blaming_the_file
 from cbir_dist.images.flatten import MAX_DARKNESS, PALE, flatten, is_pale_art
 from cbir_dist.images.formats import REVISION
-from cbir_dist.images.isolation import isolated_pillow
 from cbir_dist.images.memory import telling_shortage_from_damage
 from cbir_dist.images.signature import LUMA_BYTES
 
@@ -55,7 +55,7 @@ def decoding_changed(data: bytes) -> bool:
     if data.startswith(jpeg.SIGNATURE):
         return False
     try:
-        kind = containers.identify(data)
+        kind = loaders.identify(data)
     except BadImageError:
         return False
     try:
@@ -65,7 +65,7 @@ def decoding_changed(data: bytes) -> bool:
 
 
 def _changed(data: bytes, kind: str) -> bool:
-    with isolated_pillow(kind):
+    with blaming_the_file(kind):
         if kind == "TIFF":
             from cbir_dist.images import tiff
 
@@ -77,12 +77,12 @@ def _changed(data: bytes, kind: str) -> bool:
                 return True
             if not header.has_transparency_data:
                 return False
-        return is_pale_art(containers.load(data, kind))
+        return is_pale_art(loaders.load(data, kind))
 
 
 def _tiff_changed(data: bytes) -> bool:
     """Revision 1 gave the first directory to Pillow, and took every finite value for data."""
-    new = containers.load(data, "TIFF")
+    new = loaders.load(data, "TIFF")
     old = next(pillow.load_frames(io.BytesIO(data), "TIFF"))
     if old.size != new.size or is_pale_art(new):
         return True
