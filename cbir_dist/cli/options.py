@@ -45,9 +45,11 @@ def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], C
 def quick_start(command: Command) -> Command:
     @wraps(command)
     def prepared(**arguments: Any) -> Any:
+        from cbir_dist.images.quiet import silence_decoders
         from cbir_dist.startup import spare_imports
 
         spare_imports()
+        silence_decoders()
         return command(**arguments)
 
     return prepared

@@ -10,6 +10,7 @@ import sys
 import threading
 
 from cbir_dist.cluster.local import LOOPBACK
+from cbir_dist.images.quiet import silence_decoders
 from cbir_dist.startup import spare_imports
 
 
@@ -43,6 +44,7 @@ def main() -> None:
     logging.disable(logging.ERROR)  # errors reach the user through the client, in one line
     dask.config.set({"distributed.worker.profile.enabled": False})
     spare_imports()
+    silence_decoders()
     gc.freeze()
     gc.enable()
     if settings := sys.stdin.readline():
