@@ -96,6 +96,11 @@ def pairs_sharing(labels, rows):
     return {pair for group in members.values() for pair in combinations(sorted(group), 2)}
 
 
+def groups_of(client, view, threshold=DEFAULT_THRESHOLD):
+    """Groups do not depend on `spare`, and with "all" no pixels are compared."""
+    return find_duplicates(client, view, threshold=threshold, spare="all")
+
+
 def pairs_of(groups):
     return pairs_sharing(groups["group"].to_pylist(), groups["id"].to_pylist())
 
@@ -118,7 +123,7 @@ def table(heading, rows):
 
 def accuracy(client, mixture, data, scratch):
     methods = {
-        f"threshold {threshold}": pairs_of(find_duplicates(client, mixture.view, None, threshold))
+        f"threshold {threshold}": pairs_of(groups_of(client, mixture.view, threshold))
         for threshold in (DEFAULT_THRESHOLD, 0.1, 0.18, 0.2, 0.24, 0.3)
     }
     (scratch / "recoloured").mkdir()
@@ -127,7 +132,7 @@ def accuracy(client, mixture, data, scratch):
         Image.merge("RGB", (green, blue, red)).save(scratch / "recoloured" / f"{path.stem}.png")
     view = indexed(client, [data / "corel1k" / "dinosaurs", scratch / "recoloured"], scratch / "d")
     default, paths = next(iter(methods)), paths_of(view)
-    dinosaurs = {default: pairs_of(find_duplicates(client, view))}
+    dinosaurs = {default: pairs_of(groups_of(client, view))}
     if os.environ.get("CBIR_PEER_PYTHON"):
         methods["pHash"], dinosaurs["pHash"] = phash_pairs(mixture.paths), phash_pairs(paths)
     else:
@@ -203,7 +208,7 @@ def timed(client, view, repeats):
     seconds, cpu = [], []
     for _ in range(repeats):
         started, spent = time.perf_counter(), cpu_seconds(client)
-        groups = find_duplicates(client, view)
+        groups = groups_of(client, view)
         seconds.append(time.perf_counter() - started)
         cpu.append(cpu_seconds(client) - spent)
     table(

@@ -1,5 +1,6 @@
 """Which files `cbir duplicates` spares: copies should be spare, and edited pictures never."""
 
+import io
 import itertools
 import os
 import tempfile
@@ -18,6 +19,7 @@ from tests.duplicates.samples import COPIES, cropped, file_of, form
 
 #: The sides of a page, and the size of its type, in pixels.
 PAGES = [((620, 877), 12), ((850, 1100), 16), ((2480, 3508), 32)]
+DIGITS = "one digit, type of 9 pixels or more", "one digit, smaller type"
 
 
 def written(image, text, opacity):
@@ -70,7 +72,9 @@ def form_files(pages):
         for kind, copy in COPIES.items():
             yield "forms", kind, size, copy(page)
             for total in itertools.islice(totals, 2):
-                yield "forms", "one digit", (size, total), copy(form(total, size, type_size))
+                data = copy(form(total, size, type_size))
+                reduced_type = type_size * Image.open(io.BytesIO(data)).width / size[0]
+                yield "forms", DIGITS[reduced_type < 9], (size, total), data
 
 
 def measure(client, files, folder):
@@ -78,7 +82,8 @@ def measure(client, files, folder):
     facts, files_in = {}, folder / "files"
     files_in.mkdir()
     for number, (part, kind, picture, data) in enumerate(files):
-        (path := files_in / f"{number}.jpg").write_bytes(data)  # content chooses the decoder
+        path = files_in / f"{number}.{Image.open(io.BytesIO(data)).format.lower()}"
+        path.write_bytes(data)
         facts[os.fspath(path)] = part, kind, picture
     cbir_dist.build(files_in, folder / "index", client=client, progress=False)
     before = sum(client.run(time.process_time).values())
@@ -89,18 +94,22 @@ def measure(client, files, folder):
     standing_in = {}
     for original in originals.values():
         standing_in.setdefault(facts[original][2], original)
-    total, right = Counter(), Counter()
+    reasons = {row["path"]: row["reason"] for row in rows}
+    total, right, missed = Counter(), Counter(), Counter()
     for path, (part, kind, picture) in facts.items():
         original = originals.get(path)
         lost = original is not None and facts[original][2] != picture
         total[part, kind] += 1
-        if kind in EDITS or kind == "one digit":
+        if kind in (*EDITS, *DIGITS):
+            right[part, kind] += not lost
+        elif original or standing_in.get(picture) == path:
+            # One file of each picture has to be kept, and it need not be the first one made.
             right[part, kind] += not lost
         else:
-            # One file of each picture has to be kept, and it need not be the first one made.
-            right[part, kind] += not lost and bool(original or standing_in.get(picture) == path)
+            missed[f"{part}, {kind}: {reasons.get(path, 'not grouped')}"] += 1
         if lost:
             print(f"Wrongly spare: {facts[path]} for {facts[original]}")
+    print("Copies kept:", *(f"{n} {what}" for what, n in sorted(missed.items())), sep="\n  ")
     return total, right
 
 
@@ -114,7 +123,7 @@ def main(photos, large):
     with Cluster(workers=1).connect() as client, tempfile.TemporaryDirectory() as folder:
         total, right = measure(client, files, Path(folder).resolve())
     parts = list(dict.fromkeys(part for part, _ in total))
-    for title, kinds in ("Copies spare", [None, *COPIES]), ("Distinct kept", [*EDITS, "one digit"]):
+    for title, kinds in ("Copies spare", [None, *COPIES]), ("Distinct kept", [*EDITS, *DIGITS]):
         with table(title, "", *parts) as row:
             for name, chosen in [*((kind or "original", [kind]) for kind in kinds), ("all", kinds)]:
                 sums = [[sum(c[part, k] for k in chosen) for c in (right, total)] for part in parts]

@@ -39,15 +39,17 @@ class _Check(NamedTuple):
     #: The share is this multiple of the error that is usual in the frame, up to `ceiling`.
     multiple: float
     ceiling: float
+    #: Ripples around type are clipped at white, which darkens whole paragraphs a little.
+    ceiling_on_paper: float
 
 
 _CHECKS = (
-    _Check(Reason.TRANSPARENCY, slice(3, 4), 1, 2.0, 2.2, 0.06),
-    _Check(Reason.CONTENT, slice(0, 1), 1, 2.0, 2.3, 0.06),
-    _Check(Reason.COLOUR, slice(1, 3), 2, 2.5, 1.9, 0.09),
-    _Check(Reason.CONTENT, slice(0, 1), 4, 1.5, 1.4, 0.032),
-    _Check(Reason.COLOUR, slice(1, 3), 8, 1.5, 1.0, 0.016),
-    _Check(Reason.CONTENT, slice(0, 1), 16, 1.5, 1.0, 0.014),
+    _Check(Reason.TRANSPARENCY, slice(3, 4), 1, 2.0, 2.2, 0.06, 0.06),
+    _Check(Reason.CONTENT, slice(0, 1), 1, 1.0, 2.5, 0.063, 0.063),
+    _Check(Reason.COLOUR, slice(1, 3), 2, 2.5, 1.9, 0.09, 0.09),
+    _Check(Reason.CONTENT, slice(0, 1), 4, 1.5, 1.4, 0.022, 0.032),
+    _Check(Reason.COLOUR, slice(1, 3), 8, 1.5, 1.0, 0.016, 0.016),
+    _Check(Reason.CONTENT, slice(0, 1), 16, 1.5, 1.0, 0.007, 0.014),
 )
 
 
@@ -120,15 +122,29 @@ def _planes(frame: Image.Image) -> list[Image.Image]:
 def _local_difference(first: list[Image.Image], second: list[Image.Image]) -> Reason | None:
     span = max(int(np.ptp(plane.getextrema())) for plane in second)
     strictness = min(span / _FULL_RANGE, 1)
+    paper = _is_paper(second[0])
     for check in _CHECKS:
         for planes in zip(first[check.planes], second[check.planes], strict=True):
             peaks, contrasts = _tiles(*(np.asarray(p.reduce(check.reduction)) for p in planes))
             scale = maximum_filter(contrasts, 3) + _BASE_CONTRAST
-            usual = np.quantile((peaks / scale)[_busy(contrasts)], 0.75)
-            limits = check.floor + min(check.multiple * usual, check.ceiling) * scale
+            errors = (peaks / scale)[_busy(contrasts)]
+            share = check.multiple * np.quantile(errors, 0.75)
+            if paper:
+                share = min(share, check.ceiling_on_paper)
+            else:  # the worst of a photograph's varied tiles grows with their number
+                growth = 1 + 0.17 * np.log(max(len(errors) / 200, 1))
+                share = min(share * growth, check.ceiling)
+            limits = check.floor + share * scale
             if (peaks > strictness * limits).any():
                 return check.reason
     return None
+
+
+def _is_paper(luma: Image.Image) -> bool:
+    """Whether most of a frame is of one tone, with marks of a very different one."""
+    counts = np.array(luma.histogram())
+    offsets = np.abs(np.arange(256) - counts.argmax())
+    return bool(counts[offsets <= 12].sum() > 0.6 * counts.sum() and counts[offsets > 64].any())
 
 
 def _busy(contrasts: Array) -> Array:

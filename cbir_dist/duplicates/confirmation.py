@@ -11,26 +11,16 @@ from datetime import datetime
 from itertools import groupby
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from cbir_dist.arrays import Array
 from cbir_dist.duplicates.aliases import needed
-from cbir_dist.duplicates.picture import THUMBNAIL_BYTES, Picture
+from cbir_dist.duplicates.picture import Picture
 from cbir_dist.duplicates.reasons import SPARE, STALE, Reason, Verdict
+from cbir_dist.duplicates.shortlist import Shortlist
 from cbir_dist.errors import BadImageError
 from cbir_dist.images.reading import FileContent, read_files
-from cbir_dist.jit import kernel
 from cbir_dist.locations import StorageOptions
 
-#: How many kept files a file is compared with in full.
-_COMPARISONS = 3
-#: Past the nearest, only thumbnails within this multiple of its squared distance are tried.
-_RIVAL = 4
-#: What rounding alone may add to a squared distance.
-_ROUNDING = THUMBNAIL_BYTES // 8
-#: The most kept files of a group that are searched by thumbnail: 100 MB of them.
-_MAX_SEARCHED = 2**14
 _CACHE_BYTES = 200 << 20
 
 
@@ -101,9 +91,7 @@ class _Kept:
         self._decodes = contents > 1 and (group[0].plain or not spare_all)
         self._by_bytes: dict[bytes, Verdict] = {}
         self._by_pixels: dict[bytes, int] = {}
-        self._searched: list[_File] = []
-        room = min(contents, _MAX_SEARCHED) if self._decodes else 0
-        self._thumbnails = np.empty((room, THUMBNAIL_BYTES), np.uint8)
+        self._shortlist = Shortlist[_File](contents if self._decodes else 0)
         #: By row, the most recently used last.
         self._cache: dict[int, Picture] = {}
         self._cached_bytes = 0
@@ -131,23 +119,15 @@ class _Kept:
             reason = Reason.DEPTH if picture.deep else Reason.SAME_PIXELS
             return Verdict(reason, self._by_pixels[picture.digest])
         reasons: list[Reason] = []
-        for kept in self._nearest(picture):
+        for kept in self._shortlist.nearest(picture):
             lacking = self._lacks(kept, file, picture)
             if lacking is None:
                 return Verdict(Reason.SAME_PICTURE, kept.row)
             reasons.append(lacking)
         self._by_pixels[picture.digest] = file.row
-        if len(self._searched) < len(self._thumbnails):
-            self._thumbnails[len(self._searched)] = picture.thumbnail
-            self._searched.append(file)
-            self._remember(file, picture)
+        self._shortlist.add(file, picture)
+        self._remember(file, picture)
         return Verdict(reasons[0] if reasons else Reason.BEST, file.row)
-
-    def _nearest(self, picture: Picture) -> list[_File]:
-        lengths = _squared_distances(self._thumbnails[: len(self._searched)], picture.thumbnail)
-        order = np.argsort(lengths, kind="stable")[:_COMPARISONS]
-        rivals = lengths[order] <= _RIVAL * lengths[order[:1]] + _ROUNDING
-        return [self._searched[i] for i in order[rivals]]
 
     def _lacks(self, kept: _File, file: _File, picture: Picture) -> Reason | None:
         if picture.deep:
@@ -170,16 +150,3 @@ class _Kept:
         self._cached_bytes += picture.memory
         while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
             self._cached_bytes -= self._cache.pop(next(iter(self._cache))).memory
-
-
-@kernel
-def _squared_distances(thumbnails: Array, thumbnail: Array) -> Array:
-    """Differences are taken modulo 256."""
-    result = np.empty(len(thumbnails), np.int64)
-    for row in range(len(thumbnails)):
-        total = np.int32(0)
-        for i in range(len(thumbnail)):
-            step = np.int32(np.int8(thumbnails[row, i] - thumbnail[i]))
-            total = np.int32(total + step * step)
-        result[row] = total
-    return result

@@ -12,6 +12,8 @@ from cbir_dist.locations import join
 
 #: These need about half of a JPEG's bytes for the same quality, so their bytes count double.
 _COMPACT_FORMATS = r"\.(avif|heic|heif|hif)$"
+#: A screenshot or a scan is often smaller in one of these than its JPEG copy is.
+_LOSSLESS_FORMATS = r"\.(png|tiff?|bmp)$"
 
 
 def under(paths: pa.ChunkedArray, prefix: str) -> Mask:
@@ -21,15 +23,22 @@ def under(paths: pa.ChunkedArray, prefix: str) -> Mask:
 
 
 def best_first(images: pa.Table, prefer: Sequence[str]) -> Array:
-    """Rows by the earliest preferred prefix, then capture date, most pixels, most bytes, path."""
+    """Rows in the order in which they are likely to be the original, preferred prefixes first."""
     preference = np.full(len(images), len(prefer))
     for rank, prefix in reversed(list(enumerate(prefer))):
         preference[under(images["path"], prefix)] = rank
     pixels = images["width"].to_numpy().astype(np.int64) * images["height"].to_numpy()
     compact = pc.match_substring_regex(images["path"], _COMPACT_FORMATS, ignore_case=True)
     size = images["size"].to_numpy() * np.where(compact, 2, 1)
+    lossless = pc.match_substring_regex(images["path"], _LOSSLESS_FORMATS, ignore_case=True)
     criteria = pa.table(
-        [preference, pc.is_null(images["taken"]), -pixels, -size, images["path"]],
-        names=["preference", "undated", "pixels", "size", "path"],
+        {
+            "preference": preference,
+            "undated": pc.is_null(images["taken"]),
+            "pixels": -pixels,
+            "lossy": pc.invert(lossless),
+            "size": -size,
+            "path": images["path"],
+        }
     )
     return np.asarray(pc.sort_indices(criteria, [(n, "ascending") for n in criteria.column_names]))

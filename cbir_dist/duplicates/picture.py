@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile, get_sampling
-from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
+from tifffile import TiffFile
 
 from cbir_dist.arrays import Array
 from cbir_dist.duplicates.comparison import difference
@@ -31,7 +31,7 @@ class Picture:
     def __init__(self, data: bytes) -> None:
         self._data, self._held = data, list[Image.Image]()
         kind = "JPEG" if data.startswith(jpeg.SIGNATURE) else containers.identify(data)
-        self._lossless = kind in ("PNG", "TIFF", "BMP")
+        self._lossless = kind in ("PNG", "TIFF", "BMP") or data.startswith(b"WEBPVP8L", 8)
         self._jpeg_options = _jpeg_options(data) if kind == "JPEG" else None
         #: Its frames have 8 bits a channel, so they do not show all that it holds.
         self.deep = _is_deep(data, kind)
@@ -41,6 +41,7 @@ class Picture:
         digest, held, size = xxhash.xxh3_128(), list[Image.Image](), 0
         for frame in self._frames():
             self.frame_count += 1
+            sides = frame.size
             self.thumbnail += _thumbnail(frame)
             digest.update(f"{frame.mode} {frame.size}".encode())
             digest.update(frame.tobytes())
@@ -48,6 +49,9 @@ class Picture:
             held = [*held, frame] if size <= _HELD_BYTES else []
         #: Equal for files with equal pixels.
         self.digest = digest.digest()
+        self.aspect = sides[0] / sides[1]
+        #: Equal for files that were resized and compressed alike.
+        self.style = hash((kind, str(self._jpeg_options), sides, self.frame_count))
         self._held, self.memory = held, len(data) + (size if held else 0)
 
     def lacks(self, other: "Picture") -> Reason | None:
@@ -95,7 +99,10 @@ def _jpeg_options(data: bytes) -> dict[str, Any] | None:
 
 def _is_deep(data: bytes, kind: str) -> bool:
     if kind == "TIFF":
-        with suppress(Exception):  # what Pillow cannot open is not an ordinary 8-bit TIFF
-            return bool(max(TiffImageFile(io.BytesIO(data)).tag_v2.get(BITSPERSAMPLE, [1])) > 8)
+        with suppress(Exception):  # what cannot be parsed is not an ordinary 8-bit TIFF
+            pages = [
+                p for page in TiffFile(io.BytesIO(data)).pages for p in (page, *(page.pages or ()))
+            ]
+            return any(np.max(page.keyframe.bitspersample) > 8 for page in pages)
         return True
     return kind == "PNG" and data[_PNG_DEPTH : _PNG_DEPTH + 1] == b"\x10"

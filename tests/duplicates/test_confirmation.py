@@ -53,6 +53,14 @@ def test_each_picture_of_a_group_is_kept_and_its_copies_are_spare(client, indexe
     assert (kept, found) == (["best copy"] + ["different content"] * 7, expected)
 
 
+def test_a_lossless_page_is_kept_before_its_larger_jpeg(client, indexed):
+    page = form(1, (400, 500))
+    files = {"a.jpg": file_of(page, "JPEG", quality=98), "b.PNG": file_of(page)}
+    assert len(files["a.jpg"]) > len(files["b.PNG"])
+    found = outcome(find_duplicates(client, indexed("pages", files)))
+    assert found == {"b.PNG": "best copy", "a.jpg": "b.PNG"}
+
+
 def test_the_dated_original_is_kept_unless_a_larger_file_has_more(client, indexed):
     original = dated(scene(0), quality=90)
     files = {"a.jpg": original, "a-large.jpg": scaled(scene(0), 2), "a-export.png": scene(0)}
@@ -159,11 +167,12 @@ def test_plain_files_are_grouped_if_and_only_if_they_are_one_picture(client, ind
 def test_deep_files_that_differ_below_eight_bits_are_kept(client, indexed):
     values = np.array(scene(0).convert("L"), np.uint16)
     files = {f"{n}.png": Image.fromarray(values << 8 | n) for n in (1, 2)}
-    table = find_duplicates(client, indexed("deep", files))
-    assert table["reason"].to_pylist() == ["best copy", "over 8 bits deep"]
+    files |= {"3.tif": Image.fromarray(values << 8), "4.tif": scene(0).convert("L")}
+    reasons = find_duplicates(client, indexed("deep", files))["reason"].to_pylist()
+    assert sorted(reasons) == ["best copy", *["over 8 bits deep"] * 2, "same pixels"]
 
 
-def test_only_members_are_read_from_a_bucket(client, bucket, build, tmp_path):
+def test_files_in_a_bucket_are_confirmed(client, bucket, build, tmp_path):
     for name, image in {"a.png": scene(0), "b.jpg": scene(0), "c.png": scene(1)}.items():
         image.save(tmp_path / name)
     bucket.upload(tmp_path, "photos")
@@ -172,6 +181,25 @@ def test_only_members_are_read_from_a_bucket(client, bucket, build, tmp_path):
     assert [row["reason"] for row in index.duplicates()] == ["best copy", "same picture"]
     with pytest.raises(UsageError, match="'copies' or 'all'"):
         index.duplicates(spare="some")
+
+
+def test_only_members_are_read_and_only_by_workers(client, indexed, tmp_path):
+    view = indexed("photos", {"a.png": scene(0), "b.jpg": scene(0), "c.png": scene(1)})
+    folder, log = str(tmp_path / "photos"), str(tmp_path / "opened")
+
+    def watch():
+        def hook(event, arguments):
+            if event == "open" and str(arguments[0]).startswith(folder):
+                with Path(log).open("a") as file:
+                    print(os.getpid(), Path(arguments[0]).name, file=file)
+
+        sys.addaudithook(hook)
+        return str(os.getpid())
+
+    workers = client.run(watch).values()
+    find_duplicates(client, view)
+    readers, names = zip(*map(str.split, Path(log).read_text().splitlines()), strict=True)
+    assert set(names) == {"a.png", "b.jpg"} and set(readers) <= set(workers)
 
 
 def test_a_large_group_costs_a_few_reads_a_file_when_little_fits_in_memory(indexed, monkeypatch):

@@ -1,0 +1,59 @@
+"""The few kept files of a group that are worth comparing with a picture in full."""
+
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from cbir_dist.arrays import Array
+from cbir_dist.duplicates.picture import THUMBNAIL_BYTES, Picture
+from cbir_dist.jit import kernel
+
+T = TypeVar("T")
+_LENGTH = 4
+#: The most files that are searched: 100 MB of thumbnails. Later ones are not added.
+_MAX_FILES = 2**14
+_FACTS = np.dtype([("style", np.int64), ("frames", np.int64), ("aspect", np.float64)])
+
+
+class Shortlist(Generic[T]):
+    def __init__(self, capacity: int) -> None:
+        self._files: list[T] = []
+        self._thumbnails = np.empty((min(capacity, _MAX_FILES), THUMBNAIL_BYTES), np.uint8)
+        self._facts = np.empty(len(self._thumbnails), _FACTS)
+
+    def add(self, file: T, picture: Picture) -> None:
+        """Files are added best first."""
+        if (count := len(self._files)) < len(self._facts):
+            self._thumbnails[count] = picture.thumbnail
+            self._facts[count] = picture.style, picture.frame_count, picture.aspect
+            self._files.append(file)
+
+    def nearest(self, picture: Picture) -> list[T]:
+        """The nearest file of each of a few styles, starting with the style of the best.
+
+        Blur and compression move a thumbnail more than one digit does. So of many similar
+        pages, the nearest would all be those saved like this one, and not its original.
+        """
+        facts = self._facts[: len(self._files)]
+        alike = np.isclose(facts["aspect"], picture.aspect, rtol=0.05)
+        alike &= facts["frames"] == picture.frame_count
+        if not alike.any():
+            return self._files[:1]
+        lengths = _squared_distances(self._thumbnails[: len(facts)], picture.thumbnail)
+        order = np.flatnonzero(alike)[np.argsort(lengths[alike], kind="stable")]
+        nearest = order[np.sort(np.unique(facts["style"][order], return_index=True)[1])]
+        as_best = facts["style"][nearest] == facts["style"][alike.argmax()]
+        return [self._files[i] for i in [*nearest[as_best], *nearest[~as_best]][:_LENGTH]]
+
+
+@kernel
+def _squared_distances(thumbnails: Array, thumbnail: Array) -> Array:
+    """Differences are taken modulo 256."""
+    result = np.empty(len(thumbnails), np.int64)
+    for row in range(len(thumbnails)):
+        total = np.int32(0)
+        for i in range(len(thumbnail)):
+            step = np.int32(np.int8(thumbnails[row, i] - thumbnail[i]))
+            total = np.int32(total + step * step)
+        result[row] = total
+    return result
