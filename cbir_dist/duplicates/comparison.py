@@ -45,7 +45,7 @@ class _Check(NamedTuple):
 
 _CHECKS = (
     _Check(Reason.TRANSPARENCY, slice(3, 4), 1, 2.0, 2.2, 0.06, 0.06),
-    _Check(Reason.CONTENT, slice(0, 1), 1, 1.0, 2.5, 0.063, 0.063),
+    _Check(Reason.CONTENT, slice(0, 1), 1, 1.5, 2.4, 0.062, 0.062),
     _Check(Reason.COLOUR, slice(1, 3), 2, 2.5, 1.9, 0.09, 0.09),
     _Check(Reason.CONTENT, slice(0, 1), 4, 1.5, 1.4, 0.022, 0.032),
     _Check(Reason.COLOUR, slice(1, 3), 8, 1.5, 1.0, 0.016, 0.016),
@@ -122,29 +122,35 @@ def _planes(frame: Image.Image) -> list[Image.Image]:
 def _local_difference(first: list[Image.Image], second: list[Image.Image]) -> Reason | None:
     span = max(int(np.ptp(plane.getextrema())) for plane in second)
     strictness = min(span / _FULL_RANGE, 1)
-    paper = _is_paper(second[0])
+    ground = _ground(second[0])
     for check in _CHECKS:
         for planes in zip(first[check.planes], second[check.planes], strict=True):
             peaks, contrasts = _tiles(*(np.asarray(p.reduce(check.reduction)) for p in planes))
             scale = maximum_filter(contrasts, 3) + _BASE_CONTRAST
-            errors = (peaks / scale)[_busy(contrasts)]
-            share = check.multiple * np.quantile(errors, 0.75)
-            if paper:
-                share = min(share, check.ceiling_on_paper)
-            else:  # the worst of a photograph's varied tiles grows with their number
-                growth = 1 + 0.17 * np.log(max(len(errors) / 200, 1))
-                share = min(share * growth, check.ceiling)
-            limits = check.floor + share * scale
+            share = check.multiple * _usual((peaks / scale)[_busy(contrasts)], ground)
+            ceiling = check.ceiling_on_paper if ground and ground > 127 else check.ceiling
+            limits = check.floor + min(share, ceiling) * scale
+            if ground is not None:  # the grain of a scan, which the page's empty tiles show
+                limits += min(np.quantile(peaks, 0.25), check.floor)
             if (peaks > strictness * limits).any():
                 return check.reason
     return None
 
 
-def _is_paper(luma: Image.Image) -> bool:
-    """Whether most of a frame is of one tone, with marks of a very different one."""
+def _ground(luma: Image.Image) -> int | None:
+    """The tone of a page: one that covers most of the frame, with very different marks on it."""
     counts = np.array(luma.histogram())
     offsets = np.abs(np.arange(256) - counts.argmax())
-    return bool(counts[offsets <= 12].sum() > 0.6 * counts.sum() and counts[offsets > 64].any())
+    is_page = counts[offsets <= 12].sum() > 0.6 * counts.sum() and counts[offsets > 64].any()
+    return int(counts.argmax()) if is_page else None
+
+
+def _usual(errors: Array, ground: int | None) -> float:
+    """The error that compression leaves in the detailed tiles of a page or a photograph."""
+    if ground is not None:  # most may hold ruled lines, which compress better than type
+        return float(0.8 * np.quantile(errors, 0.9))
+    # The worst of a photograph's varied tiles grows with their number.
+    return float(np.quantile(errors, 0.75) * (1 + 0.17 * np.log(max(len(errors) / 200, 1))))
 
 
 def _busy(contrasts: Array) -> Array:

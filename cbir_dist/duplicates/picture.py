@@ -103,6 +103,6 @@ def _is_deep(data: bytes, kind: str) -> bool:
             pages = [
                 p for page in TiffFile(io.BytesIO(data)).pages for p in (page, *(page.pages or ()))
             ]
-            return any(np.max(page.keyframe.bitspersample) > 8 for page in pages)
+            return any(np.max(getattr(page, "bitspersample", 8)) > 8 for page in pages)
         return True
     return kind == "PNG" and data[_PNG_DEPTH : _PNG_DEPTH + 1] == b"\x10"

@@ -9,7 +9,9 @@ from cbir_dist.duplicates.picture import THUMBNAIL_BYTES, Picture
 from cbir_dist.jit import kernel
 
 T = TypeVar("T")
-_LENGTH = 4
+_OF_BEST_STYLE, _OTHER_STYLES = 4, 2
+#: Past the nearest, only files within this multiple of its squared distance, plus rounding.
+_RIVAL = 1.5
 #: The most files that are searched: 100 MB of thumbnails. Later ones are not added.
 _MAX_FILES = 2**14
 _FACTS = np.dtype([("style", np.int64), ("frames", np.int64), ("aspect", np.float64)])
@@ -29,7 +31,7 @@ class Shortlist(Generic[T]):
             self._files.append(file)
 
     def nearest(self, picture: Picture) -> list[T]:
-        """The nearest file of each of a few styles, starting with the style of the best.
+        """The nearest files in the style of the best, then the nearest in a few other styles.
 
         Blur and compression move a thumbnail more than one digit does. So of many similar
         pages, the nearest would all be those saved like this one, and not its original.
@@ -41,9 +43,11 @@ class Shortlist(Generic[T]):
             return self._files[:1]
         lengths = _squared_distances(self._thumbnails[: len(facts)], picture.thumbnail)
         order = np.flatnonzero(alike)[np.argsort(lengths[alike], kind="stable")]
-        nearest = order[np.sort(np.unique(facts["style"][order], return_index=True)[1])]
-        as_best = facts["style"][nearest] == facts["style"][alike.argmax()]
-        return [self._files[i] for i in [*nearest[as_best], *nearest[~as_best]][:_LENGTH]]
+        as_best = facts["style"][order] == facts["style"][alike.argmax()]
+        first, others = order[as_best][:_OF_BEST_STYLE], order[~as_best]
+        first = first[lengths[first] <= _RIVAL * lengths[first[0]] + THUMBNAIL_BYTES // 8]
+        others = others[np.sort(np.unique(facts["style"][others], return_index=True)[1])]
+        return [self._files[i] for i in [*first, *others[:_OTHER_STYLES]]]
 
 
 @kernel
