@@ -1,11 +1,15 @@
-"""Every operation, interrupted at each of its storage writes in turn."""
+"""Every operation, interrupted at each of its storage writes in turn.
+
+Each operation meets one fault at every write, and the other faults at the writes that decide what
+a reader or a second try sees. The exhaustive variants have every fault at every write.
+"""
 
 import errno
-import itertools
+import math
 import os
 import shutil
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import pytest
@@ -18,7 +22,7 @@ from tests.indexing.support import everything, files_in, mounted, rows_in
 from tests.support import write_collection, write_image
 
 #: Each fault hits one write. Later writes fail too, as after a crash, unless only a reply was lost.
-FAULTS = ("refused", "torn", "full", "reply lost", "reply lost, then out of reach")
+FAULTS = ("torn", "refused", "full", "reply lost", "reply lost, then out of reach")
 ON_S3 = ("torn", "reply lost", "reply lost, then out of reach")
 
 
@@ -26,8 +30,12 @@ ON_S3 = ("torn", "reply lost", "reply lost, then out of reach")
 class Interruption:
     fault: str
     at: int
-    writes: int = 0
+    names: list[str] = field(default_factory=list)
     manifests: int = 0
+
+    @property
+    def writes(self):
+        return len(self.names)
 
     @property
     def happened(self):
@@ -35,7 +43,7 @@ class Interruption:
 
     def next_write(self, name):
         """None while all is well, then the fault, then what follows it."""
-        self.writes += 1
+        self.names.append(name := str(name))
         if not self.happened or (self.fault == "reply lost" and self.writes > self.at + 1):
             self.manifests += name.endswith("manifest.json")
             return None
@@ -63,16 +71,16 @@ class OnDisk:
         def no_space(_):
             raise OSError(errno.ENOSPC, "No space left on device")
 
-        def write(backend, name, data):
+        def write(backend, name, data, *draft):
             fault = interruption.next_write(name)
             if fault == "torn":
-                real_write(backend, name, data[: len(data) // 2])
+                real_write(backend, *(draft or [name]), data[: len(data) // 2])
             elif fault == "full":
                 with pytest.MonkeyPatch.context() as patch:
                     patch.setattr(os, "fsync", no_space)
-                    real_write(backend, name, data)
+                    real_write(backend, name, data, *draft)
             else:
-                return whole_or_not_at_all(real_write, fault, backend, name, data)
+                return whole_or_not_at_all(real_write, fault, backend, name, data, *draft)
             raise OSError(errno.EIO, fault)
 
         def whole_or_not_at_all(operation, fault, *arguments):
@@ -82,7 +90,7 @@ class OnDisk:
                 raise OSError(errno.EIO, fault)
 
         def atomic(operation):
-            return lambda *a: whole_or_not_at_all(operation, interruption.next_write(""), *a)
+            return lambda *a: whole_or_not_at_all(operation, interruption.next_write(a[1]), *a)
 
         def read(backend, name):
             if interruption.out_of_reach:
@@ -114,8 +122,9 @@ class OnS3:
         keys = set(self._bucket.keys("index"))
         if extra := [{"Key": key} for key in keys - self._saved.keys()]:
             self._bucket.client.delete_objects(Bucket=self._bucket.name, Delete={"Objects": extra})
-        for key in self._saved.keys() - keys:
-            self._bucket.put(key, self._saved[key])
+        for key, data in self._saved.items():
+            if key not in keys or "/snapshots/" in key:  # a vacuum empties those
+                self._bucket.put(key, data)
 
     @contextmanager
     def interrupted(self, interruption):
@@ -139,9 +148,24 @@ def storage(request, tmp_path):
     return OnS3(request.getfixturevalue("bucket"), request.getfixturevalue("proxy"))
 
 
+def every_write(names):
+    return range(len(names))
+
+
+def key_writes(names):
+    """The first, the first and the last that finish a segment or commit, and the last."""
+    chosen = {0, len(names) - 1}
+    for part in ("manifest.json", "snapshots/"):
+        places = [at for at, name in enumerate(names) if part in name]
+        chosen.update(places[:1], places[-1:])
+    return sorted(chosen)
+
+
 def cases(on_disk, on_s3):
-    pairs = [("disk", fault) for fault in on_disk] + [("s3", fault) for fault in on_s3]
-    return pytest.mark.parametrize(("storage", "fault"), pairs, indirect=["storage"])
+    first, *others = [("disk", fault) for fault in on_disk] + [("s3", fault) for fault in on_s3]
+    rows = [(*first, every_write), *((*pair, key_writes) for pair in others)]
+    rows += [pytest.param(*pair, every_write, marks=pytest.mark.exhaustive) for pair in others]
+    return pytest.mark.parametrize(("storage", "fault", "choose"), rows, indirect=["storage"])
 
 
 def state(storage):
@@ -154,14 +178,15 @@ def state(storage):
     return index.snapshot, [(hit.path, hit.sha256, hit.distance) for hit in everything(index)]
 
 
-def at_every_write(client, storage, fault, operation, check=lambda interruption, result: None):
+def interrupt(client, storage, fault, choose, operation, check=lambda interruption, result: None):
     """The index is as before or as after, the caller is told which, and a second try finishes."""
     storage.save()
     before = state(storage)
-    operation()
+    with storage.interrupted(undisturbed := Interruption(fault, math.inf)):
+        operation()
     after = state(storage)
     assert after[0] == before[0] + 1
-    for at in itertools.count():
+    for at in choose(undisturbed.names):
         storage.restore()
         interruption, allowed = Interruption(fault, at), [after]
         with storage.interrupted(interruption):
@@ -173,29 +198,29 @@ def at_every_write(client, storage, fault, operation, check=lambda interruption,
                 allowed = [before, after] if unknown else [before]
             client.submit(int, pure=False).result()  # after any task that is still running
         found = state(storage)
-        assert found in allowed, f"write {at}"
-        if not interruption.happened:
-            return at, after[1]
+        assert interruption.happened and found in allowed, f"write {at}"
         if found == before:
             check(interruption, operation())
             assert state(storage) == after, f"write {at}"
-    return None
+    return undisturbed.writes, after[1]
 
 
-@cases(["torn", "reply lost, then out of reach"], ["refused"])
-def test_a_first_build(client, storage, fault, tmp_path, build):
+@cases(["reply lost, then out of reach", "torn"], ["refused"])
+def test_a_first_build(client, storage, fault, choose, tmp_path, build):
     def keeps_finished_partitions(interruption, report):
         finished = 2 * min(interruption.manifests, 2)
         assert report.adopted >= finished and report.read == 4 - report.adopted
 
     photos = write_collection(tmp_path / "photos", 4)
     run = partial(build, photos, storage.index, partition_size=2, **storage.options)
-    writes, hits = at_every_write(client, storage, fault, run, keeps_finished_partitions)
+    writes, hits = interrupt(client, storage, fault, choose, run, keeps_finished_partitions)
     assert writes > 20 and sorted(hit[:2] for hit in hits) == files_in(photos)
 
 
 @cases(FAULTS, ON_S3)
-def test_an_update_with_a_compaction_and_a_refit(client, storage, fault, tmp_path, build, update):
+def test_an_update_with_a_compaction_and_a_refit(
+    client, storage, fault, choose, tmp_path, build, update
+):
     def counts_everything(interruption, report):
         assert (report.added, report.changed, report.moved, report.removed) == (1, 1, 1, 1)
         assert report.read == (0 if interruption.manifests else 3 - report.adopted)
@@ -207,13 +232,13 @@ def test_an_update_with_a_compaction_and_a_refit(client, storage, fault, tmp_pat
     (photos / "green/001.jpg").rename(photos / "moved.jpg")
     (photos / "blue/002.jpg").unlink()
     run = partial(update, storage.index, **storage.options)
-    writes, hits = at_every_write(client, storage, fault, run, counts_everything)
+    writes, hits = interrupt(client, storage, fault, choose, run, counts_everything)
     assert writes > 20 and sorted(hit[:2] for hit in hits) == files_in(photos)
 
 
 @cases(FAULTS, ["refused", "reply lost, then out of reach"])
 @pytest.mark.parametrize("operation", ["vacuum", "rollback"])
-def test_maintenance(client, storage, fault, operation, tmp_path, build, update):
+def test_maintenance(client, storage, fault, choose, operation, tmp_path, build, update):
     index, options = storage.index, storage.options
     build(write_collection(tmp_path / "photos", 4), index, **options)
     update(index, params={"keep": 10}, **options)
@@ -221,7 +246,7 @@ def test_maintenance(client, storage, fault, operation, tmp_path, build, update)
         "vacuum": partial(cbir_dist.vacuum, index, keep_days=0, **options),
         "rollback": partial(cbir_dist.rollback, index, 1, **options),
     }
-    writes, hits = at_every_write(client, storage, fault, run[operation])
+    writes, hits = interrupt(client, storage, fault, choose, run[operation])
     assert writes >= 3 and len(hits) == 4
 
 
