@@ -17,10 +17,11 @@ from tests.deploy import support
 from tests.deploy.support import ROOT, tool
 
 # With `bind`, a remount changes this namespace's view and not the file system itself.
+# The mounts of other tests, which may hang or vanish, are left alone.
 _BOOT = """
 set -e
 findmnt --list --noheadings --output TARGET --options rw | while read -r target; do
-  case "$target" in /proc* | /sys* | /dev | /dev/pts) continue ;; esac
+  case "$target" in /proc* | /sys* | /dev | /dev/pts | */pytest-of-*) continue ;; esac
   mount -o remount,bind,ro "$target"
 done
 mount -t tmpfs scratch "$1"
