@@ -80,6 +80,6 @@ def _summarise(found: "Duplicates") -> None:
     say(f"Groups: {found.groups:,}, with {len(found):,} files. Spare: {spare:,}.")
     if stale := sum(reason in STALE for reason in reasons):
         say(
-            f"Changed, missing or unreadable, and so kept: {stale:,}. "
+            f"Unreadable or not as indexed, and so kept: {stale:,}. "
             "Check that the workers can read the files, and run `cbir update`."
         )

@@ -47,9 +47,9 @@ _CHECKS = (
     _Check(Reason.TRANSPARENCY, slice(3, 4), 1, 2.0, 2.2, 0.06, 0.06),
     _Check(Reason.CONTENT, slice(0, 1), 1, 1.5, 2.4, 0.062, 0.062),
     _Check(Reason.COLOUR, slice(1, 3), 2, 2.5, 1.9, 0.09, 0.09),
-    _Check(Reason.CONTENT, slice(0, 1), 4, 1.5, 1.4, 0.022, 0.032),
+    _Check(Reason.CONTENT, slice(0, 1), 4, 1.5, 1.8, 0.022, 0.032),
     _Check(Reason.COLOUR, slice(1, 3), 8, 1.5, 1.0, 0.016, 0.016),
-    _Check(Reason.CONTENT, slice(0, 1), 16, 1.5, 1.0, 0.007, 0.014),
+    _Check(Reason.CONTENT, slice(0, 1), 16, 1.5, 2.5, 0.007, 0.014),
 )
 
 
@@ -130,7 +130,7 @@ def _local_difference(first: list[Image.Image], second: list[Image.Image]) -> Re
             share = check.multiple * _usual((peaks / scale)[_busy(contrasts)], ground)
             ceiling = check.ceiling_on_paper if ground and ground > 127 else check.ceiling
             limits = check.floor + min(share, ceiling) * scale
-            if ground is not None:  # the grain of a scan, which the page's empty tiles show
+            if ground is not None and check.reduction == 1:  # a scan's grain, in its empty tiles
                 limits += min(np.quantile(peaks, 0.25), check.floor)
             if (peaks > strictness * limits).any():
                 return check.reason

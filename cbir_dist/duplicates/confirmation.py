@@ -28,6 +28,8 @@ class _File(NamedTuple):
     row: int
     path: str
     size: int
+    width: int
+    height: int
     sha256: bytes
     taken: datetime | None
     group: int
@@ -115,6 +117,8 @@ class _Kept:
         return verdict
 
     def _judge_picture(self, file: _File, picture: Picture) -> Verdict:
+        if picture.size != (file.width, file.height):  # so it was ranked wrongly
+            return Verdict(Reason.MISREAD, file.row)
         if picture.digest in self._by_pixels:
             reason = Reason.DEPTH if picture.deep else Reason.SAME_PIXELS
             return Verdict(reason, self._by_pixels[picture.digest])

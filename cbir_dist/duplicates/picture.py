@@ -40,8 +40,9 @@ class Picture:
         self.thumbnail = np.zeros(THUMBNAIL_BYTES, np.uint8)
         digest, held, size = xxhash.xxh3_128(), list[Image.Image](), 0
         for frame in self._frames():
+            if not self.frame_count:
+                self.size = frame.size
             self.frame_count += 1
-            sides = frame.size
             self.thumbnail += _thumbnail(frame)
             digest.update(f"{frame.mode} {frame.size}".encode())
             digest.update(frame.tobytes())
@@ -49,9 +50,9 @@ class Picture:
             held = [*held, frame] if size <= _HELD_BYTES else []
         #: Equal for files with equal pixels.
         self.digest = digest.digest()
-        self.aspect = sides[0] / sides[1]
+        self.aspect = self.size[0] / self.size[1]
         #: Equal for files that were resized and compressed alike.
-        self.style = hash((kind, str(self._jpeg_options), sides, self.frame_count))
+        self.style = hash((kind, str(self._jpeg_options), self.size, self.frame_count))
         self._held, self.memory = held, len(data) + (size if held else 0)
 
     def lacks(self, other: "Picture") -> Reason | None:

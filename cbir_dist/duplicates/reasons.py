@@ -15,6 +15,7 @@ class Reason(StrEnum):
     DETAIL = "more detail"
     DEPTH = "over 8 bits deep"
     CHANGED = "changed since indexing"
+    MISREAD = "indexed at another size"
     UNREADABLE = "missing or unreadable"
     SAME_FILE = "needed by a kept path"
 
@@ -25,7 +26,7 @@ class Reason(StrEnum):
 
 
 SPARE = frozenset({Reason.SAME_BYTES, Reason.SAME_PIXELS, Reason.SAME_PICTURE, Reason.SAME_GROUP})
-STALE = frozenset({Reason.CHANGED, Reason.UNREADABLE})
+STALE = frozenset({Reason.CHANGED, Reason.MISREAD, Reason.UNREADABLE})
 
 
 class Verdict(NamedTuple):

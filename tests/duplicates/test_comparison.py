@@ -71,6 +71,8 @@ def test_colour_alone_tells_pictures_apart():
 def test_dark_pictures_and_label_masks_are_held_to_their_own_range():
     dark = Image.eval(scene(0), lambda level: level // 24)
     assert lacks(jpeg(dark, 95), jpeg(changed(dark, np.s_[50:60, 50:60], 2), 95)) is not None
+    lit = changed(dark, np.s_[:9, :9], 200)
+    assert lacks(jpeg(lit, 95), jpeg(changed(lit, ..., 3), 95)) is not None
     mask = ImageOps.expand(Image.new("L", (60, 60), 1), 4, 255)
     assert lacks(file_of(mask), file_of(changed(mask, np.s_[9:30, 9:30], 1))) == Reason.CONTENT
 

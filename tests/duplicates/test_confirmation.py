@@ -202,11 +202,23 @@ def test_only_members_are_read_and_only_by_workers(client, indexed, tmp_path):
     assert set(names) == {"a.png", "b.jpg"} and set(readers) <= set(workers)
 
 
-def test_a_large_group_costs_a_few_reads_a_file_when_little_fits_in_memory(indexed, monkeypatch):
-    pages = {f"{total}.png": form(total, (200, 250), 9) for total in range(100, 140)}
-    table = indexed("forms", pages | {"z.bmp": pages["117.png"]}).partitions[0].table()
+def as_one_group(view):
+    table = view.partitions[0].table()
     for name, value in {"group": 0, "plain": False, "side": 1}.items():
         table = table.append_column(name, pa.array([value] * len(table)))
+    return table
+
+
+def test_a_file_that_was_indexed_by_its_preview_is_kept(indexed):
+    table = as_one_group(indexed("photos", {"a.jpg": scene(0), "b.tif": scene(0)}))
+    table = table.drop_columns("width").append_column("width", pa.array([192, 48]))
+    found = confirmation.verdicts(table, {1: None}, spare_all=False)
+    assert [verdict.reason for verdict in found] == ["best copy", "indexed at another size"]
+
+
+def test_a_large_group_costs_a_few_reads_a_file_when_little_fits_in_memory(indexed, monkeypatch):
+    pages = {f"{total}.png": form(total, (200, 250), 9) for total in range(100, 140)}
+    table = as_one_group(indexed("forms", pages | {"z.bmp": pages["117.png"]}))
     reads, read_files = [], confirmation.read_files
     monkeypatch.setattr(confirmation, "_CACHE_BYTES", 0)
     monkeypatch.setattr(
