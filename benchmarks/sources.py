@@ -10,9 +10,11 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from cbir_dist.images.listing import list_folder
-from cbir_dist.images.reading import FileContent, read_files
-from cbir_dist.locations import filesystem
+import fsspec
+
+from cbir_dist.sources.folder import list_folder
+from cbir_dist.storage.files import read_files
+from cbir_dist.storage.protocol import FileContent
 from tests.s3 import new_bucket, running_proxy, running_server
 
 ROUNDS = 5
@@ -68,7 +70,7 @@ def measure_disk(root):
 
 def measure_s3(root, options):
     files = list_folder(root, [b""], storage_options=options).files
-    s3fs, bucket = filesystem(root, options)
+    s3fs, bucket = fsspec.url_to_fs(root, use_listings_cache=False, **options)
     keys = [f"{bucket}/{path.decode()}" for path in files["path"].to_pylist()[:300]]
     count = len(files)
     return {

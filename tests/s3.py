@@ -146,9 +146,9 @@ class Bucket:
             list(pool.map(put, filter(Path.is_file, Path(folder).rglob("*"))))
 
 
-def new_bucket(server):
+def new_bucket(server, suffix=""):
     """An empty bucket that lasts as long as the server."""
-    bucket = Bucket(server, f"test-{uuid.uuid4().hex[:12]}", server.endpoint)
+    bucket = Bucket(server, f"test-{uuid.uuid4().hex[:12]}{suffix}", server.endpoint)
     bucket.client.create_bucket(Bucket=bucket.name)
     return bucket
 
@@ -157,13 +157,14 @@ class Proxy:
     """Stands before an HTTP server. Its attributes may be changed while it runs.
 
     `delay` is the seconds added to each request. `requests` records (method, path), the path
-    decoded and with its query. `rule(method, path)` returns None to forward the request, 503 or
-    403 to answer so, "reset", "hang", or "drop" to forward it and lose the reply.
+    decoded and with its query. `rule(method, path)` returns None to forward the request, a status
+    or (status, S3's code) to answer so, "reset", "hang", "drop" to forward it and lose the reply,
+    or a function that edits the reply's body. `head` is the latest request's header.
     """
 
     def __init__(self, upstream, delay, rule):
         self.delay, self.rule, self.requests = delay, rule, []
-        self.endpoint = None
+        self.endpoint = self.head = None
         self._upstream = urlsplit(upstream)
 
     async def serve(self, started):
@@ -180,10 +181,11 @@ class Proxy:
             while True:
                 method, path, request = await _read_request(reader, writer)
                 self.requests.append((method, path))
+                self.head = request.partition(b"\r\n\r\n")[0]
                 fault = self.rule(method, path) if self.rule else None
                 if self.delay:
                     await asyncio.sleep(self.delay)
-                if isinstance(fault, int):
+                if isinstance(fault, int | tuple):
                     writer.write(_error_reply(fault, method))
                     continue
                 if fault == "hang":
@@ -198,7 +200,7 @@ class Proxy:
                 body = b"" if method == "HEAD" else await _read_body(upstream[0], head)
                 if fault == "drop":
                     return _reset(writer)
-                writer.write(head + body)
+                writer.write(head + (fault(body) if callable(fault) else body))
                 if re.search(rb"(?i)^HTTP/1\.0|\nconnection: close", head):
                     return await writer.drain()
         except (OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
@@ -231,8 +233,9 @@ async def _read_body(reader, head):
     return body
 
 
-def _error_reply(status, method):
-    code = {403: "AccessDenied", 503: "SlowDown"}.get(status, "InternalError")
+def _error_reply(fault, method):
+    usual = {403: "AccessDenied", 503: "SlowDown"}.get(fault, "InternalError")
+    status, code = fault if isinstance(fault, tuple) else (fault, usual)
     body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
     head = f"HTTP/1.1 {status} {code}\r\nContent-Length: {len(body)}\r\n\r\n"
     return (head if method == "HEAD" else head + body).encode()

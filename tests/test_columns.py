@@ -38,8 +38,8 @@ def test_listing_and_reading_a_folder_load_no_heavy_library(tmp_path):
     (tmp_path / "a.jpg").write_bytes(b"a")
     script = """
 import sys
-from cbir_dist.images.listing import list_folder
-from cbir_dist.images.reading import read_files
+from cbir_dist.sources.folder import list_folder
+from cbir_dist.storage.files import read_files
 assert len(list_folder(sys.argv[1], [b""]).files) == 1
 assert next(read_files([sys.argv[1] + "/a.jpg"], [1], None)).data == b"a"
 assert not {"pandas", "fsspec", "obstore"} & set(sys.modules)

@@ -34,23 +34,3 @@ def test_other_at_signs_and_queries_are_kept(url):
 def test_a_chained_url_is_not_taken_for_a_path(url):
     with pytest.raises(UsageError, match="chained"):
         locations.absolute(url)
-
-
-def test_relative_to_needs_a_whole_name():
-    assert locations.relative_to("s3://b/a", "s3://b/a/x/y") == "x/y"
-    assert locations.relative_to("s3://b/a", "s3://b/a") == ""
-    assert locations.relative_to("s3://b/a", "s3://b/ab") is None
-
-
-def test_flat_options_never_reach_a_web_server():
-    assert locations.options_for("s3", {"secret": "x"}) == {"secret": "x"}
-    assert locations.options_for("https", {"secret": "x"}) == {}
-    assert locations.options_for("https", {"https": {"ssl": True}, "s3": {}}) == {"ssl": True}
-
-
-def test_a_file_system_is_shared_until_the_aws_settings_change(monkeypatch):
-    first, path = locations.filesystem("s3://bucket/a", None)
-    assert path == "bucket/a"
-    assert locations.filesystem("s3://other/b", None)[0] is first
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "renewed")
-    assert locations.filesystem("s3://bucket/a", None)[0] is not first

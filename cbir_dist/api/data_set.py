@@ -17,7 +17,7 @@ from xxhash import xxh3_64_hexdigest
 from cbir_dist.api.saving import write_errors
 from cbir_dist.errors import CbirError, ClusterError, UsageError
 from cbir_dist.locations import PathLike, StorageOptions, protocol_of, recordable
-from cbir_dist.store.backends import Backend, backend_for
+from cbir_dist.store.backends import Backend
 
 MARKER = "export-unfinished.parquet"
 _PART = re.compile(r"part-\d+\.parquet")
@@ -73,7 +73,7 @@ def new_data_set(folder: PathLike, storage_options: StorageOptions) -> Iterator[
     token = f"Export {uuid4().hex} has not finished.\n".encode()
     with write_errors("the export", location):
         draft = _hidden_folder(location)
-        target = DataSet(location, backend_for(str(draft or location), storage_options), token)
+        target = DataSet(location, Backend(str(draft or location), storage_options), token)
         _make_room(target)
     try:
         with write_errors("the export", location):
@@ -83,7 +83,7 @@ def new_data_set(folder: PathLike, storage_options: StorageOptions) -> Iterator[
             target.require_marker()
             if draft:
                 draft.rename(Path(location).resolve())
-            backend_for(location, storage_options).delete(MARKER)
+            Backend(location, storage_options).delete(MARKER)
     except BaseException:
         with suppress(CbirError), write_errors("the export", location):  # the first error counts
             target.abandon()

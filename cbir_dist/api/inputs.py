@@ -15,11 +15,11 @@ from cbir_dist.arrays import Array, Floats, Pixels
 from cbir_dist.descriptors import Extractor
 from cbir_dist.errors import BadImageError, SourceError, UsageError
 from cbir_dist.images.decode import Region, decode, decode_object
-from cbir_dist.images.reading import read_file
 from cbir_dist.images.spelling import Speller
 from cbir_dist.locations import StorageOptions, absolute, redact
 from cbir_dist.search import Searcher
 from cbir_dist.search.scan import thread_pool
+from cbir_dist.storage.files import read_file
 
 _BATCH = 16
 #: Only the first queries keep their pixels, for a gallery.

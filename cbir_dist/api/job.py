@@ -83,17 +83,17 @@ def run_job(
     client: Client | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> JobReport:
     """Run the job that a TOML file describes, and write its JSON report to `report`.
 
     A `CbirError` is not raised but recorded, so check that the result's `status` is "ok".
-    A cluster given here replaces the file's.
+    A cluster given here replaces the file's, and `storage_options` add to the file's.
     """
     given = Cluster(client, scheduler, workers)
     outcome = JobReport("running", cbir_dist.__version__, _now())
-    storage_options = None
     try:
-        job = load_config(config)
+        job = load_config(config, storage_options)
         outcome.index, storage_options = job.index, job.storage_options
         # If this process is killed, the last run's "ok" must not pass for its own.
         _save(outcome, report, storage_options)

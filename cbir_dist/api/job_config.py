@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from cbir_dist.errors import UsageError
-from cbir_dist.locations import PathLike, absolute, reason_of, recordable
+from cbir_dist.locations import PathLike, StorageOptions, absolute, reason_of, recordable
 
 _MAX_BYTES = 1_000_000
 Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
@@ -37,7 +37,7 @@ class JobConfig(Struct, frozen=True, forbid_unknown_fields=True):
     vacuum: Vacuum | None = None
 
 
-def load_config(path: PathLike) -> JobConfig:
+def load_config(path: PathLike, storage_options: StorageOptions = None) -> JobConfig:
     """Read and check a file. Its relative paths start at its own folder."""
     file = Path(absolute(path))
     try:
@@ -47,6 +47,11 @@ def load_config(path: PathLike) -> JobConfig:
         keys = (Vacuum if reason.endswith("`vacuum`") else JobConfig).__struct_fields__
         fix = f"the keys are {', '.join(keys)}" if "field `" in reason else "correct that value"
         raise UsageError(f"{file}: {reason.replace(' | null', '')}; {fix}.") from None
+
+    for key, value in (storage_options or {}).items():
+        old = config.storage_options.get(key)
+        are_tables = isinstance(old, dict) and isinstance(value, dict)
+        config.storage_options[key] = old | value if are_tables else value
 
     def locate(text: str) -> str:
         as_written = "://" in text or text.startswith("~")

@@ -5,25 +5,26 @@ It replaces only an earlier output of its own kind, and a reader never sees a pa
 
 import os
 import re
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 from uuid import uuid4
 
-from cbir_dist.errors import CbirError, UsageError
+from cbir_dist.errors import CbirError, SourceError, UsageError
 from cbir_dist.locations import (
     PathLike,
     StorageOptions,
     absolute,
-    filesystem,
     protocol_of,
     reason_of,
     redact,
 )
+from cbir_dist.storage.files import request
+from cbir_dist.storage.protocol import Storage
 
 #: Names of open descriptors. The shell may have pointed one at a regular file.
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
@@ -47,8 +48,9 @@ def check_output(
     place = absolute(location)
     with write_errors(f"the {kind.name}", place):
         if protocol_of(place):
-            files, path = filesystem(place, storage_options)
-            _check_replaceable(place, kind, _remote_size(files, path), lambda: files.open(path))
+            old = request(place, storage_options, partial(_read_remote, place))
+            size = None if old is None else len(old)
+            _check_replaceable(place, kind, size, partial(BytesIO, old or b""))
         elif not (kind.streams and _is_stream(place)):
             file = Path(place)
             _check_replaceable(place, kind, _local_size(file), lambda: file.open("rb"))
@@ -60,13 +62,13 @@ def save_output(
     place = absolute(location)
     check_output(place, kind, storage_options)
     with write_errors(f"the {kind.name}", place):
-        if protocol_of(place):
-            _replace_remote(*filesystem(place, storage_options), data)
-        elif _is_stream(place):
+        if _is_stream(place):
             with Path(place).open("ab") as stream:
                 stream.write(data)
-        else:
-            _replace_local(Path(place).resolve(), data)
+            return
+        file = place if protocol_of(place) else Path(place).resolve().as_posix()
+        draft = f"{file.rpartition('/')[0]}/.{uuid4().hex}.tmp"
+        request(file, storage_options, lambda storage: storage.write(file, data, draft), len(data))
 
 
 @contextmanager
@@ -74,9 +76,9 @@ def write_errors(what: str, place: str) -> Iterator[None]:
     """Turn a storage failure into one line."""
     try:
         yield
-    except CbirError:
-        raise
     except Exception as error:  # each storage library has its own root exception
+        if isinstance(error, CbirError) and not isinstance(error, SourceError):
+            raise
         raise CbirError(
             f"Cannot write {what} to {redact(place)}: {reason_of(error)}; choose another place."
         ) from error
@@ -132,51 +134,11 @@ def _local_size(file: Path) -> int | None:
     return file.stat().st_size
 
 
-def _remote_size(files: Any, path: str) -> int | None:
-    try:
-        info = files.info(path)
-    except FileNotFoundError:
-        return None
-    if info["type"] == "directory":
-        raise OSError("it is a folder")
-    size: int = info["size"]
-    return size
-
-
-def _replace_local(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{uuid4().hex}.tmp")
-    mode = 0o600 if path.exists() else 0o666  # the old file may be private
-    try:
-        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
-            _copy_permissions(path, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _copy_permissions(old: Path, new: Path) -> None:
-    if not old.exists():
-        return
-    status = old.stat()
-    if hasattr(os, "chown"):
-        for owner in ((-1, status.st_gid), (status.st_uid, -1)):
-            with suppress(OSError):  # only root may give a file away
-                os.chown(new, *owner)
-    with suppress(PermissionError):  # FAT and SMB disks have one mode for all files
-        new.chmod(stat.S_IMODE(status.st_mode))
-
-
-def _replace_remote(files: Any, path: str, data: bytes) -> None:
-    if files.async_impl:  # an object store shows an object only once it is whole
-        files.pipe_file(path, data)
-        return
-    draft = f"{path}.{uuid4().hex}.tmp"
-    try:
-        files.pipe_file(draft, data)
-        files.mv(draft, path)
-    finally:
-        with suppress(OSError):
-            files.rm_file(draft)
+def _read_remote(place: str, storage: Storage) -> bytes | None:
+    """The file that would be replaced, or None if there is none."""
+    with suppress(FileNotFoundError):
+        return storage.read(place).data
+    with suppress(FileNotFoundError, PermissionError):
+        if any(storage.list(place)):
+            raise SourceError("it is a folder")
+    return None

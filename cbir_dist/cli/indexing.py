@@ -9,6 +9,7 @@ import click
 import cbir_dist
 from cbir_dist.cli.options import cluster_options, index_argument, json_option, together
 from cbir_dist.cli.output import counted, print_json, say
+from cbir_dist.cli.storage_option import storage_option
 
 if TYPE_CHECKING:
     from cbir_dist import Report
@@ -66,6 +67,7 @@ _run_options = together(
 @click.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--to", required=True, metavar="INDEX", help="The index's folder or URL.")
+@storage_option
 @_run_options
 def index(sources: tuple[str, ...], to: str, as_json: bool, **options: Any) -> None:
     """Index folders, URLs or catalogues of images.

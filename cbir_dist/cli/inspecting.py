@@ -25,10 +25,10 @@ _HISTORY = ["snapshot", "time", "operation", "total", "added", "changed", "moved
 @json_option
 @snapshot_option
 @quick_start
-def info(index: str, skipped: bool, history: bool, as_json: bool, snapshot: int | None) -> None:
+def info(index: str, skipped: bool, history: bool, as_json: bool, **options: Any) -> None:
     """Describe an index."""
     at_most_one(skipped=skipped, history=history)
-    opened = cbir_dist.open_index(index, snapshot=snapshot)
+    opened = cbir_dist.open_index(index, **options)
     records = opened.skipped() if skipped else opened.history() if history else [opened.info()]
     if as_json:
         print_json(records)

@@ -7,11 +7,13 @@ import click
 import cbir_dist
 from cbir_dist.cli.options import cluster_options
 from cbir_dist.cli.output import print_json, say
+from cbir_dist.cli.storage_option import storage_option
 
 
 @click.command()
 @click.argument("config")
 @click.option("--report", metavar="FILE", help="Also write the JSON report to this file or URL.")
+@storage_option
 @cluster_options
 def job(config: str, **options: Any) -> None:
     """Run the re-index job in the TOML file CONFIG, and print a JSON report.

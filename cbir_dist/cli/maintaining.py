@@ -14,20 +14,20 @@ from cbir_dist.cli.output import print_json, print_table, say
 @index_argument
 @click.argument("action", metavar="[move OLD NEW | remove SOURCE]", nargs=-1)
 @json_option
-def sources(index: str, action: tuple[str, ...], as_json: bool) -> None:
+def sources(index: str, action: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """List an index's sources, follow one to a new place, or drop one."""
     match action:
         case ():
             pass
         case ("move", old, new):
-            number = cbir_dist.move_source(index, old, new)
+            number = cbir_dist.move_source(index, old, new, **options)
             say(f"Moved, in snapshot {number}. The next update checks the files and decodes none.")
         case ("remove", source):
-            number = cbir_dist.remove_source(index, source)
+            number = cbir_dist.remove_source(index, source, **options)
             say(f"Removed, in snapshot {number}. The files themselves are untouched.")
         case _:
             raise click.UsageError("After INDEX give nothing, `move OLD NEW` or `remove SOURCE`.")
-    records = cbir_dist.open_index(index).info()["sources"]
+    records = cbir_dist.open_index(index, **options).info()["sources"]
     if as_json:
         print_json(records)
     else:
@@ -83,9 +83,9 @@ def vacuum(index: str, dry_run: bool, as_json: bool, **options: Any) -> None:
 @index_argument
 @click.argument("snapshot", type=int)
 @json_option
-def rollback(index: str, snapshot: int, as_json: bool) -> None:
+def rollback(index: str, snapshot: int, as_json: bool, **options: Any) -> None:
     """Make an earlier SNAPSHOT the latest again."""
-    number = cbir_dist.rollback(index, snapshot)
+    number = cbir_dist.rollback(index, snapshot, **options)
     if as_json:
         print_json([{"snapshot": number}])
     else:

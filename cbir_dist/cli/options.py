@@ -8,12 +8,16 @@ import click
 
 from cbir_dist.api.saving import FileKind, check_output
 from cbir_dist.cli.output import PAGE
+from cbir_dist.cli.storage_option import given_storage_options, storage_option
 
 Command = Callable[..., Any]
 
-index_argument = click.argument("index")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 snapshot_option = click.option("--snapshot", type=int, help="Use this snapshot, not the latest.")
+
+
+def index_argument(command: Command) -> Command:
+    return click.argument("index")(storage_option(command))
 
 
 def output_option(name: str, kind: FileKind, help_text: str) -> Callable[[Command], Command]:
@@ -23,7 +27,7 @@ def output_option(name: str, kind: FileKind, help_text: str) -> Callable[[Comman
         if location is not None:
             if not location.strip():
                 raise click.BadParameter(f"give a file name, such as out{kind.extensions[0]}.")
-            check_output(location, kind)
+            check_output(location, kind, given_storage_options())
         return location
 
     return click.option(name, metavar="FILE", callback=check, help=help_text)

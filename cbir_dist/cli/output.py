@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, TypeVar
 import click
 
 from cbir_dist.api.saving import FileKind, save_output
+from cbir_dist.cli.storage_option import given_storage_options
 
 Record = Mapping[str, Any]
 T = TypeVar("T")
@@ -75,7 +76,7 @@ HITS = FileKind("table of hits", (".parquet", ".parq", ".pq"), _is_table_of_hits
 
 
 def save(location: str, data: bytes, kind: FileKind = PAGE) -> None:
-    save_output(location, data, kind)
+    save_output(location, data, kind, given_storage_options())
 
 
 def cell(value: Any) -> str:

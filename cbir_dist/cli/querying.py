@@ -19,7 +19,9 @@ from cbir_dist.cli.options import (
     snapshot_option,
 )
 from cbir_dist.cli.output import HITS, print_csv, print_json, print_table, save, say
-from cbir_dist.locations import absolute, relative_to
+from cbir_dist.cli.storage_option import given_storage_options
+from cbir_dist.locations import absolute
+from cbir_dist.storage.files import relative_to
 
 _k_option = click.option("-k", default=12, show_default=True, help="Results for each query.")
 _expand_option = click.option(
@@ -69,6 +71,7 @@ def query(
     snapshot: int | None,
     workers: int | None,
     scheduler: str | None,
+    storage_options: dict[str, Any],
     **options: Any,
 ) -> None:
     """Find the indexed images that look most like each IMAGE."""
@@ -79,9 +82,13 @@ def query(
         raise click.UsageError("--out writes Parquet; end its name with .parquet, or use --csv.")
     if out:
         _refuse_a_source(out, index)
-    given: Any = [*images, *(_listed_images(listed) if listed else ())]
+    given: Any = [*images, *(_listed_images(listed, storage_options) if listed else ())]
     with cbir_dist.open_index(
-        index, snapshot=snapshot, workers=workers, scheduler=scheduler
+        index,
+        snapshot=snapshot,
+        workers=workers,
+        scheduler=scheduler,
+        storage_options=storage_options,
     ) as opened:
         if indexed:
             given = opened.find(given)
@@ -131,11 +138,16 @@ def evaluate(
     snapshot: int | None,
     workers: int | None,
     scheduler: str | None,
+    storage_options: dict[str, Any],
     **options: Any,
 ) -> None:
     """Measure precision, recall, F and mAP on labelled images."""
     with cbir_dist.open_index(
-        index, snapshot=snapshot, workers=workers, scheduler=scheduler
+        index,
+        snapshot=snapshot,
+        workers=workers,
+        scheduler=scheduler,
+        storage_options=storage_options,
     ) as opened:
         result = opened.evaluate(progress=True, **options)
     if as_json:
@@ -157,12 +169,14 @@ def evaluate(
 
 def _refuse_a_source(out: str, index: str) -> None:
     """A table of hits has a path column, so it may since have been indexed as a catalogue."""
-    for source in cbir_dist.open_index(index).info()["sources"]:
+    opened = cbir_dist.open_index(index, storage_options=given_storage_options())
+    for source in opened.info()["sources"]:
         if relative_to(source["location"], absolute(out)) == "":
             raise click.UsageError(f"{out} is a source of the index; give --out another name.")
 
 
-def _listed_images(location: str) -> list[str]:
+def _listed_images(location: str, storage_options: dict[str, Any]) -> list[str]:
     from cbir_dist.images.catalogue import load_catalogue
 
-    return [os.fsdecode(path) for path in load_catalogue(location)["path"].to_pylist()]
+    paths = load_catalogue(location, storage_options)["path"]
+    return [os.fsdecode(path) for path in paths.to_pylist()]

@@ -1,6 +1,7 @@
 """`cbir serve`."""
 
 import os
+from typing import Any
 
 import click
 
@@ -35,6 +36,7 @@ def serve(
     no_token: bool,
     workers: int | None,
     scheduler: str | None,
+    storage_options: dict[str, Any],
 ) -> None:
     """Search and browse an index in a web browser.
 
@@ -56,4 +58,4 @@ def serve(
         say("Open that address in a browser. Ctrl-C stops the server.")
 
     cluster = Cluster(None, scheduler, workers)
-    server.serve(index, cluster, host, port, allowed_hosts, token, announce)
+    server.serve(index, cluster, host, port, allowed_hosts, token, announce, storage_options)

@@ -12,8 +12,9 @@ from PIL import Image
 from cbir_dist.arrays import Pixels
 from cbir_dist.errors import BadImageError
 from cbir_dist.images.decode import decode
-from cbir_dist.images.reading import FileContent, ReadFailure, read_files
 from cbir_dist.locations import StorageOptions
+from cbir_dist.storage.files import ReadFailure, read_files
+from cbir_dist.storage.protocol import FileContent
 
 #: The longer side in pixels.
 SIDE = 280

@@ -18,8 +18,9 @@ from cbir_dist.duplicates.picture import Picture
 from cbir_dist.duplicates.reasons import SPARE, STALE, Reason, Verdict
 from cbir_dist.duplicates.shortlist import Shortlist
 from cbir_dist.errors import BadImageError
-from cbir_dist.images.reading import FileContent, read_files
 from cbir_dist.locations import StorageOptions
+from cbir_dist.storage.files import read_files
+from cbir_dist.storage.protocol import FileContent
 
 _CACHE_BYTES = 200 << 20
 

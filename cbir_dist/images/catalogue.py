@@ -17,9 +17,7 @@ import pyarrow as pa
 from cbir_dist.columns import column
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.images.cells import typed_columns
-from cbir_dist.images.exclusion import Exclusion
 from cbir_dist.images.layout import standard_names
-from cbir_dist.images.listing import FILES, Listing
 from cbir_dist.images.metadata import (
     RESERVED,
     as_text,
@@ -27,7 +25,6 @@ from cbir_dist.images.metadata import (
     metadata_table,
     storable,
 )
-from cbir_dist.images.reading import read_statuses
 from cbir_dist.images.tables import (
     SEPARATOR,
     TABLE_EXTENSIONS,
@@ -47,6 +44,9 @@ from cbir_dist.locations import (
     recordable,
     redact,
 )
+from cbir_dist.sources.exclusion import Exclusion
+from cbir_dist.sources.listing import FILES, Listing
+from cbir_dist.storage.files import read_statuses
 
 __all__ = ["catalogue_files", "fill_tokens", "is_catalogue", "load_catalogue", "metadata_table"]
 
@@ -160,20 +160,20 @@ def fill_tokens(files: pa.Table, storage_options: StorageOptions = None) -> List
     paths, sizes, tokens = (files[name].to_pylist() for name in ("path", "size", "token"))
     asked = [row for row, token in enumerate(tokens) if token is None]
     statuses = read_statuses([os.fsdecode(paths[row]) for row in asked], storage_options)
-    unproven, missing = {}, []
+    unlisted, missing = {}, []
     for row, status in zip(asked, statuses, strict=True):
         if isinstance(status, Exception):
-            unproven[paths[row]] = reason_of(status)
+            unlisted[paths[row]] = reason_of(status)
             if isinstance(status, FileNotFoundError):
                 missing.append(paths[row])
         else:
             sizes[row], tokens[row] = status
     for path, cause in _misspellings(missing, storage_options).items():
-        unproven[path] += f"; {cause}"
+        unlisted[path] += f"; {cause}"
     for name, values in (("size", sizes), ("token", tokens)):
         field = FILES.field(name)
         files = files.set_column(files.column_names.index(name), field, column(values, field.type))
-    return Listing(files.filter(files["token"].is_valid()), unproven=unproven)
+    return Listing(files.filter(files["token"].is_valid()), unlisted=unlisted)
 
 
 def _misspellings(missing: list[bytes], storage_options: StorageOptions) -> dict[bytes, str]:

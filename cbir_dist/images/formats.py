@@ -3,6 +3,7 @@
 from functools import cache
 
 from cbir_dist.errors import BadImageError, CbirError
+from cbir_dist.storage import protocol
 
 #: Extensions choose the files to read. Their content chooses the decoder.
 EXTENSIONS: frozenset[str] = frozenset(
@@ -16,7 +17,7 @@ EXTENSIONS: frozenset[str] = frozenset(
 MAX_PIXELS = 256_000_000
 #: Decoders spend memory on each row and column, however thin the image.
 MAX_SIDE = 1_000_000
-MAX_BYTES = 1 << 30
+MAX_BYTES = protocol.MAX_BYTES
 #: A TIFF may have any number of bands, so its pixels alone do not bound the work.
 MAX_SAMPLE_BYTES = 4 << 30
 

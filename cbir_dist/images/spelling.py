@@ -8,7 +8,8 @@ import posixpath
 from collections.abc import Iterable
 from functools import cache
 
-from cbir_dist.locations import PathLike, absolute, join, protocol_of, relative_to
+from cbir_dist.locations import PathLike, absolute, join, protocol_of
+from cbir_dist.storage.files import relative_to
 
 
 class Speller:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cbir_dist.cluster import gather
-from cbir_dist.images.exclusion import excluded_paths
 from cbir_dist.indexing.diff import MAX_PARTITION_ROWS
 from cbir_dist.indexing.job import Job
+from cbir_dist.sources.exclusion import excluded_paths
 from cbir_dist.store import Segment, Source
 from cbir_dist.store.segments import read_rows, write_segment
 

@@ -19,12 +19,12 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Array, Mask
 from cbir_dist.cluster import gather
-from cbir_dist.images.listing import FILES
 from cbir_dist.indexing.job import Destination
 from cbir_dist.indexing.known import Known
 from cbir_dist.indexing.ranges import PathRange, by_range, cut
 from cbir_dist.indexing.survey import Listed, Survey
 from cbir_dist.indexing.tally import Tally, equal_or_both_null, flags, row_addresses
+from cbir_dist.sources.listing import FILES
 from cbir_dist.store import Source, Store
 from cbir_dist.store.backends import SCRATCH
 from cbir_dist.store.records import Stored

@@ -18,10 +18,10 @@ from msgspec.structs import replace
 from cbir_dist.cluster import gather
 from cbir_dist.errors import NotAnIndexError, SourceError, StorageError, UsageError
 from cbir_dist.images.catalogue import folder_of, load_catalogue, resolve
-from cbir_dist.images.exclusion import moved_patterns
 from cbir_dist.indexing.publish import with_vectors
 from cbir_dist.indexing.sources import check_apart, kind_of, recorded_source, source_at
 from cbir_dist.locations import PathLike, protocol_of, recordable
+from cbir_dist.sources.exclusion import moved_patterns
 from cbir_dist.store import Segment, Snapshot, Source, Store, history
 from cbir_dist.store.records import ModelRecord
 from cbir_dist.store.segments import Rows, read_rows, write_segment

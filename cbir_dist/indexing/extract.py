@@ -17,8 +17,6 @@ import pyarrow.compute as pc
 from cbir_dist.cluster import completed, fetch
 from cbir_dist.cluster.limits import limits_of
 from cbir_dist.cluster.progress import Progress
-from cbir_dist.images.listing import FILES
-from cbir_dist.images.reading import ReadFailure, read_files
 from cbir_dist.indexing.builder import Row, SegmentBuilder
 from cbir_dist.indexing.describe import Described, Postponed
 from cbir_dist.indexing.diff import Work
@@ -27,6 +25,8 @@ from cbir_dist.indexing.job import Job
 from cbir_dist.indexing.known import Contents, Known
 from cbir_dist.indexing.tally import Tally, flags
 from cbir_dist.locations import join
+from cbir_dist.sources.listing import FILES
+from cbir_dist.storage.files import ReadFailure, read_files
 from cbir_dist.store import Segment
 from cbir_dist.store.segments import write_segment
 
@@ -126,6 +126,8 @@ def _read_unknown(
                 yield row, read.data
         elif read.permanent:
             builder.add(row, read.reason)
+        elif read.archived:  # it is named, but fails no run
+            tally.note_failure(join(work.source.root, os.fsdecode(row["path"])), read.reason)
         else:
             tally.fail(work.source, row["path"], read.reason)
 

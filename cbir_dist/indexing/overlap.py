@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.errors import SourceError
-from cbir_dist.images.exclusion import Exclusion
 from cbir_dist.locations import join
+from cbir_dist.sources.exclusion import Exclusion
 from cbir_dist.store import Source
 
 

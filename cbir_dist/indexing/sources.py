@@ -8,9 +8,10 @@ from xxhash import xxh3_64_hexdigest
 
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.images.catalogue import is_catalogue
-from cbir_dist.images.exclusion import Exclusion, excluded_paths
 from cbir_dist.indexing.request import Request
-from cbir_dist.locations import PathLike, absolute, relative_to
+from cbir_dist.locations import PathLike, absolute
+from cbir_dist.sources.exclusion import Exclusion, excluded_paths
+from cbir_dist.storage.files import relative_to
 from cbir_dist.store import Snapshot, Source, Store
 from cbir_dist.store.records import SourceKind
 from cbir_dist.store.store import new_name, parquet_bytes
@@ -41,7 +42,8 @@ def _excluding(source: Source, given: tuple[str, ...]) -> Source:
     patterns = (*(p for p in kept if p not in given), *filter(None, given))
     # Excluding its folder is the way to give up on a disk that will not be mounted again.
     matches = Exclusion(patterns, source.root).matches
-    mounts = tuple(m for m in source.mounts if not (m and matches(os.fsdecode(m) + "/")))
+    below = [m for m in source.mounts if m and not m.startswith(b"/")]
+    mounts = tuple(m for m in source.mounts if not (m in below and matches(os.fsdecode(m) + "/")))
     return replace(source, exclude=patterns, mounts=mounts)
 
 

@@ -20,12 +20,13 @@ from cbir_dist.cluster import completed, fetch
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.images.catalogue import catalogue_files, fill_tokens, load_catalogue
 from cbir_dist.images.formats import EXTENSIONS
-from cbir_dist.images.listing import DANGLING_LINK, FILES, Listing, list_folder, remembered_mounts
 from cbir_dist.indexing.overlap import check_listed_once
 from cbir_dist.indexing.ranges import Extent, extent_of, sample_step
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.sources import DATAFRAME
 from cbir_dist.locations import join
+from cbir_dist.sources.folder import list_folder, remembered_mounts
+from cbir_dist.sources.listing import DANGLING_LINK, FILES, Listing
 from cbir_dist.store import Source, Store
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Survey:
     ignored: Counter[str] = field(default_factory=Counter)
 
     def absorb(self, listing: Listing) -> None:
-        self.unproven |= listing.unproven
+        self.unproven |= listing.unlisted
         self.ignored += listing.ignored
         mounts = tuple(sorted({*self.source.mounts, *listing.mounts}))
         self.source = msgspec.structs.replace(self.source, mounts=mounts)

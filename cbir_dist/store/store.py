@@ -23,7 +23,7 @@ from cbir_dist.errors import (
     UsageError,
 )
 from cbir_dist.locations import PathLike, StorageOptions, join, protocol_of, reason_of, recordable
-from cbir_dist.store.backends import SCRATCH, Backend, backend_for
+from cbir_dist.store.backends import SCRATCH, Backend
 from cbir_dist.store.records import Marker, Stored, StoredArray, decode, encode
 
 MARKER = "cbir-index.json"
@@ -53,7 +53,7 @@ class Store:
 
     @cached_property
     def _backend(self) -> Backend:
-        return backend_for(self.location, self.storage_options)
+        return Backend(self.location, self.storage_options)
 
     @contextmanager
     def access(self, verb: str) -> Iterator[Backend]:
@@ -84,6 +84,17 @@ class Store:
         data = self.read_if_present(file.name)
         if data is None or checksum(data) != file.checksum:
             raise self.damaged(file.name, "is missing" if data is None else "fails its checksum")
+        return data
+
+    def read_range(self, name: str, start: int, stop: int) -> memoryview:
+        """Part of a file, in one request. No checksum covers it."""
+        with self.access("read") as backend:
+            try:
+                data = backend.read(name, start, stop) if start < stop else memoryview(b"")
+            except FileNotFoundError:
+                raise self.damaged(name, "is missing") from None
+        if len(data) < stop - start:
+            raise self.damaged(name, "is cut short")
         return data
 
     def write(self, name: str, data: bytes | memoryview) -> Stored:

@@ -16,7 +16,7 @@ from cbir_dist.cluster import Cluster
 from cbir_dist.display.text import split_path, visible
 from cbir_dist.display.thumbnails import data_url, jpeg_of_file
 from cbir_dist.errors import CbirError, SnapshotExpiredError, UsageError
-from cbir_dist.images.reading import read_file
+from cbir_dist.storage.files import read_file
 from cbir_dist.store import Store, View
 from cbir_dist.store.view import live_starts
 

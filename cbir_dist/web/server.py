@@ -11,7 +11,7 @@ from tornado.netutil import bind_sockets
 
 from cbir_dist.cluster import Cluster
 from cbir_dist.errors import CbirError, UsageError
-from cbir_dist.locations import PathLike, reason_of
+from cbir_dist.locations import PathLike, StorageOptions, reason_of
 from cbir_dist.store import Store
 from cbir_dist.web.access import Access
 from cbir_dist.web.library import Library
@@ -68,6 +68,7 @@ def serve(
     allowed_hosts: Iterable[str],
     token: str | None,
     announce: Callable[[Address], None],
+    storage_options: StorageOptions = None,
 ) -> None:
     """Run until SIGINT or SIGTERM."""
 
@@ -83,4 +84,4 @@ def serve(
     with ExitStack() as stack:
         if cluster.scheduler is not None:  # connect once, not again for each new snapshot
             cluster = Cluster(stack.enter_context(cluster.connect()))
-        asyncio.run(run(Library(Store.at(index, None), cluster)))
+        asyncio.run(run(Library(Store.at(index, storage_options), cluster)))

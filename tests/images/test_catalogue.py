@@ -16,8 +16,8 @@ from cbir_dist.images.catalogue import (
     load_catalogue,
     metadata_table,
 )
-from cbir_dist.images.listing import FILES
-from tests.images.sources import list_all, write
+from cbir_dist.sources.listing import FILES
+from tests.storage.support import list_all, write
 
 
 def load(folder, text):
@@ -159,13 +159,13 @@ def test_storage_is_asked_only_about_rows_without_a_version(tmp_path, bucket, pr
     options = bucket.through(proxy).options
     text = f"path,Version\na.jpg,\ngone.jpg,\n{bucket.url}/b.jpg,\n{bucket.url}/c.jpg,01\n"
     listing = fill_tokens(catalogue_files(load(tmp_path, text), [])[0].files, options)
-    assert set(proxy.requests) == {("HEAD", f"/{bucket.name}/b.jpg")}
+    assert set(proxy.requests) == {("HEAD", f"/{bucket.name}{key}") for key in ("", "/b.jpg")}
     assert [(row["size"], row["token"]) for row in listing.files.to_pylist()] == [
         list_all(tmp_path).files["a.jpg"],
         list_all(bucket.url, storage_options=options).files["b.jpg"],
         (None, "version:01"),
     ]
-    assert listing.unproven == {bytes(tmp_path / "gone.jpg"): "No such file or directory"}
+    assert listing.unlisted == {bytes(tmp_path / "gone.jpg"): "No such file or directory"}
 
 
 def test_metadata_is_valid_json_even_with_nan_in_a_list():
@@ -222,7 +222,7 @@ def test_relative_paths_from_windows(tmp_path, written, meant):
 def test_a_path_in_the_spelling_of_another_system_is_explained(tmp_path):
     write(tmp_path, [unicodedata.normalize("NFD", "café.jpg")])
     table = load(tmp_path, "path\ncafé.jpg\nthé.jpg\nC:\\photos\\a.jpg\n")
-    accent, gone, windows = fill_tokens(catalogue_files(table)[0].files).unproven.values()
+    accent, gone, windows = fill_tokens(catalogue_files(table)[0].files).unlisted.values()
     assert accent.endswith("normalise the catalogue's paths to NFD")
     assert gone == "No such file or directory"
     assert "Windows path" in windows

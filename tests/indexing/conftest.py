@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 import cbir_dist
-from cbir_dist.images.storage.disk import Disk
 from cbir_dist.indexing import describe
+from cbir_dist.storage.disk import Disk
 from tests.indexing import plugin
 from tests.indexing.support import worker_in_process
 
@@ -44,7 +44,7 @@ def index(tmp_path, photos, build):
 @pytest.fixture
 def spy(monkeypatch):
     """The local images read and asked about, and the bytes decoded, from now on."""
-    seen = SimpleNamespace(read=[], status=[], decode=[])
+    seen = SimpleNamespace(read=[], stat=[], decode=[])
 
     def watch(owner, name, position):
         original = getattr(owner, name)
@@ -57,6 +57,6 @@ def spy(monkeypatch):
         monkeypatch.setattr(owner, name, watched)
 
     watch(Disk, "read", 1)
-    watch(Disk, "status", 1)
+    watch(Disk, "stat", 1)
     watch(describe, "decode", 0)
     return seen

@@ -9,9 +9,10 @@ import pytest
 
 import cbir_dist
 from cbir_dist.errors import RemovalError, StorageError
-from cbir_dist.images.storage.disk import Disk
 from cbir_dist.indexing import pipeline
+from cbir_dist.storage.disk import Disk
 from tests.indexing.support import counts, files_in, head, interleaved, mounted, rows_in
+from tests.storage.support import hung_mount
 from tests.support import encoded, picture, write_collection, write_image
 
 
@@ -124,6 +125,14 @@ def test_a_source_moved_off_its_disk_leaves_the_mount_behind(photos, tmp_path, b
         build(tmp_path / "mount", tmp_path / "index")
     cbir_dist.move_source(tmp_path / "index", tmp_path / "mount", photos)
     assert update(tmp_path / "index").complete
+
+
+def test_a_hung_mount_ends_the_run_and_removes_nothing(index, photos, cbir, monkeypatch):
+    monkeypatch.setenv("CBIR_STORAGE_TIMEOUT", "0.3")
+    with hung_mount(photos / "red"):
+        finished = cbir("update", index, "--allow-removal")
+    assert (finished.status, head(index).number) == (1, 1)
+    assert f"holds {photos} hangs" in finished.err
 
 
 def test_a_dangling_link_fails_only_the_images_indexed_through_it(index, photos, tmp_path, update):
@@ -240,11 +249,24 @@ def test_a_lasting_failure_on_s3_is_retried_by_the_next_run(
     index, options = remote
     before = rows_in(index, **options)
     bucket.put("raw/000.jpg", encoded(picture(100)))
-    proxy.rule = lambda _, path: 503 if "000.jpg" in path else None
+    proxy.rule = lambda _, path: 500 if "000.jpg" in path else None
     assert counts(update(index, **options)) == {"unchanged": 7, "failed": 1}
     assert rows_in(index, **options) == before
     proxy.rule = None
     assert counts(update(index, **options)) == {"changed": 1, "unchanged": 7}
+
+
+def test_an_archived_object_fails_no_run_and_is_indexed_once_restored(
+    remote, bucket, proxy, update
+):
+    index, options = remote
+    bucket.put("raw/new.jpg", encoded(picture(100)))
+    proxy.rule = lambda _, path: (403, "InvalidObjectState") if path.endswith(".jpg") else None
+    report = update(index, **options)
+    assert (counts(report), report.complete, report.snapshot) == ({"unchanged": 8}, True, 1)
+    assert "archived" in report.failures[f"{bucket.url}/raw/new.jpg"]
+    proxy.rule = None
+    assert counts(update(index, **options)) == {"added": 1, "unchanged": 8}
 
 
 def test_a_failed_listing_page_removes_nothing(remote, bucket, proxy, tmp_path, update):

@@ -8,8 +8,8 @@ import pytest
 import cbir_dist
 from cbir_dist.errors import NotAnIndexError, SourceError, UsageError
 from cbir_dist.images import formats
-from cbir_dist.images.listing.findings import Findings
 from cbir_dist.indexing import builder, known, ranges
+from cbir_dist.sources.listing import ListingBuilder
 from cbir_dist.store import Store
 from tests.indexing.support import (
     counts,
@@ -137,8 +137,8 @@ def test_a_move_and_a_copy_of_one_file_count_once_each(index, photos, update):
 
 
 def test_a_name_that_is_listed_twice_is_indexed_once(photos, tmp_path, build, monkeypatch):
-    add = Findings.add
-    monkeypatch.setattr(Findings, "add", lambda self, rows: add(self, [*rows, *rows[:1]]))
+    add = ListingBuilder.add
+    monkeypatch.setattr(ListingBuilder, "add", lambda self, rows: add(self, [*rows, *rows[:1]]))
     assert counts(build(photos, tmp_path / "index", partition_size=1)) == {"added": 24}
     assert rows_in(tmp_path / "index") == files_in(photos)
 

@@ -16,8 +16,8 @@ import pytest
 
 import cbir_dist
 from cbir_dist.errors import CommitUnknownError, NotAnIndexError, StorageError
+from cbir_dist.storage.disk import Disk
 from cbir_dist.store import Store, history
-from cbir_dist.store.backends import DiskBackend
 from tests.indexing.support import everything, files_in, mounted, rows_in
 from tests.support import write_collection, write_image
 
@@ -92,16 +92,16 @@ class OnDisk:
         def atomic(operation):
             return lambda *a: whole_or_not_at_all(operation, interruption.next_write(a[1]), *a)
 
-        def read(backend, name):
+        def read(backend, *arguments):
             if interruption.out_of_reach:
                 raise OSError(errno.EIO, "out of reach")
-            return real_read(backend, name)
+            return real_read(backend, *arguments)
 
-        real_write, real_read = DiskBackend.write, DiskBackend.read
+        real_write, real_read = Disk.write, Disk.read_range
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(DiskBackend, "write", write)
-            patch.setattr(DiskBackend, "read", read)
-            patch.setattr(DiskBackend, "delete", atomic(DiskBackend.delete))
+            patch.setattr(Disk, "write", write)
+            patch.setattr(Disk, "read_range", read)
+            patch.setattr(Disk, "delete", atomic(Disk.delete))
             patch.setattr(os, "link", atomic(os.link))
             yield
 
@@ -111,9 +111,7 @@ class OnS3:
 
     def __init__(self, bucket, proxy):
         self._bucket, self._proxy, self.index = bucket, proxy, f"{bucket.url}/index"
-        # s3fs still retries, but without botocore's long pauses.
-        no_pauses = {"config_kwargs": {"retries": {"max_attempts": 0}}}
-        self.options = {"storage_options": bucket.through(proxy).options | no_pauses}
+        self.options = {"storage_options": bucket.through(proxy).options}
 
     def save(self):
         self._saved = {key: self._bucket.get(key) for key in self._bucket.keys("index")}
@@ -145,6 +143,7 @@ class OnS3:
 def storage(request, tmp_path):
     if request.param == "disk":
         return OnDisk(tmp_path)
+    request.getfixturevalue("monkeypatch").setenv("CBIR_STORAGE_TIMEOUT", "3")  # a short backoff
     return OnS3(request.getfixturevalue("bucket"), request.getfixturevalue("proxy"))
 
 

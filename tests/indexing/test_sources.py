@@ -177,7 +177,7 @@ def test_with_versions_storage_is_asked_only_about_changed_rows(
     frame.loc[1, "path"] = new
     report = build(catalogue(frame), index)
     assert counts(report) == {"added": 1, "changed": 1, "removed": 1, "unchanged": 22}
-    assert (sorted(spy.read), spy.status) == (sorted([edited, new]), [])
+    assert (sorted(spy.read), spy.stat) == (sorted([edited, new]), [])
     assert rows_in(index) == [row for row in files_in(photos) if row[0] != gone]
 
 

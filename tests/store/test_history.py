@@ -17,7 +17,7 @@ from cbir_dist.errors import (
     UsageError,
 )
 from cbir_dist.store import Source, Store, history
-from cbir_dist.store.backends import DiskBackend
+from cbir_dist.store.backends import Backend
 from cbir_dist.store.records import Snapshot, decode, encode
 
 
@@ -83,7 +83,7 @@ def test_a_disk_with_no_hard_links_is_refused(tmp_path, monkeypatch):
 
 
 def test_a_file_is_written_once(tmp_path):
-    backend = DiskBackend(tmp_path)
+    backend = Backend(str(tmp_path))
     backend.write("a/b", b"first")
     with pytest.raises(FileExistsError):
         backend.write("a/b", b"second")

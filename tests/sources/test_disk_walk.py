@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cbir_dist.errors import SourceError
-from tests.images.sources import ODD_NAMES, assert_lists_and_reads, list_all, write
+from tests.storage.support import ODD_NAMES, assert_lists_and_reads, list_all, write
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_links_are_followed_and_loops_end(tmp_path):
         (tmp_path / name).symlink_to(target)
     found = list_all(tmp_path / "root")
     assert sorted(found.files) == ["4.jpg", "a/1.jpg", "out/3.jpg", "shown/2.jpg"]
-    assert not found.unproven
+    assert not found.unlisted
 
 
 FOLDERS = st.lists(st.sampled_from(["a", "b", ".c"]), max_size=3).map("/".join)
@@ -106,13 +106,13 @@ def test_the_budget_hands_folders_back(tmp_path):
 
 
 def test_missing_root_and_dangling_link(tmp_path):
-    assert list_all(tmp_path / "gone").unproven == {b"": "No such file or directory"}
-    assert not list_all(tmp_path).unproven
+    assert list_all(tmp_path / "gone").unlisted == {b"": "No such file or directory"}
+    assert not list_all(tmp_path).unlisted
     (tmp_path / "disk").symlink_to(tmp_path / "gone")
-    assert list_all(tmp_path).unproven == {b"disk": "the link's target is missing"}
+    assert list_all(tmp_path).unlisted == {b"disk": "the link's target is missing"}
 
 
-def test_an_unreadable_folder_is_unproven(tmp_path, mounted, monkeypatch):
+def test_an_unreadable_folder_is_unlisted(tmp_path, mounted, monkeypatch):
     write(tmp_path, ["a/1.jpg", "locked/2.jpg"])
     real_open = os.open
 
@@ -123,7 +123,7 @@ def test_an_unreadable_folder_is_unproven(tmp_path, mounted, monkeypatch):
 
     monkeypatch.setattr(os, "open", guarded)
     found = list_all(tmp_path, known_mounts=[b"locked/disk"])
-    assert (list(found.files), found.unproven) == (["a/1.jpg"], {b"locked": "Permission denied"})
+    assert (list(found.files), found.unlisted) == (["a/1.jpg"], {b"locked": "Permission denied"})
     assert found.mounts == {b"locked/disk"}
 
 
@@ -134,7 +134,7 @@ def test_a_root_that_is_a_file(tmp_path):
 
 
 @pytest.mark.parametrize("budget", [1, 100])
-def test_an_unmounted_disk_stays_unproven_until_it_is_back(tmp_path, mounted, budget):
+def test_an_unmounted_disk_stays_unlisted_until_it_is_back(tmp_path, mounted, budget):
     write(tmp_path, ["1.jpg", "media/usb/2.jpg"])
     disk, known = tmp_path / "media/usb", {b"media/usb"}
     mounted.append(disk)
@@ -142,7 +142,7 @@ def test_an_unmounted_disk_stays_unproven_until_it_is_back(tmp_path, mounted, bu
 
     def look():
         found = list_all(tmp_path, known_mounts=list(known), budget=budget)
-        return set(found.unproven), found.mounts
+        return set(found.unlisted), found.mounts
 
     (disk / "2.jpg").rename(disk / ".DS_Store")
     assert look() == (set(), known), "a mounted disk may be emptied"
@@ -166,7 +166,7 @@ def test_the_root_and_a_link_can_be_mounts(tmp_path, mounted):
     mounted.clear()
     for recorded in (known, {b"", b"link"}):  # the first release recorded the root as b""
         found = list_all(tmp_path / "root", known_mounts=list(recorded))
-        assert (set(found.unproven), found.mounts) == ({b"", b"link"}, recorded)
+        assert (set(found.unlisted), found.mounts) == ({b"", b"link"}, recorded)
 
 
 def test_a_link_can_lead_into_a_mount(tmp_path, mounted):
@@ -175,7 +175,7 @@ def test_a_link_can_lead_into_a_mount(tmp_path, mounted):
     mounted.append(tmp_path / "disk")
     known = list_all(tmp_path / "root").mounts
     mounted.clear()
-    assert list(list_all(tmp_path / "root", known_mounts=list(known)).unproven) == [b"link"]
+    assert list(list_all(tmp_path / "root", known_mounts=list(known)).unlisted) == [b"link"]
 
 
 def test_a_disk_that_is_mounted_on_first_use_is_not_missed(tmp_path, mounted, monkeypatch):
@@ -188,4 +188,4 @@ def test_a_disk_that_is_mounted_on_first_use_is_not_missed(tmp_path, mounted, mo
 
     monkeypatch.setattr(os, "open", automount)
     found = list_all(tmp_path, known_mounts=[b"auto"])
-    assert (found.unproven, found.mounts) == ({}, {b"auto"})
+    assert (found.unlisted, found.mounts) == ({}, {b"auto"})

@@ -1,6 +1,8 @@
 """Small sources for the tests of listing and reading."""
 
 import os
+import ssl
+import subprocess
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -8,9 +10,11 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-from cbir_dist.images.listing import list_folder
-from cbir_dist.images.reading import read_files
+import pytest
+
 from cbir_dist.locations import join
+from cbir_dist.sources.folder import list_folder
+from cbir_dist.storage.files import read_files
 
 ODD_NAMES = [
     *("a[1].jpg", "a1.jpg", "*.jpg", "100%.jpg", "%41.jpg", "#1.jpg", "what?.jpg", "a+b c.jpg"),
@@ -26,9 +30,14 @@ def write(root, names):
         (root / name).write_bytes(os.fsencode(name))
 
 
+def read(location, options=None, size=None):
+    [outcome] = read_files([str(location)], [size], options)
+    return outcome
+
+
 def list_all(root, share=1000, **options):
     """A whole listing, made as workers make it: `share` folders a call, the last ones first."""
-    found = SimpleNamespace(files={}, unproven={}, mounts=set(), ignored=Counter(), calls=0)
+    found = SimpleNamespace(files={}, unlisted={}, mounts=set(), ignored=Counter(), calls=0)
     waiting = [b""]
     while waiting:
         prefixes, waiting = waiting[-share:], waiting[:-share]
@@ -36,7 +45,7 @@ def list_all(root, share=1000, **options):
         for row in listing.files.to_pylist():
             assert os.fsdecode(row["path"]) not in found.files, "listed twice"
             found.files[os.fsdecode(row["path"])] = (row["size"], row["token"])
-        found.unproven |= listing.unproven
+        found.unlisted |= listing.unlisted
         found.mounts.update(listing.mounts)
         found.ignored += listing.ignored
         found.calls += 1
@@ -47,8 +56,8 @@ def list_all(root, share=1000, **options):
 def assert_lists_and_reads(root, names, options=None):
     """Exactly these are listed, and each reads back its name, with the listing's token."""
     found = list_all(root, storage_options=options)
-    assert (sorted(found.files), found.unproven) == (sorted(names), {})
-    for name in names:  # one at a time, so that S3 reads take the direct route where they can
+    assert (sorted(found.files), found.unlisted) == (sorted(names), {})
+    for name in names:
         size, token = found.files[name]
         [content] = read_files([join(str(root), name)], [size], options)
         assert (content.data, len(content.data), content.token) == (os.fsencode(name), size, token)
@@ -60,10 +69,41 @@ class Files(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def web_server(folder, handler=Files):
+def web_server(folder, handler=Files, certificate=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(handler, directory=folder)) as server:
+        if certificate:
+            server.socket = _self_signed(certificate).wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"http{'s' * bool(certificate)}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def _self_signed(key):
+    """Writes the key, and beside it the certificate with the further extension .crt."""
+    command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    command += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    subprocess.run(
+        [*command.split(), "-keyout", key, "-out", f"{key}.crt"], check=True, capture_output=True
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(f"{key}.crt", key)
+    return context
+
+
+@contextmanager
+def hung_mount(point):
+    """A real FUSE mount with no server behind it."""
+    try:
+        device = os.open("/dev/fuse", os.O_RDWR)
+    except OSError:
+        pytest.skip("mounting is not permitted")
+    options = f"fd={device},rootmode=40000,user_id={os.getuid()},group_id={os.getgid()}"
+    command = ["mount", "-i", "-c", "-t", "fuse", "-o", options, "hung", point]
+    mounted = not subprocess.run(command, pass_fds=[device], capture_output=True).returncode
+    try:
+        yield point if mounted else pytest.skip("mounting is not permitted")
+    finally:
+        os.close(device)  # every waiting call now fails
+        subprocess.run(["umount", "-i", "-c", "--lazy", point], check=mounted)

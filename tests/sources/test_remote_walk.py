@@ -1,4 +1,5 @@
 import os
+import re
 import zipfile
 from urllib.parse import quote
 
@@ -8,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cbir_dist.errors import SourceError, UsageError
-from cbir_dist.images.storage.s3 import Bucket
-from tests.images.sources import ODD_NAMES, assert_lists_and_reads, list_all, web_server, write
+from cbir_dist.storage.s3 import S3
 from tests.s3 import new_bucket
+from tests.storage.support import ODD_NAMES, assert_lists_and_reads, list_all, web_server, write
 
 PAGE = 4
 TREE = [
@@ -23,8 +24,8 @@ TREE = [
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    page = Bucket.page
-    monkeypatch.setattr(Bucket, "page", lambda self, **asked: page(self, **asked, MaxKeys=PAGE))
+    call = S3._call
+    monkeypatch.setattr(S3, "_call", lambda *given, **asked: call(*given, **asked, MaxKeys=PAGE))
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,7 @@ def test_s3_lists_what_a_disk_lists(tree, budget, share, exclude):
         skip=[f"{bucket.url}/photos/a/index"],
         storage_options=bucket.options,
     )
-    assert (sorted(found.files), found.unproven) == (sorted(expected.files), {})
+    assert (sorted(found.files), found.unlisted) == (sorted(expected.files), {})
     assert found.ignored == expected.ignored
 
 
@@ -59,6 +60,24 @@ def test_small_folders_share_requests(tree, proxy, monkeypatch):
     bucket = tree[1].through(proxy)
     assert len(list_all(f"{bucket.url}/photos/tiny", storage_options=bucket.options).files) == 24
     assert len(proxy.requests) < 10
+
+
+@pytest.mark.parametrize("suffix", ["--use1-az4--x-s3", ""])
+def test_a_bucket_that_lists_in_no_order_and_from_no_given_key(tree, proxy, monkeypatch, suffix):
+    def reverse(xml):
+        parts = re.split(rb"(?s)(<Contents>.*?</Contents>)", xml)
+        parts[1::2] = parts[1::2][::-1]
+        return b"".join(parts)
+
+    bucket = tree[1]
+    if suffix:  # the server is told the bucket's plain name, as it has no directory buckets
+        connect = S3.__init__
+        monkeypatch.setattr(S3, "__init__", lambda s, _, options: connect(s, bucket.name, options))
+    proxy.rule = lambda _, path: (501, "NotImplemented") if "start-after" in path else reverse
+    options = bucket.through(proxy).options
+    found = list_all(f"{bucket.url}{suffix}/photos", 5, budget=9, storage_options=options)
+    assert (sorted(found.files), found.unlisted) == (sorted(list_all(tree[0]).files), {})
+    assert not suffix or all("delimiter" in path for _, path in proxy.requests)
 
 
 def test_odd_keys(bucket):
@@ -77,24 +96,24 @@ def test_no_stale_cache_and_no_proof_from_nothing(bucket):
     def look(root=bucket.url):
         return list_all(root, storage_options=bucket.options)
 
-    assert list(look().unproven) == [b""]
+    assert list(look().unlisted) == [b""]
     bucket.put("a.jpg", b"1")
     first = look().files["a.jpg"]
     bucket.put("a.jpg", b"2")
     assert look().files["a.jpg"] != first
-    assert list(look(f"{bucket.url}/typo").unproven) == [b""]
-    assert "bucket does not exist" in look(f"{bucket.url}-typo").unproven[b""]
+    assert list(look(f"{bucket.url}/typo").unlisted) == [b""]
+    assert "bucket does not exist" in look(f"{bucket.url}-typo").unlisted[b""]
     with pytest.raises(SourceError, match="is a file"):
         look(f"{bucket.url}/a.jpg")
 
 
-@pytest.mark.parametrize("fault", [403, 503, "reset", "hang"])
-def test_a_failed_page_leaves_its_folder_unproven(tree, proxy, monkeypatch, fault):
+@pytest.mark.parametrize("fault", [403, 500, "reset", "hang"])
+def test_a_failed_page_leaves_its_folder_unlisted(tree, proxy, monkeypatch, fault):
     monkeypatch.setenv("CBIR_STORAGE_TIMEOUT", "0.4")
     bucket = tree[1].through(proxy)
     proxy.rule = lambda _, path: fault if "continuation-token" in path else None
     found = list_all(f"{bucket.url}/photos/flat", storage_options=bucket.options)
-    assert (len(found.files), list(found.unproven)) == (PAGE, [b""])
+    assert (len(found.files), list(found.unlisted)) == (PAGE, [b""])
 
 
 def test_whatever_page_fails_no_file_seems_absent(tree, proxy):
@@ -104,7 +123,7 @@ def test_whatever_page_fails_no_file_seems_absent(tree, proxy):
     for broken in [path for _, path in proxy.requests if "continuation-token" not in path]:
         proxy.rule = lambda _, path, broken=broken: 403 if path == broken else None
         found = list_all(root, storage_options=bucket.options)
-        doubted = tuple(os.fsdecode(path + b"/").lstrip("/") for path in found.unproven)
+        doubted = tuple(os.fsdecode(path + b"/").lstrip("/") for path in found.unlisted)
         assert doubted
         assert all(path.startswith(doubted) for path in everything - set(found.files))
 
@@ -113,12 +132,12 @@ def test_a_passing_failure_is_retried(tree, proxy):
     bucket, faults = tree[1].through(proxy), [503, "drop"]
     proxy.rule = lambda *_: faults.pop() if faults else None
     found = list_all(f"{bucket.url}/photos/flat", storage_options=bucket.options)
-    assert (len(found.files), found.unproven, faults) == (9, {}, [])
+    assert (len(found.files), found.unlisted, faults) == (9, {}, [])
 
 
 def test_another_file_system(tmp_path):
     root, files = f"memory://{tmp_path.name}", fsspec.filesystem("memory")
-    assert list(list_all(root).unproven) == [b""]
+    assert list(list_all(root).unlisted) == [b""]
     for name in ODD_NAMES:
         files.pipe_file(f"{root}/{name}", name.encode())
     assert_lists_and_reads(root, ODD_NAMES)
@@ -141,4 +160,4 @@ def test_a_web_servers_index_pages(tmp_path):
         (tmp_path / name).write_text(quote(name))
     with web_server(tmp_path) as url:
         assert_lists_and_reads(url, [quote(name) for name in ODD_NAMES])
-        assert list(list_all(f"{url}/typo").unproven) == [b""]
+        assert list(list_all(f"{url}/typo").unlisted) == [b""]

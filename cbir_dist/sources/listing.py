@@ -1,4 +1,4 @@
-"""What a listing found, and the record that a walk keeps on the way."""
+"""What a listing found, and the builder that a walk fills."""
 
 import os
 import sys
@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from cbir_dist.columns import column
 from cbir_dist.errors import SourceError, UsageError
-from cbir_dist.images.exclusion import Exclusion
-from cbir_dist.locations import reason_of, redact, relative_to
+from cbir_dist.locations import reason_of, redact
+from cbir_dist.sources.exclusion import Exclusion
 
 FILES = pa.schema(
     [("path", pa.binary()), ("size", pa.int64()), ("token", pa.string()), ("metadata", pa.string())]
 )
+DANGLING_LINK = "the link's target is missing"
 _ROWS_PER_CHUNK = 16_384
 
 Row = tuple[str, int | None, str]
@@ -29,8 +30,9 @@ class Listing:
     files: pa.Table
     #: Folders still to list, neighbours next to each other.
     remaining: list[bytes] = field(default_factory=list)
-    #: Files and folders at or below which an image may exist unlisted, and why.
-    unproven: dict[bytes, str] = field(default_factory=dict)
+    #: Files and folders that could not be listed, and why. Nothing below them is known to be gone.
+    unlisted: dict[bytes, str] = field(default_factory=dict)
+    #: Mount points on the way. One that holds the root or a link's target has an absolute path.
     mounts: list[bytes] = field(default_factory=list)
     #: Files and folders left out, by extension or as "hidden", "system" and "excluded".
     ignored: Counter[str] = field(default_factory=Counter)
@@ -40,7 +42,7 @@ class Listing:
         return int(self.files.get_total_buffer_size())
 
 
-class Findings:
+class ListingBuilder:
     """During a walk paths are text, and a folder's is "" for the root or ends with a slash."""
 
     def __init__(self, root: str, exclusion: Exclusion, budget: int) -> None:
@@ -48,7 +50,7 @@ class Findings:
         self.remaining: list[str] = []
         self.mounts: set[str] = set()
         self.ignored: Counter[str] = Counter()
-        self._unproven: dict[bytes, str] = {}
+        self._unlisted: dict[bytes, str] = {}
         self._rows: list[Row] = []
         self._chunks: list[pa.RecordBatch] = []
         self._budget = max(1, budget)
@@ -63,13 +65,13 @@ class Findings:
         if len(self._rows) >= _ROWS_PER_CHUNK:
             self._pack()
 
-    def keeps(self, heading: str | None) -> bool:
+    def keeps(self, reason: str | None) -> bool:
         """Count what `Exclusion` left out."""
-        if heading:
-            self.ignored[heading] += 1
-        return not heading
+        if reason:
+            self.ignored[reason] += 1
+        return not reason
 
-    def doubt(self, path: str, reason: Exception | str) -> None:
+    def mark_unlisted(self, path: str, reason: Exception | str) -> None:
         if isinstance(reason, UsageError):
             raise reason
         if not path and isinstance(reason, NotADirectoryError):
@@ -77,18 +79,14 @@ class Findings:
                 f"{redact(self.root)} is a file; give the folder that holds the images, or a "
                 "catalogue (.txt, .csv, .tsv or .parquet) of their paths."
             )
-        self._unproven[_encoded(path)] = reason if isinstance(reason, str) else reason_of(reason)
-
-    def folders_at(self, locations: Sequence[str]) -> set[str]:
-        """Those of some locations that lie below the root, as folders."""
-        return {path + "/" for place in locations if (path := relative_to(self.root, place))}
+        self._unlisted[_encoded(path)] = reason if isinstance(reason, str) else reason_of(reason)
 
     def listing(self) -> Listing:
         self._pack()
         return Listing(
             pa.Table.from_batches(self._chunks, FILES),
             [_encoded(folder) for folder in sorted(self.remaining)],
-            self._unproven,
+            self._unlisted,
             sorted(map(_encoded, self.mounts)),
             self.ignored,
         )

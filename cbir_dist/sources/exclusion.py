@@ -1,4 +1,4 @@
-"""Which files and folders of a source are left out, and under which heading they are counted."""
+"""Which files and folders of a source are left out, and the reason under which they are counted."""
 
 import os
 import re
@@ -11,7 +11,8 @@ import pyarrow as pa
 from cbir_dist.arrays import Mask
 from cbir_dist.errors import UsageError
 from cbir_dist.images.formats import EXTENSIONS
-from cbir_dist.locations import join, relative_to
+from cbir_dist.locations import join
+from cbir_dist.storage.files import relative_to
 
 #: Thumbnail stores, bins and snapshots of Synology, QNAP, Windows, macOS and Linux, in lower case.
 SYSTEM_NAMES = frozenset(
@@ -47,16 +48,18 @@ class Exclusion:
         return self._spec is not None and self._spec.match_file(path)
 
     def of_folder(self, parent: str, name: str) -> str | None:
-        """The heading for a folder that is left out. `parent` is "" or ends with a slash."""
-        return _litter(name) or ("excluded" if self.matches(f"{parent}{name}/") else None)
+        """The reason for a folder that is left out. `parent` is "" or ends with a slash."""
+        return _hidden_or_system(name) or ("excluded" if self.matches(f"{parent}{name}/") else None)
 
     def of_file(self, parent: str, name: str) -> str | None:
-        """The heading for a file that is left out."""
+        """The reason for a file that is left out."""
         dot = name.rfind(".")
         extension = name[dot:].lower() if dot >= 0 else "(no extension)"
         if extension not in EXTENSIONS or name[0] == ".":
-            heading = _litter(name) or ("excluded" if self.matches(parent + name) else extension)
-            return heading.encode(errors="replace").decode()
+            reason = _hidden_or_system(name) or (
+                "excluded" if self.matches(parent + name) else extension
+            )
+            return reason.encode(errors="replace").decode()
         return "excluded" if self._spec is not None and self.matches(parent + name) else None
 
 
@@ -91,7 +94,7 @@ def moved_patterns(patterns: Sequence[str], old: str, new: str) -> tuple[str, ..
     return tuple(reversed(dict.fromkeys(reversed(moved))))
 
 
-def _litter(name: str) -> str | None:
+def _hidden_or_system(name: str) -> str | None:
     if name.startswith("."):
         return "hidden"
     return "system" if name.lower() in SYSTEM_NAMES else None

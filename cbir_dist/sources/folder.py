@@ -3,14 +3,12 @@
 import os
 from collections.abc import Sequence
 
-from cbir_dist.images.exclusion import Exclusion
-from cbir_dist.images.listing.disk import DANGLING_LINK, DiskWalk, mount_location
-from cbir_dist.images.listing.findings import FILES, Findings, Listing
-from cbir_dist.images.listing.generic import walk_folders
-from cbir_dist.images.storage import Storages
-from cbir_dist.locations import S3_PROTOCOLS, StorageOptions, protocol_of
-
-__all__ = ["DANGLING_LINK", "FILES", "Listing", "list_folder", "remembered_mounts"]
+from cbir_dist.locations import StorageOptions, protocol_of
+from cbir_dist.sources.disk_walk import DiskWalk, mount_location
+from cbir_dist.sources.exclusion import Exclusion
+from cbir_dist.sources.listing import Listing, ListingBuilder
+from cbir_dist.sources.remote_walk import RemoteWalk
+from cbir_dist.storage.files import unless_hung
 
 
 def list_folder(
@@ -29,18 +27,14 @@ def list_folder(
     them out in runs of neighbours: on S3, small neighbouring folders share requests.
     `known_mounts` are the `mounts` of the last listing, and `skip` are locations never entered.
     """
-    findings = Findings(root, Exclusion(exclude, root), budget)
+    found = ListingBuilder(root, Exclusion(exclude, root), budget)
     folders = sorted(os.fsdecode(prefix) + "/" if prefix else "" for prefix in prefixes)
-    protocol = protocol_of(root)
-    if protocol is None:
-        DiskWalk(findings, [os.fsdecode(mount) for mount in known_mounts], skip).run(folders)
-    elif protocol in S3_PROTOCOLS:
-        from cbir_dist.images.listing.s3 import BucketWalk
-
-        BucketWalk(findings, Storages(storage_options), skip).run(folders)
+    if protocol_of(root):
+        RemoteWalk(found, skip, storage_options).run(folders)
     else:
-        walk_folders(findings, Storages(storage_options), skip, folders)
-    return findings.listing()
+        mounts = [os.fsdecode(mount) for mount in known_mounts]
+        unless_hung(root, lambda: DiskWalk(found, mounts, skip).run(folders))
+    return found.listing()
 
 
 def remembered_mounts(root: str, mounts: Sequence[bytes]) -> list[bytes]:

@@ -11,13 +11,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cbir_dist.images.listing.findings import Findings, Row
-from cbir_dist.images.storage.disk import mount_points, token_of
 from cbir_dist.locations import join, reason_of
-
-DANGLING_LINK = "the link's target is missing"
+from cbir_dist.sources.listing import DANGLING_LINK, ListingBuilder, Row
+from cbir_dist.storage.disk import mount_points, token_of
+from cbir_dist.storage.retry import extend_timeout
 
 _ROWS_AT_ONCE = 4096
+_ENTRIES_PER_TIMEOUT = 32
 
 
 class _Folder(NamedTuple):
@@ -30,14 +30,14 @@ class _Folder(NamedTuple):
 
 
 class DiskWalk:
-    def __init__(self, findings: Findings, known_mounts: Sequence[str], skip: Sequence[str]):
-        self._findings = findings
+    def __init__(self, found: ListingBuilder, known_mounts: Sequence[str], skip: Sequence[str]):
+        self._found = found
         self._skipped = {_real(location) for location in skip}
-        self._mounted = _mounted()
+        self._mounted = set(mount_points())
         # A mount point that holds the root, or a link's target, is recorded by its absolute path.
         self._holders = {mount + "/" for mount in known_mounts if mount.startswith("/")}
         self._known = {mount + "/" if mount else "" for mount in known_mounts} - self._holders
-        findings.mounts |= self._holders
+        found.mounts |= self._holders
         #: For each folder above a known mount, the next name on the way there, and the mount.
         self._ways: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
         for mount in self._known:
@@ -45,23 +45,23 @@ class DiskWalk:
             for name in mount.split("/")[:-1]:
                 self._ways[parent].append((name, mount))
                 parent += name + "/"
-        root = _Folder("", _real(findings.root))
+        root = _Folder("", _real(found.root))
         self._located = {"": root._replace(trees=(root,))}
 
     def run(self, folders: Sequence[str]) -> None:
         stack = list(reversed(folders))
-        while stack and not self._findings.full:
+        while stack and not self._found.full:
             folder = self._locate(stack.pop())
             if folder.path:
                 del self._located[folder.path]
             try:
                 children = self._enter(folder)
             except OSError as error:
-                self._findings.doubt(folder.path, error)
-                self._findings.mounts.update(m for m in self._known if m.startswith(folder.path))
+                self._found.mark_unlisted(folder.path, error)
+                self._found.mounts.update(m for m in self._known if m.startswith(folder.path))
             else:
                 stack += children
-        self._findings.remaining = stack
+        self._found.remaining = stack
 
     def _locate(self, path: str) -> _Folder:
         """Worked out from the path alone, so that it is the same in whichever call."""
@@ -73,6 +73,9 @@ class DiskWalk:
 
     def _enter(self, folder: _Folder) -> list[str]:
         """Record a folder's files, and return its sub-folders."""
+        extend_timeout()
+        if os.scandir not in os.supports_fd:  # Windows
+            return self._scan(folder, folder.real)
         # Through a descriptor, the kernel does not resolve the whole path again for each file.
         descriptor = os.open(folder.real, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -88,42 +91,44 @@ class DiskWalk:
         if path in self._known:
             expected[real] = path
         if not expected.keys() <= self._mounted or (is_top and not path):
-            self._mounted = _mounted()  # opening the folder may have woken an automounter
+            self._mounted = set(mount_points())  # opening the folder may have woken an automounter
         if path and real in self._mounted:
-            self._findings.mounts.add(path)
+            self._found.mounts.add(path)
         elif is_top and (above := [p for p in self._mounted - {"/"} if real.startswith(p)]):
-            self._findings.mounts.add(max(above, key=len))
+            self._found.mounts.add(max(above, key=len))
         for point in sorted(expected.keys() - self._mounted):
-            self._doubt_mount(path, expected[point])
+            self._mark_unmounted(path, expected[point])
         for name, mount in self._ways.get(path, ()):
             if not os.path.isdir(real + name):
-                self._doubt_mount(mount, mount)
+                self._mark_unmounted(mount, mount)
 
-    def _scan(self, folder: _Folder, descriptor: int) -> list[str]:
-        findings, parent, of_file = self._findings, folder.path, self._findings.exclusion.of_file
+    def _scan(self, folder: _Folder, opened: int | str) -> list[str]:
+        found, parent, of_file = self._found, folder.path, self._found.exclusion.of_file
         children: list[_Folder] = []
         rows: list[Row] = []
-        with os.scandir(descriptor) as entries:
-            for entry in entries:
+        with os.scandir(opened) as entries:
+            for number, entry in enumerate(entries):
+                if not number % _ENTRIES_PER_TIMEOUT:
+                    extend_timeout()
                 name = entry.name
                 try:
                     if entry.is_file():
-                        if heading := of_file(parent, name):
-                            findings.ignored[heading] += 1
+                        if reason := of_file(parent, name):
+                            found.ignored[reason] += 1
                             continue
                         if len(rows) == _ROWS_AT_ONCE:
-                            findings.add(rows)
+                            found.add(rows)
                             rows = []
                         status = entry.stat()
                         rows.append((parent + name, status.st_size, token_of(status)))
                     elif entry.is_dir() or stat.S_ISDIR(entry.stat().st_mode):
-                        if findings.keeps(findings.exclusion.of_folder(parent, name)):
+                        if found.keeps(found.exclusion.of_folder(parent, name)):
                             children += self._way_in(folder, name, entry.is_symlink())
                     else:
-                        findings.ignored["system"] += 1
+                        found.ignored["system"] += 1
                 except OSError as error:
                     self._unknown(folder, name, error)
-        findings.add(rows)
+        found.add(rows)
         self._located.update((child.path, child) for child in children)
         return [child.path for child in children]
 
@@ -133,7 +138,7 @@ class DiskWalk:
         if child.real in self._skipped:
             return []
         if is_link and any(self._overlaps(tree, child.real) for tree in folder.trees):
-            self._findings.ignored["link to a listed folder"] += 1
+            self._found.ignored["link to a listed folder"] += 1
             return []
         return [child]
 
@@ -142,29 +147,29 @@ class DiskWalk:
             return tree.real.startswith(target)
         parent = tree.path
         for name in target[len(tree.real) :].split("/")[:-1]:
-            if self._findings.exclusion.of_folder(parent, name):
+            if self._found.exclusion.of_folder(parent, name):
                 return False
             parent += name + "/"
         return True
 
     def _unknown(self, folder: _Folder, name: str, error: OSError) -> None:
         """An entry that cannot be examined may be a file or a whole tree."""
-        findings = self._findings
+        found = self._found
         if error.errno == errno.ELOOP:
-            findings.ignored["link loop"] += 1
-        elif findings.keeps(findings.exclusion.of_folder(folder.path, name)):
+            found.ignored["link loop"] += 1
+        elif found.keeps(found.exclusion.of_folder(folder.path, name)):
             dangling = error.errno == errno.ENOENT and os.path.islink(folder.real + name)
             reason = DANGLING_LINK if dangling else reason_of(error)
-            findings.doubt(folder.path + name, reason)
+            found.mark_unlisted(folder.path + name, reason)
 
-    def _doubt_mount(self, path: str, mount: str) -> None:
-        point = mount_location(self._findings.root, mount)
-        self._findings.doubt(
+    def _mark_unmounted(self, path: str, mount: str) -> None:
+        point = mount_location(self._found.root, mount)
+        self._found.mark_unlisted(
             path,
             f"{point} was a mount point and is not now. Mount it again or, if the files are here "
             f"for good, run once with CBIR_FORGET_MOUNTS={shlex.quote(point)} in the environment",
         )
-        self._findings.mounts.add(mount)
+        self._found.mounts.add(mount)
 
 
 def mount_location(root: str, mount: str) -> str:
@@ -172,12 +177,8 @@ def mount_location(root: str, mount: str) -> str:
     return os.path.normpath(os.path.join(root, mount))  # noqa: PTH118
 
 
-def _mounted() -> set[str]:
-    return {join(point, "") for point in mount_points()}
-
-
 def _real(location: str) -> str:
-    return join(os.path.realpath(location), "")
+    return join(os.path.realpath(location).replace(os.sep, "/"), "")
 
 
 def _child(parent: _Folder, name: str, is_link: bool) -> _Folder:

@@ -1,0 +1,1 @@
+"""Where the rows of an index come from, and which of them are there now."""
