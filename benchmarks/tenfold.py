@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from benchmarks.harness import CORES, fresh, seconds, table, watched
-from cbir_dist import __version__
 from cbir_dist.cluster import Cluster
-from cbir_dist.indexing.job import Destination, Job
-from cbir_dist.indexing.reduce import fit_model
+from cbir_dist.indexing.context import TaskContext
+from cbir_dist.indexing.fit import fit_model
+from cbir_dist.indexing.specs import FeatureSpec
 from cbir_dist.store import Store, View, history
 from cbir_dist.store.store import new_name
 
@@ -49,9 +49,8 @@ def tenfold(original):
         report, *costs = watched("update", store.location, "--dry-run")
         assert (report["unchanged"], report["added"]) == (view.images, 0), report
         row("`cbir update --dry-run`: listing and diff", *costs)
-        destination = Destination(store, store.claim(), __version__)
-        recipe = view.descriptor, snapshot.assets, snapshot.fingerprint, len(view.entropies)
+        context = TaskContext(store, store.initialise(), snapshot.number)
+        spec = FeatureSpec(view.descriptor, view.record.fingerprint, view.record.assets)
         with Cluster(workers=CORES).connect() as client:
-            job = Job(destination, snapshot.number, *recipe)
-            row("reduction", seconds(fit_model, client, job, snapshot.segments), "", "")
+            row("reduction", seconds(fit_model, client, context, spec, snapshot.segments), "", "")
     fresh("tenfold")

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 import cbir_dist
 from benchmarks.harness import CORES, data_folder, fresh, work_folder
 from cbir_dist.indexing.diff import MAX_PARTITION_ROWS
 from cbir_dist.store import Store, View, history
-from cbir_dist.store.segments import ROWS, Rows, write_segment
-from cbir_dist.store.store import new_name
+from cbir_dist.store.records import SIGNATURE, Column, features_column
+from cbir_dist.store.segments import ROWS, Rows, write_segment, write_vectors
 
 _NEIGHBOURS = 20
 
@@ -64,18 +64,16 @@ class Derived:
     def write_index(self, blocks):
         """Rows and vectors as indexing stores them, with no raw features behind them."""
         store, real = Store.at(fresh("derived")), self.view.snapshot
-        store.claim()
+        store.initialise()
         segments = []
         for paths, vectors in blocks:
             known = {"path": paths, "sha256": [os.urandom(32) for _ in paths]}
             known |= dict.fromkeys(("size", "width", "height"), np.full(len(paths), 100))
             columns = {name: known.get(name, pa.nulls(len(paths))) for name in ROWS.names}
-            nothing = np.zeros((len(paths), 0), np.uint8)
-            rows = Rows(pa.table(columns).cast(ROWS), nothing, nothing)
-            segment = write_segment(store, 0, real.sources[0].id, real.fingerprint, [rows])
-            folder, layout = new_name("vectors"), self.view.metric.layout(vectors)
-            arrays = {n: store.write_array(f"{folder}/{n}.zarr", a) for n, a in layout.items()}
-            segments.append(replace(segment, vectors=arrays))
+            rows = Rows(pa.table(columns).cast(ROWS), {})
+            segment = write_segment(store, 0, real.sources[0].id, {}, [rows])
+            written = write_vectors(store, self.view.record.model, vectors)
+            segments.append(replace(segment, vectors={self.view.record.name: written}))
         return self._commit(store, real.sources, segments)
 
     def in_place_of(self, original):
@@ -84,14 +82,16 @@ class Derived:
         shutil.copytree(
             Path(original, "segments"), Path(store.location, "segments"), copy_function=os.link
         )
-        store.claim()
+        store.initialise()
         real = self._features.astype(np.float32)
 
         def rewritten(seed, segment):
             blend = self._blend(real, segment.images, seed).astype(self._features.dtype)
             features = store.write_array(f"{segment.folder}/blend.zarr", blend)
-            fingerprint = self.view.snapshot.fingerprint
-            return replace(segment, fingerprint=fingerprint, features=features, vectors={})
+            name, record = features_column(self.view.record.name), self.view.record
+            column = Column(**asdict(features), version=record.fingerprint)
+            columns = {SIGNATURE: segment.columns[SIGNATURE], name: column}
+            return replace(segment, columns=columns, vectors={})
 
         with ThreadPoolExecutor(CORES) as pool:
             segments = list(pool.map(rewritten, itertools.count(), head.segments))
@@ -99,7 +99,7 @@ class Derived:
 
     def _commit(self, store, sources, segments):
         real = self.view.snapshot
-        for file in (real.assets, real.model.file):
+        for file in (self.view.record.assets, self.view.record.model.file):
             store.write(file.name, self.view.store.read(file))
         history.commit(store, 0, replace(real, sources=sources, segments=tuple(segments)), "update")
         return store.location

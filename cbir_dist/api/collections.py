@@ -16,6 +16,7 @@ from cbir_dist.search import Scan, Searcher
 from cbir_dist.search.columns import metadata_types, path_text, readable
 from cbir_dist.search.scan import ranks
 from cbir_dist.store import Partition, View
+from cbir_dist.store.records import features_column
 from cbir_dist.store.view import IMAGES, live_starts
 
 _NEIGHBOURS = pa.schema(
@@ -61,25 +62,27 @@ def images(view: View) -> dd.DataFrame:
 
 
 def neighbours(view: View, k: int) -> dd.DataFrame:
-    task = partial(_neighbours, View(view.store, view.snapshot), k)
+    task = partial(_neighbours, View(view.store, view.snapshot, view.using), k)
     tasks = _tasks(view, f"neighbours-{k}", task)
     frame: dd.DataFrame = dd.from_map(_as_pandas, tasks, meta=_as_pandas(_NEIGHBOURS.empty_table))
     return frame
 
 
 def features(view: View) -> da.Array:
-    stored = view.partitions[0].segment.features
+    stored = view.partitions[0].segment.columns[features_column(view.record.name)]
     return _array(view, "features", live_features, stored.shape[1], stored.dtype)
 
 
 def vectors(view: View) -> da.Array:
     read = partial(live_vectors, metric=view.metric)
-    return _array(view, "vectors", read, view.snapshot.model.dimensions, "float32")
+    return _array(view, "vectors", read, view.record.model.dimensions, "float32")
 
 
 def _tasks(view: View, name: str, read: Callable[[Partition], Any]) -> list[_Opaque]:
     return [
-        _Opaque(f"{name}-{view.snapshot.run}-{position}", partial(read, partition))
+        _Opaque(
+            f"{name}-{view.record.name}-{view.snapshot.run}-{position}", partial(read, partition)
+        )
         for position, partition in enumerate(view.partitions)
     ]
 

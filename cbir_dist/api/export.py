@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from operator import call
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow as pa
 
 from cbir_dist.api.data_set import DataSet, new_data_set
 from cbir_dist.arrays import Array, Floats
-from cbir_dist.cluster import Cluster, gather
+from cbir_dist.cluster import Cluster, map_tasks
 from cbir_dist.locations import PathLike
 from cbir_dist.metrics import Metric
 from cbir_dist.search.columns import metadata_types, readable
@@ -42,21 +41,21 @@ def export(
 ) -> None:
     types = metadata_types(view.snapshot.sources)
     about = {
-        "cbir_dist.model": view.snapshot.model.id,
-        "cbir_dist.descriptor": view.snapshot.descriptor["name"],
+        "cbir_dist.model": view.record.model.id,
+        "cbir_dist.descriptor": view.record.name,
     }
     with new_data_set(folder, view.store.storage_options) as target:
         write = partial(_write, target, types, about, view.metric, features)
-        tasks = [partial(write, *part) for part in enumerate(view.partitions)]
+        parts = list(enumerate(view.partitions))
         if client is None:
             pool = ThreadPoolExecutor(threads)
             try:
-                list(pool.map(call, tasks))
+                list(pool.map(write, parts))
             finally:
                 pool.shutdown(cancel_futures=True)
         else:
             with Cluster(client).connect():
-                gather(client, [client.submit(task, pure=False) for task in tasks])
+                map_tasks(client, write, parts)
 
 
 def _write(
@@ -65,9 +64,9 @@ def _write(
     about: Mapping[str, str],
     metric: Metric,
     features: bool,
-    number: int,
-    partition: Partition,
+    part: tuple[int, Partition],
 ) -> None:
+    number, partition = part
     table = image_table(partition, types)
     arrays = {"vector": live_vectors(partition, metric)}
     if features:

@@ -22,10 +22,11 @@ from cbir_dist.cluster.connect import dial
 from cbir_dist.descriptors.continuity import with_length
 from cbir_dist.errors import UsageError
 from cbir_dist.images.decode import Region
-from cbir_dist.images.spelling import Speller
 from cbir_dist.locations import PathLike, StorageOptions
 from cbir_dist.search import Scan, Searcher, Selection, feedback
+from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.store import Store, View
+from cbir_dist.store.view import cached_view
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -39,6 +40,7 @@ def open_index(
     location: PathLike,
     *,
     snapshot: int | None = None,
+    using: str | None = None,
     storage_options: StorageOptions = None,
     client: Client | None = None,
     scheduler: str | None = None,
@@ -48,9 +50,10 @@ def open_index(
 
     Queries go to the `client`, the `scheduler` or the active Dask client. With none of them they
     run in this process, on `workers` threads: by default one for each core.
+    `using` names the descriptor for calls that name none; by default the index's first.
     """
     cluster = Cluster(client, scheduler, workers)
-    return Index(View.open(Store.at(location, storage_options), snapshot), cluster)
+    return Index(View.open(Store.at(location, storage_options), snapshot, using), cluster)
 
 
 class Index:
@@ -69,6 +72,23 @@ class Index:
     def _use(self, view: View) -> None:
         self._searcher = Searcher(view, self._client, self._threads)
         self._embed = Embedder(self._searcher, self._threads)
+        self._others: dict[str, Index] = {}
+
+    def _using(self, descriptor: str | None) -> Index:
+        """The same snapshot and cluster, searched by another descriptor."""
+        if descriptor is None:
+            return self
+        if descriptor not in self._others:
+            view = View(self._view.store, self._view.snapshot, descriptor)
+            self._others[descriptor] = Index(
+                view, Cluster(self._client, workers=None if self._client else self._threads)
+            )
+        return self._others[descriptor]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens the same snapshot, and searches in its own process on one thread."""
+        view = self._view
+        return _reopened, (view.store, view.snapshot.number, view.snapshot.run, view.using)
 
     @property
     def _view(self) -> View:
@@ -86,7 +106,7 @@ class Index:
         return self._view.images
 
     def __repr__(self) -> str:
-        name = self._view.snapshot.descriptor["name"]
+        name = self._view.record.name
         return f"<Index {self.location!r}: {len(self):,} images, {name}, snapshot {self.snapshot}>"
 
     def _repr_html_(self) -> str:
@@ -107,9 +127,8 @@ class Index:
 
     def refresh(self) -> Self:
         """Move on to the latest snapshot."""
-        latest = View.open(self._view.store)
-        if latest.snapshot.run != self._view.snapshot.run:
-            self._use(latest)
+        if not self._view.is_latest():
+            self._use(View.open(self._view.store, using=self._view.using))
         return self
 
     def query(
@@ -126,6 +145,7 @@ class Index:
         unlike: Any = None,
         expand: bool = False,
         skip_bad: bool = False,
+        using: str | None = None,
     ) -> Results:
         """The k images nearest to an image, or to each of a list. Ties are ordered by path.
 
@@ -138,17 +158,18 @@ class Index:
         expand: search again with the mean of the query and its first results.
         skip_bad: list unusable images in `Results.failed`, and answer for the others.
         """
-        given = self._embed(image, region, skip_bad)
+        index = self._using(using)
+        given = index._embed(image, region, skip_bad)
         liked, unliked = (
-            self._embed(() if marked is None else marked) for marked in (like, unlike)
+            index._embed(() if marked is None else marked) for marked in (like, unlike)
         )
-        vectors = feedback.steer(self._view.metric, given.vectors, liked.vectors, unliked.vectors)
+        vectors = feedback.steer(index._view.metric, given.vectors, liked.vectors, unliked.vectors)
         rejected = _locations(unliked.queries)
         excluded = [rejected | _locations([q] if exclude_self else []) for q in given.queries]
         scan = self._scan(vectors, k, under, where, max_distance)
         if expand:
-            scan = replace(scan, queries=feedback.expand(self._searcher, scan, excluded))
-        hits = self._searcher.search(scan, excluded)
+            scan = replace(scan, queries=feedback.expand(index._searcher, scan, excluded))
+        hits = index._searcher.search(scan, excluded)
         return Results(self._view, given.queries, hits, given.failed)
 
     def search(
@@ -160,12 +181,14 @@ class Index:
         where: str | None = None,
         max_distance: float | None = None,
         model: str | None = None,
+        using: str | None = None,
     ) -> Results:
         """Like `query`, for search vectors of shape (n, d), such as rows of `vectors()`.
 
         model: the `info()["model"]` that the vectors come from. Any other model refuses them.
         """
-        record = self._view.snapshot.model
+        index = self._using(using)
+        record = index._view.record.model
         if model is not None and model != record.id:
             raise UsageError(
                 f"The vectors come from model {model}, and snapshot {self.snapshot} has model "
@@ -186,19 +209,19 @@ class Index:
             )
         if not np.isfinite(queries).all():
             raise UsageError("A search vector holds NaN or infinity; give finite numbers.")
-        scan = self._scan(self._view.metric.canonical(queries), k, under, where, max_distance)
+        scan = self._scan(index._view.metric.canonical(queries), k, under, where, max_distance)
         labels = [Query(position) for position in range(len(queries))]
-        return Results(self._view, labels, self._searcher.search(scan))
+        return Results(self._view, labels, index._searcher.search(scan))
 
-    def embed(self, image: Any) -> Floats:
+    def embed(self, image: Any, *, using: str | None = None) -> Floats:
         """The search vectors of an image or a list of them, shape (n, d)."""
-        return self._embed(image).vectors
+        return self._using(using)._embed(image).vectors
 
     def find(self, images: PathLike | int | Hit | Iterable[PathLike | int | Hit]) -> Results:
         """Indexed images by path or id, each as its own only hit, without reading them."""
         items = [item.path if isinstance(item, Hit) else item for item in as_list(images)]
-        speller = self._speller()
-        paths = [speller.file(item) for item in items if not isinstance(item, Integral)]
+        resolver = self._resolver()
+        paths = [resolver.file(item) for item in items if not isinstance(item, Integral)]
         by_path = iter(self._searcher.ids(paths))
         rows = self._searcher.rows(
             [int(i) if isinstance(i, Integral) else next(by_path) for i in items]
@@ -217,6 +240,7 @@ class Index:
         expand: bool = False,
         max_queries: int = 10_000,
         progress: bool = False,
+        using: str | None = None,
     ) -> Evaluation:
         """Precision, recall, F and mAP, with each labelled image as a query.
 
@@ -228,13 +252,14 @@ class Index:
 
         _check_count("k", k)
         _check_count("The number of queries", max_queries)
-        return evaluate(self._searcher, labels, k, count_query, expand, max_queries, progress)
+        searcher = self._using(using)._searcher
+        return evaluate(searcher, labels, k, count_query, expand, max_queries, progress)
 
-    def evaluation_html(self, evaluation: Evaluation) -> str:
+    def evaluation_html(self, evaluation: Evaluation, *, using: str | None = None) -> str:
         """One self-contained page of charts: what `evaluate` found, and each column's entropy."""
         from cbir_dist.display.charts import evaluation_page
 
-        return evaluation_page(evaluation.to_dict(), self._view)
+        return evaluation_page(evaluation.to_dict(), self._using(using)._view)
 
     def duplicates(
         self,
@@ -263,34 +288,34 @@ class Index:
 
         return collections.images(self._view)
 
-    def features(self) -> da.Array:
+    def features(self, *, using: str | None = None) -> da.Array:
         """A lazy array of the descriptor's raw features."""
         from cbir_dist.api import collections
 
-        return collections.features(self._view)
+        return collections.features(self._using(using)._view)
 
-    def vectors(self) -> da.Array:
+    def vectors(self, *, using: str | None = None) -> da.Array:
         """A lazy array of the search vectors."""
         from cbir_dist.api import collections
 
-        return collections.vectors(self._view)
+        return collections.vectors(self._using(using)._view)
 
-    def neighbours(self, k: int = 12) -> dd.DataFrame:
+    def neighbours(self, k: int = 12, *, using: str | None = None) -> dd.DataFrame:
         """A lazy frame of each image's k nearest others. Its cost grows with the images squared."""
         from cbir_dist.api import collections
 
         _check_count("k", k)
-        return collections.neighbours(self._view, k)
+        return collections.neighbours(self._using(using)._view, k)
 
-    def export(self, folder: PathLike, *, features: bool = False) -> None:
+    def export(self, folder: PathLike, *, features: bool = False, using: str | None = None) -> None:
         """Write the images and their search vectors to a new folder as plain Parquet."""
         from cbir_dist.api.export import export
 
-        export(self._view, folder, features, self._client, self._threads)
+        export(self._using(using)._view, folder, features, self._client, self._threads)
 
-    def info(self) -> dict[str, Any]:
+    def info(self, *, using: str | None = None) -> dict[str, Any]:
         """A summary of the snapshot, as plain data."""
-        return describing.summary(self._view)
+        return describing.summary(self._using(using)._view)
 
     def skipped(self) -> list[dict[str, str]]:
         """The path and reason of each file that is not a usable image."""
@@ -312,11 +337,15 @@ class Index:
         if max_distance is not None and not max_distance >= 0:
             raise UsageError(f"The greatest distance must be 0 or more, not {max_distance}.")
         limit = float("inf") if max_distance is None else float(max_distance)
-        folder = None if under is None else self._speller().folder(under)
+        folder = None if under is None else self._resolver().folder(under)
         return Scan(vectors, int(k), limit, Selection.of(self._view, folder, where))
 
-    def _speller(self) -> Speller:
-        return Speller(source.root for source in self._view.snapshot.sources)
+    def _resolver(self) -> PathResolver:
+        return PathResolver(source.root for source in self._view.snapshot.sources)
+
+
+def _reopened(store: Store, number: int, run: str, using: str | None) -> Index:
+    return Index(cached_view(store, number, run, using), Cluster(workers=1))
 
 
 def view_of(index: Index | PathLike, storage_options: StorageOptions) -> View:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from cbir_dist.search.columns import metadata_types
-from cbir_dist.store import Snapshot, Store, View, history
-from cbir_dist.store.records import StoredArray
+from cbir_dist.store import Store, View, history
+from cbir_dist.store.records import Header, StoredArray
 
 
 def summary(view: View) -> dict[str, Any]:
@@ -21,16 +21,10 @@ def summary(view: View) -> dict[str, Any]:
         "time": _time(snapshot),
         "total": snapshot.images,
         "skipped": snapshot.skipped,
-        "descriptor": snapshot.descriptor["name"],
-        "parameters": snapshot.descriptor["parameters"],
-        "features": len(view.entropies),
-        "selected": len(view.model.columns),
-        "dimensions": snapshot.model.dimensions,
-        "metric": snapshot.model.metric["name"],
-        "model": snapshot.model.id,
-        "fitted_on": snapshot.model.fitted_on,
-        "changes_since_fit": snapshot.model.changes,
-        "model_borrowed": snapshot.model.pinned,
+        **_descriptor(view),
+        "descriptors": [
+            _descriptor(View(view.store, snapshot, d.name)) for d in snapshot.descriptors
+        ],
         "partitions": len(snapshot.segments),
         "array_bytes": sum(math.prod(a.shape) * np.dtype(a.dtype).itemsize for a in arrays),
         "metadata": metadata_types(snapshot.sources),
@@ -43,6 +37,22 @@ def summary(view: View) -> dict[str, Any]:
             }
             for source in snapshot.sources
         ],
+    }
+
+
+def _descriptor(view: View) -> dict[str, Any]:
+    model = view.record.model
+    return {
+        "descriptor": view.record.name,
+        "parameters": view.record.spec["parameters"],
+        "features": len(view.entropies),
+        "selected": len(view.model.columns),
+        "dimensions": model.dimensions,
+        "metric": model.metric["name"],
+        "model": model.id,
+        "fitted_on": model.fitted_on,
+        "changes_since_fit": model.changes,
+        "model_borrowed": model.pinned,
     }
 
 
@@ -60,13 +70,13 @@ def snapshots(store: Store) -> list[dict[str, Any]]:
             "snapshot": snapshot.number,
             "time": _time(snapshot),
             "operation": snapshot.operation,
-            "descriptor": snapshot.descriptor["name"],
-            "total": snapshot.images,
+            "descriptor": snapshot.descriptors[0].name,
+            "total": snapshot.total,
         }
         | snapshot.counts
-        for snapshot in history.readable_snapshots(store, latest.oldest, latest.number)
+        for snapshot in history.readable(history.read_header, store, latest.oldest, latest.number)
     ]
 
 
-def _time(snapshot: Snapshot) -> str:
+def _time(snapshot: Header) -> str:
     return datetime.fromtimestamp(snapshot.time, UTC).isoformat(timespec="seconds")

@@ -15,10 +15,10 @@ from cbir_dist.arrays import Array, Floats, Pixels
 from cbir_dist.descriptors import Extractor
 from cbir_dist.errors import BadImageError, SourceError, UsageError
 from cbir_dist.images.decode import Region, decode, decode_object
-from cbir_dist.images.spelling import Speller
 from cbir_dist.locations import StorageOptions, absolute, redact
 from cbir_dist.search import Searcher
 from cbir_dist.search.scan import thread_pool
+from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.storage.files import read_file
 
 _BATCH = 16
@@ -99,7 +99,7 @@ class Embedder:
         if region is not None:  # a part of an indexed image has to come from its file
             items = [self._path_of(item) if i in indexed else item for i, item in enumerate(items)]
             indexed = {}
-        vectors = np.empty((len(items), self._view.snapshot.model.dimensions), np.float32)
+        vectors = np.empty((len(items), self._view.record.model.dimensions), np.float32)
         queries: dict[int, Query] = {}
         failed: dict[str | int, str] = {}
         if indexed:
@@ -108,7 +108,7 @@ class Embedder:
             paths = map(os.fsdecode, self._searcher.rows(ids)["path"].to_pylist())
             queries.update((i, Query(path, path)) for i, path in zip(indexed, paths, strict=True))
 
-        speller = Speller(source.root for source in self._view.snapshot.sources)
+        resolver = PathResolver(source.root for source in self._view.snapshot.sources)
 
         def describe(positions: list[int]) -> None:
             loaded = {}
@@ -122,7 +122,7 @@ class Embedder:
             if loaded:
                 vectors[list(loaded)] = self._view.model.transform(self._features(loaded.values()))
             queries.update(
-                (i, _query(i, items[i], pixels, speller)) for i, pixels in loaded.items()
+                (i, _query(i, items[i], pixels, resolver)) for i, pixels in loaded.items()
             )
 
         rest = [i for i in range(len(items)) if i not in indexed]
@@ -155,6 +155,6 @@ def _label(position: int, image: Any) -> str | int:
     return redact(os.fspath(image)) if isinstance(image, str | os.PathLike) else position
 
 
-def _query(position: int, image: Any, pixels: Pixels, speller: Speller) -> Query:
-    location = speller.file(image) if isinstance(image, str | os.PathLike) else None
+def _query(position: int, image: Any, pixels: Pixels, resolver: PathResolver) -> Query:
+    location = resolver.file(image) if isinstance(image, str | os.PathLike) else None
     return Query(_label(position, image), location, pixels if position < _PREVIEWS else None)

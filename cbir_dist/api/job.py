@@ -118,6 +118,8 @@ def _perform(job: JobConfig, cluster: Cluster, outcome: JobReport) -> None:
     options: Options = {
         "exclude": job.exclude,
         "descriptor": job.descriptor,
+        "add_descriptor": job.add_descriptor,
+        "drop_descriptor": job.drop_descriptor,
         "params": job.params,
         "refit": job.refit,
         "partition_size": job.partition_size,

@@ -28,6 +28,8 @@ class JobConfig(Struct, frozen=True, forbid_unknown_fields=True):
     sources: tuple[Text, ...] = ()
     exclude: tuple[Pattern, ...] | None = None
     descriptor: Text | None = None
+    add_descriptor: tuple[Text, ...] | Text = ()
+    drop_descriptor: tuple[Text, ...] | Text = ()
     params: dict[str, Any] = {}
     refit: Literal["auto", "now", "never"] = "auto"
     partition_size: int | None = None

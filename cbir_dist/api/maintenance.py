@@ -55,7 +55,6 @@ def rollback(index: PathLike, snapshot: int, *, storage_options: StorageOptions 
                 "snapshot, or restore the file from a backup."
             )
         state = replace(earlier, oldest=latest.oldest, adopt_from=latest.adopt_from)
-        store.claim()
         return history.commit(store, latest.number, state, f"rollback to {snapshot}").number
 
     return history.until_committed(attempt)

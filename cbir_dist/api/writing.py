@@ -27,6 +27,9 @@ class Options(TypedDict, total=False):
     #: The descriptor's name, and its parameters. By default those of the index.
     descriptor: str | None
     params: Mapping[str, Any] | None
+    #: Further descriptors to keep beside those, and ones to stop keeping.
+    add_descriptor: str | Iterable[str]
+    drop_descriptor: str | Iterable[str]
     #: Confirms that an existing index may describe all its images anew.
     change_descriptor: bool
     #: Another index, whose descriptor and model this one takes, so that distances compare.
@@ -83,19 +86,20 @@ def _run(sources: list[str], frames: dict[str, Any], index: PathLike, options: O
     with cluster.starting() as connect:
         # Imported here, while the local workers start.
         from cbir_dist.api.index import view_of
-        from cbir_dist.images.catalogue import load_catalogue
-        from cbir_dist.indexing.pipeline import Run
+        from cbir_dist.indexing import pipeline
         from cbir_dist.indexing.request import Request
+        from cbir_dist.sources.catalogue import load_catalogue
         from cbir_dist.store import Store, history
 
         store = Store.at(index, options.get("storage_options"))
         exclude, lender = options.get("exclude"), options.get("model_from")
-        patterns = (exclude,) if isinstance(exclude, str) else exclude
         request = Request(
             sources=tuple(sources),
             dataframes={name: load_catalogue(frame) for name, frame in frames.items()},
-            exclude=None if patterns is None else tuple(patterns),
+            exclude=None if exclude is None else _texts(exclude),
             descriptor=options.get("descriptor"),
+            add_descriptors=_texts(options.get("add_descriptor", ())),
+            drop_descriptors=_texts(options.get("drop_descriptor", ())),
             params=dict(options.get("params") or {}),
             change_descriptor=options.get("change_descriptor", False),
             model_from=None if lender is None else view_of(lender, store.storage_options),
@@ -110,7 +114,7 @@ def _run(sources: list[str], frames: dict[str, Any], index: PathLike, options: O
             if not (sources or frames):
                 raise history.no_index(store)
             store.check_unused()
-        report = Run(connect(), store, request).execute()
+        report = pipeline.run(connect(), store, request)
     if not report.complete:
         place, reason = next(iter(report.failures.items()))
         logging.getLogger("cbir_dist").warning(
@@ -120,3 +124,7 @@ def _run(sources: list[str], frames: dict[str, Any], index: PathLike, options: O
             reason,
         )
     return replace(report, seconds=round(time.monotonic() - started, 3))
+
+
+def _texts(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())

@@ -27,12 +27,16 @@ _run_options = together(
         "--descriptor", metavar="NAME", help="fusion (the default), cdh, hcs-1 to hcs-4, or dinov2."
     ),
     click.option(
+        "--add-descriptor", multiple=True, metavar="NAME", help="Keep this descriptor as well."
+    ),
+    click.option("--drop-descriptor", multiple=True, metavar="NAME", help="Stop keeping this one."),
+    click.option(
         "--param",
         "params",
         multiple=True,
         callback=_parameters,
-        metavar="KEY=VALUE",
-        help="Set a parameter of the descriptor.",
+        metavar="[NAME.]KEY=VALUE",
+        help="Set a parameter of a descriptor.",
     ),
     click.option(
         "--exclude",

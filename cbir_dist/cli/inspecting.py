@@ -12,6 +12,7 @@ from cbir_dist.cli.options import (
     json_option,
     quick_start,
     snapshot_option,
+    using_option,
 )
 from cbir_dist.cli.output import cell, print_json, print_table, say
 
@@ -23,6 +24,7 @@ _HISTORY = ["snapshot", "time", "operation", "total", "added", "changed", "moved
 @click.option("--skipped", is_flag=True, help="List the files that are not usable, and why.")
 @click.option("--history", is_flag=True, help="List the snapshots.")
 @json_option
+@using_option
 @snapshot_option
 @quick_start
 def info(index: str, skipped: bool, history: bool, as_json: bool, **options: Any) -> None:
@@ -44,6 +46,7 @@ def info(index: str, skipped: bool, history: bool, as_json: bool, **options: Any
 @index_argument
 @click.argument("folder")
 @click.option("--features", is_flag=True, help="Add the raw features.")
+@using_option
 @snapshot_option
 @cluster_options
 def export(index: str, folder: str, features: bool, **options: Any) -> None:
@@ -57,6 +60,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     sources = [
         f"{source['location']} ({source['images']:,} images)" for source in summary["sources"]
     ]
+    summary = summary | {"descriptors": ", ".join(d["descriptor"] for d in summary["descriptors"])}
     lines = [(name, value) for name, value in summary.items() if name != "sources" and value != {}]
     for name, value in lines + [("source", source) for source in sources]:
         if isinstance(value, dict):

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+import cbir_dist
 from cbir_dist.api.saving import FileKind, check_output
 from cbir_dist.cli.output import PAGE
 from cbir_dist.cli.storage_option import given_storage_options, storage_option
@@ -14,6 +15,9 @@ Command = Callable[..., Any]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 snapshot_option = click.option("--snapshot", type=int, help="Use this snapshot, not the latest.")
+using_option = click.option(
+    "--using", metavar="DESCRIPTOR", help="Use this descriptor of the index, not its default."
+)
 
 
 def index_argument(command: Command) -> Command:
@@ -64,6 +68,12 @@ cluster_options = together(
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
     quick_start,
 )
+
+
+def open_index(location: str, options: dict[str, Any]) -> "cbir_dist.Index":
+    """Open the index, taking the options that say how out of a command's `options`."""
+    names = ("snapshot", "using", "storage_options", "scheduler", "workers")
+    return cbir_dist.open_index(location, **{name: options.pop(name, None) for name in names})
 
 
 def at_most_one(**chosen: object) -> None:

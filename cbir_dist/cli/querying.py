@@ -15,8 +15,10 @@ from cbir_dist.cli.options import (
     html_option,
     index_argument,
     json_option,
+    open_index,
     output_option,
     snapshot_option,
+    using_option,
 )
 from cbir_dist.cli.output import HITS, print_csv, print_json, print_table, save, say
 from cbir_dist.cli.storage_option import given_storage_options
@@ -57,6 +59,7 @@ def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @html_option("Write a gallery to one self-contained page.")
 @output_option("--out", HITS, "Write the hits to a Parquet file.")
+@using_option
 @snapshot_option
 @cluster_options
 def query(
@@ -68,10 +71,6 @@ def query(
     as_csv: bool,
     html: str | None,
     out: str | None,
-    snapshot: int | None,
-    workers: int | None,
-    scheduler: str | None,
-    storage_options: dict[str, Any],
     **options: Any,
 ) -> None:
     """Find the indexed images that look most like each IMAGE."""
@@ -82,14 +81,8 @@ def query(
         raise click.UsageError("--out writes Parquet; end its name with .parquet, or use --csv.")
     if out:
         _refuse_a_source(out, index)
-    given: Any = [*images, *(_listed_images(listed, storage_options) if listed else ())]
-    with cbir_dist.open_index(
-        index,
-        snapshot=snapshot,
-        workers=workers,
-        scheduler=scheduler,
-        storage_options=storage_options,
-    ) as opened:
+    given: Any = [*images, *(_listed_images(listed, options["storage_options"]) if listed else ())]
+    with open_index(index, options) as opened:
         if indexed:
             given = opened.find(given)
             options.update({name: opened.find(options[name]) for name in ("like", "unlike")})
@@ -129,26 +122,17 @@ def query(
 @click.option("--max-queries", default=10_000, show_default=True, help="Sample at most so many.")
 @json_option
 @html_option("Also write charts to one self-contained page.")
+@using_option
 @snapshot_option
 @cluster_options
 def evaluate(
     index: str,
     as_json: bool,
     html: str | None,
-    snapshot: int | None,
-    workers: int | None,
-    scheduler: str | None,
-    storage_options: dict[str, Any],
     **options: Any,
 ) -> None:
     """Measure precision, recall, F and mAP on labelled images."""
-    with cbir_dist.open_index(
-        index,
-        snapshot=snapshot,
-        workers=workers,
-        scheduler=scheduler,
-        storage_options=storage_options,
-    ) as opened:
+    with open_index(index, options) as opened:
         result = opened.evaluate(progress=True, **options)
     if as_json:
         print_json([result.to_dict()])
@@ -176,7 +160,7 @@ def _refuse_a_source(out: str, index: str) -> None:
 
 
 def _listed_images(location: str, storage_options: dict[str, Any]) -> list[str]:
-    from cbir_dist.images.catalogue import load_catalogue
+    from cbir_dist.sources.catalogue import load_catalogue
 
     paths = load_catalogue(location, storage_options)["path"]
     return [os.fsdecode(path) for path in paths.to_pylist()]

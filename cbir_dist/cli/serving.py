@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from cbir_dist.cli.options import cluster_options, index_argument
+from cbir_dist.cli.options import cluster_options, index_argument, using_option
 from cbir_dist.cli.output import say
 
 
@@ -27,6 +27,7 @@ from cbir_dist.cli.output import say
     help="Also answer under this host name, as behind a proxy.",
 )
 @click.option("--no-token", is_flag=True, help="Admit every user of this machine. Loopback only.")
+@using_option
 @cluster_options
 def serve(
     index: str,
@@ -34,6 +35,7 @@ def serve(
     port: int,
     allowed_hosts: tuple[str, ...],
     no_token: bool,
+    using: str | None,
     workers: int | None,
     scheduler: str | None,
     storage_options: dict[str, Any],
@@ -58,4 +60,4 @@ def serve(
         say("Open that address in a browser. Ctrl-C stops the server.")
 
     cluster = Cluster(None, scheduler, workers)
-    server.serve(index, cluster, host, port, allowed_hosts, token, announce, storage_options)
+    server.serve(index, cluster, host, port, allowed_hosts, token, announce, storage_options, using)

@@ -1,11 +1,22 @@
 """Progress on stderr: one line redrawn for a person, an occasional line for a log."""
 
+from __future__ import annotations
+
 import sys
 import threading
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import TracebackType
+from typing import TYPE_CHECKING, TypeVar
+from uuid import uuid4
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
 _REDRAW_SECONDS = 0.2
+_REPORT_SECONDS = 0.5
 _LOG_SECONDS = 30.0
 
 
@@ -19,7 +30,7 @@ class Progress:
         self._started = self._drawn = time.monotonic()
         self._done = 0
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(
@@ -52,3 +63,28 @@ class Progress:
             print(
                 f"\r{line:78}" if self._interactive else line, end=end, file=sys.stderr, flush=True
             )
+
+
+@contextmanager
+def worker_progress(client: Client, label: str, files: int, shown: bool) -> Iterator[str | None]:
+    """The topic on which tasks report with `counted_for`, if anybody is looking."""
+    if not (shown and files):
+        yield None
+        return
+    topic = f"cbir-progress-{uuid4().hex}"
+    with Progress(label, files, "files", shown) as progress:
+        client.subscribe_topic(topic, lambda event: progress.advance(event[1]))
+        yield topic
+        client.unsubscribe_topic(topic)
+
+
+def counted_for(topic: str | None, items: Sequence[T]) -> Iterator[T]:
+    """The items, telling the client now and then how many have gone by. For use in a task."""
+    from distributed import get_worker
+
+    told, when = 0, time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if topic and (done == len(items) or time.monotonic() - when > _REPORT_SECONDS):
+            get_worker().log_event(topic, done - told)
+            told, when = done, time.monotonic()

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cbir_dist.errors import ClusterError
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 _FAN_IN = 8
 _POLL_SECONDS = 2
 
@@ -60,6 +62,16 @@ def completed(client: Client, futures: list[Future[Any]]) -> Iterator[Future[Any
     finally:
         if yielded < len(futures) and client.scheduler is not None:
             client.cancel(futures)
+
+
+def submit(client: Client, task: Callable[..., T], *arguments: Any, **futures: Any) -> Future[T]:
+    """One task. Dask looks for futures only in the keywords, and hashes nothing."""
+    return client.submit(partial(task, *arguments), pure=False, **futures)
+
+
+def map_tasks(client: Client, task: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    """A task for each item, and their results in order."""
+    return gather(client, [submit(client, task, item) for item in items])
 
 
 def gather(client: Client, futures: Iterable[Future[T]]) -> list[T]:

@@ -40,6 +40,8 @@ class Descriptor(ABC):
     sample_size: ClassVar[int] = 0
     #: Parameters that only `fit` reads. Changing them decodes no image.
     model_parameters: ClassVar[tuple[str, ...]] = ()
+    #: Parameters that say only how or where to compute. Changing them changes nothing stored.
+    runtime_parameters: ClassVar[tuple[str, ...]] = ()
 
     @property
     @abstractmethod

@@ -33,11 +33,20 @@ def descriptor_names() -> list[str]:
     return sorted({*_BUILT_IN, *entry_points(group=ENTRY_POINT_GROUP).names})
 
 
+def canonical_name(name: str) -> str:
+    """A name as typed, in the letter case that the descriptor itself uses."""
+    return _descriptor_class(name).name
+
+
+def parameter_names(name: str) -> list[str]:
+    return [field.name for field in dataclasses.fields(_descriptor_class(name))]
+
+
 def get_descriptor(name: str = DEFAULT, /, **parameters: Any) -> Descriptor:
     """A descriptor by name. Parameters may be given as text, as on the command line."""
     kind = _descriptor_class(name)
     types = get_type_hints(kind)
-    known = [field.name for field in dataclasses.fields(kind)]
+    known = parameter_names(name)
     if unknown := sorted(parameters.keys() - known):
         raise UsageError(
             f"{name} has no parameter {unknown[0]!r}; it has {', '.join(known) or 'none'}."

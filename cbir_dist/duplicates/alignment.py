@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
-from cbir_dist.images.signature import LUMA_SIDE
+from cbir_dist.attributes.signature import LUMA_SIDE
 from cbir_dist.jit import kernel
 
 ORIENTATIONS = 8

@@ -9,14 +9,14 @@ from itertools import product
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
-from cbir_dist.duplicates.alignment import ORIENTATIONS
-from cbir_dist.images.signature import (
+from cbir_dist.attributes.signature import (
     CHROMA_BYTES,
     CHROMA_SIDE,
     LUMA_BYTES,
     LUMA_SIDE,
     SIGNATURE_BYTES,
 )
+from cbir_dist.duplicates.alignment import ORIENTATIONS
 from cbir_dist.jit import kernel
 
 KEY_BYTES = 64

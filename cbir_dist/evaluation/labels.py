@@ -16,11 +16,11 @@ import numpy as np
 
 from cbir_dist.arrays import Array
 from cbir_dist.errors import SourceError, UsageError
-from cbir_dist.images.catalogue import folder_of, resolve
-from cbir_dist.images.metadata import as_text
-from cbir_dist.images.spelling import Speller
-from cbir_dist.images.tables import read_table
 from cbir_dist.locations import absolute, redact
+from cbir_dist.sources.catalogue import folder_of, resolve
+from cbir_dist.sources.metadata import as_text
+from cbir_dist.sources.path_resolver import PathResolver
+from cbir_dist.sources.tables import read_table
 from cbir_dist.store import View
 
 _log = logging.getLogger("cbir_dist")
@@ -142,14 +142,14 @@ def _matcher(
         by_name[_composed(posixpath.basename(path))].append(path)
         if not path.isascii():  # macOS and Linux may encode the same accent differently
             by_path[_composed(path)].append(path)
-    speller = Speller(roots)
+    resolver = PathResolver(roots)
 
     def match(written: str) -> str | None:
         spellings = {written, written.replace("\\", "/")}
         places = {resolve(spelling, base) for base in (folder, *roots) for spelling in spellings}
         found = (
             {place for place in places if place in indexed}
-            or {path for path in map(speller.file, places) if path in indexed}
+            or {path for path in map(resolver.file, places) if path in indexed}
             or {path for place in places for path in by_path.get(_composed(place), ())}
             or set(by_name.get(_composed(written), ()))
         )

@@ -1,6 +1,6 @@
 """File bytes, PIL images and arrays to the sRGB pixels that a person would see."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -20,7 +20,15 @@ from cbir_dist.images.formats import MAX_BYTES, MAX_PIXELS
 from cbir_dist.images.geometry import Region
 from cbir_dist.images.memory import memory_needed, telling_shortage_from_damage
 
-__all__ = ["DecodedImage", "Region", "decode", "decode_object", "frames", "memory_needed"]
+__all__ = [
+    "DecodedImage",
+    "Region",
+    "decode",
+    "decode_object",
+    "decode_sizes",
+    "frames",
+    "memory_needed",
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,18 +49,29 @@ def decode(data: bytes, working_pixels: int, region: Region | None = None) -> De
     times that area. `region` is (left, top, right, bottom) in the displayed original's pixels.
     Raises `BadImageError` when the bytes are at fault, and `MemoryError` when memory is short.
     """
+    return decode_sizes(data, [working_pixels], region)[working_pixels]
+
+
+def decode_sizes(
+    data: bytes, areas: Collection[int], region: Region | None = None
+) -> dict[int, DecodedImage]:
+    """What `decode` gives for each of several `working_pixels`, from one decode.
+
+    Only a JPEG is decoded again, where two areas have it scaled differently as it is decoded.
+    """
     data = _checked(data)
-    return telling_shortage_from_damage(data, lambda: _decode(data, working_pixels, region))
+    return telling_shortage_from_damage(data, lambda: _decode(data, areas, region))
 
 
-def _decode(data: bytes, working_pixels: int, region: Region | None) -> DecodedImage:
+def _decode(data: bytes, areas: Collection[int], region: Region | None) -> dict[int, DecodedImage]:
     if data.startswith(jpeg.SIGNATURE):
-        return _decode_jpeg(data, working_pixels, region)
+        header, scaled = jpeg.read_header(data), dict[int, Pixels]()
+        return {area: _decode_jpeg(data, header, area, region, scaled) for area in areas}
     kind = loaders.identify(data)
     image = loaders.load(data, kind)
     # A TIFF file is its own EXIF block, and its loader has already turned it upright.
     exif = Exif(taken=read_exif(data).taken) if kind == "TIFF" else _exif_of(image)
-    return _decode_loaded(image, kind, exif, working_pixels, region)
+    return {area: _decode_loaded(image, kind, exif, area, region) for area in areas}
 
 
 def decode_object(
@@ -103,7 +122,7 @@ def frames(data: bytes) -> Iterator[Image.Image]:
 def _frames(data: bytes) -> Iterator[Image.Image]:
     if data.startswith(jpeg.SIGNATURE):
         for picture in jpeg.pictures(data):
-            yield Image.fromarray(_decode_jpeg(picture, MAX_PIXELS, None).pixels)
+            yield Image.fromarray(_decode(picture, [MAX_PIXELS], None)[MAX_PIXELS].pixels)
         return
     kind = loaders.identify(data)
     for image in loaders.load_frames(data, kind):
@@ -125,13 +144,22 @@ def _checked(data: bytes) -> bytes:
     return bytes(data)
 
 
-def _decode_jpeg(data: bytes, working_pixels: int, region: Region | None) -> DecodedImage:
-    header = jpeg.read_header(data)
+def _decode_jpeg(
+    data: bytes,
+    header: jpeg.Header,
+    working_pixels: int,
+    region: Region | None,
+    scaled: dict[int, Pixels],
+) -> DecodedImage:
+    """`scaled` keeps the file's pixels at each scale, for the next call."""
     orientation, taken = read_exif(header.exif)
     stored = geometry.stored_region(region, header.width, header.height, orientation)
     factor = geometry.reduction(stored, working_pixels)
     while_decoding = min(factor, jpeg.MAX_REDUCTION)
-    pixels = jpeg.read_pixels(data, header, while_decoding)
+    if while_decoding in scaled:
+        pixels = scaled[while_decoding].copy()
+    else:
+        pixels = scaled[while_decoding] = jpeg.read_pixels(data, header, while_decoding)
     if region is not None:
         left, top, right, bottom = geometry.reduced_region(stored, while_decoding)
         pixels = pixels[top:bottom, left:right].copy()

@@ -17,7 +17,6 @@ from cbir_dist.images.decoder_errors import blaming_the_file
 from cbir_dist.images.flatten import MAX_DARKNESS, PALE, flatten, is_pale_art
 from cbir_dist.images.formats import REVISION
 from cbir_dist.images.memory import telling_shortage_from_damage
-from cbir_dist.images.signature import LUMA_BYTES
 
 __all__ = ["REVISION", "decoding_changed", "may_have_changed"]
 
@@ -26,8 +25,8 @@ _PALE_IN_SIGNATURE = PALE - 10
 _BLOCK_ROWS = 1 << 13
 
 
-def may_have_changed(paths: pa.Array | pa.ChunkedArray, signatures: Array) -> Array:
-    """Which rows of revision 1 are worth reading again, as a boolean mask.
+def may_have_changed(paths: pa.Array | pa.ChunkedArray, lumas: Array) -> Array:
+    """Which rows of revision 1 are worth reading again, given the luma of their signatures.
 
     These are TIFF and AVIF files, and images that are nearly white and so may be pale art.
     A file named as a JPEG is picked only if it is pale all over, since it may be a misnamed PNG.
@@ -36,12 +35,12 @@ def may_have_changed(paths: pa.Array | pa.ChunkedArray, signatures: Array) -> Ar
     picked = _has_extension(paths, "tiff?|avif")
     for start in range(0, len(picked), _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
-        luma = signatures[rows, :LUMA_BYTES]
+        luma = lumas[rows]
         picked[rows] |= luma.min(axis=1) >= _PALE_IN_SIGNATURE
         others = np.flatnonzero(~named_jpeg[rows])
         shortfall = _PALE_IN_SIGNATURE - np.minimum(luma[others], _PALE_IN_SIGNATURE)
         darkness = shortfall.sum(axis=1, dtype=np.uint32)
-        picked[start + others] |= darkness <= (MAX_DARKNESS + 1) * LUMA_BYTES
+        picked[start + others] |= darkness <= (MAX_DARKNESS + 1) * lumas.shape[1]
     return picked
 
 

@@ -1,1 +1,1 @@
-"""The Dask graph that makes and updates an index. `pipeline.py` shows all of it."""
+"""The Dask graph that makes and updates an index. `pipeline.py` calls its stages in order."""

@@ -1,60 +1,57 @@
 """Collecting one partition's rows, from decoded files and from rows that exist already."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.images.formats import decoder_version
-from cbir_dist.images.revisions import REVISION
-from cbir_dist.images.signature import SIGNATURE_BYTES
-from cbir_dist.indexing.describe import Described
-from cbir_dist.indexing.job import Job
+from cbir_dist.arrays import Array
+from cbir_dist.images.formats import REVISION, decoder_version
+from cbir_dist.indexing.compute import Described
+from cbir_dist.indexing.context import TaskContext
 from cbir_dist.store import Segment
 from cbir_dist.store.segments import ROWS, Rows, read_rows
 
-#: The columns that belong to the file, and not to its content.
-Row = dict[str, Any]
+#: The cells of a row of `ROWS`, by name.
+Cells = dict[str, Any]
+_OF_CONTENT = ["sha256", "size", "width", "height", "taken"]
 
 
 class SegmentBuilder:
-    def __init__(self, job: Job, capacity: int, lenders: Sequence[Segment]) -> None:
-        self._job = job
-        self._lenders = lenders
-        self._images: list[Row] = []
-        self._skipped: list[Row] = []
-        self._features = np.empty((capacity, job.width), job.descriptor.dtype)
-        self._signatures = np.empty((capacity, SIGNATURE_BYTES), np.uint8)
-        self._borrowed: dict[int, list[tuple[int, Row]]] = defaultdict(list)
+    def __init__(self, context: TaskContext) -> None:
+        self._context = context
+        self._images: list[tuple[Cells, dict[str, Array]]] = []
+        self._skipped: list[Cells] = []
+        self._originals: dict[str, Segment] = {}
+        self._reused: dict[str, list[tuple[int, int]]] = defaultdict(list)
 
-    def add(self, row: Row, outcome: Described | str) -> None:
-        if isinstance(outcome, str):
-            self._skipped.append(row | {"reason": outcome, "decoder": decoder_version()})
-            return
-        self._features[len(self._images)] = outcome.features
-        self._signatures[len(self._images)] = outcome.signature
-        row.update(width=outcome.width, height=outcome.height, taken=outcome.taken)
-        self._images.append(row | {"decoder": str(REVISION)})
+    def skip(self, row: Cells, reason: str) -> None:
+        self._skipped.append(row | {"reason": reason, "decoder": decoder_version()})
 
-    def borrow(self, row: Row, segment: int, lender_row: int) -> None:
-        """Add a file whose content an existing row describes."""
-        self._borrowed[segment].append((lender_row, row | {"decoder": str(REVISION)}))
+    def add(
+        self, row: Cells, described: Described | None, original: tuple[Segment, int] | None
+    ) -> None:
+        """Add an image. What is not described comes from an existing row with the same bytes."""
+        row = row | {"decoder": str(REVISION)}
+        if described is not None:
+            row.update(width=described.width, height=described.height, taken=described.taken)
+        if original is not None:
+            segment, number = original
+            self._originals[segment.folder] = segment
+            self._reused[segment.folder].append((len(self._images), number))
+        self._images.append((row, dict(described.columns) if described else {}))
 
-    def pieces(self) -> list[Rows]:
-        count = len(self._images)
-        table = pa.Table.from_pylist(self._images + self._skipped, ROWS)
-        pieces = [Rows(table, self._features[:count], self._signatures[:count])]
-        for position, borrowed in self._borrowed.items():
-            numbers, rows = zip(*borrowed, strict=True)
-            lent = read_rows(
-                self._job.destination.store, self._lenders[position], np.array(numbers)
-            )
-            own = pa.Table.from_pylist(list(rows), ROWS)
-            columns = [
-                (own if name in ("path", "token", "metadata", "decoder") else lent.table)[name]
-                for name in ROWS.names
-            ]
-            pieces.append(Rows(pa.table(columns, schema=ROWS), lent.features, lent.signatures))
-        return pieces
+    def rows(self) -> Rows:
+        wanted = self._context.columns
+        for folder, pairs in self._reused.items():
+            segment, (positions, numbers) = self._originals[folder], zip(*pairs, strict=True)
+            held = wanted.keys() - segment.lacks(wanted)
+            copied = read_rows(self._context.store, segment, np.array(numbers), held)
+            for i, cells in enumerate(copied.table.select(_OF_CONTENT).to_pylist()):
+                row, columns = self._images[positions[i]]
+                row.update(cells)
+                for name in held:
+                    columns.setdefault(name, copied.columns[name][i])
+        table = pa.Table.from_pylist([row for row, _ in self._images] + self._skipped, ROWS)
+        return Rows(table, {n: np.array([held[n] for _, held in self._images]) for n in wanted})

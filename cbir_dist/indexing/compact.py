@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 
-from cbir_dist.cluster import gather
+from cbir_dist.cluster import map_tasks
+from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.diff import MAX_PARTITION_ROWS
-from cbir_dist.indexing.job import Job
 from cbir_dist.sources.exclusion import excluded_paths
-from cbir_dist.store import Segment, Source
+from cbir_dist.store import Segment, Source, Store
 from cbir_dist.store.segments import read_rows, write_segment
 
 if TYPE_CHECKING:
@@ -28,25 +29,23 @@ _TOLERATED_DELETIONS = 0.15
 
 
 def compact(
-    client: Client,
-    job: Job,
-    sources: Sequence[Source],
-    segments: Sequence[Segment],
-    fresh: Collection[str],
+    client: Client, context: TaskContext, sources: Sequence[Source], segments: Sequence[Segment]
 ) -> list[Segment]:
-    """Segments in `fresh` were just written, and are left alone."""
-    groups = list(choose_groups([s for s in segments if s.folder not in fresh]))
+    """The segments that have the run's columns, with no other column and few deleted rows."""
+    segments = [
+        replace(s, columns={n: c for n, c in s.columns.items() if n in context.columns})
+        for s in segments
+        if not s.lacks(context.columns)
+    ]
+    groups = list(choose_groups(segments))
     grouped = {segment.folder for group in groups for segment in group}
     excluding = {source.id: source for source in sources if source.exclude}
-    suspects = [
-        s for s in segments if s.deleted and s.source in excluding and s.folder not in grouped
-    ]
-    checks = [partial(holds_excluded, job, excluding[s.source], s) for s in suspects]
-    found = gather(client, [client.submit(check, pure=False) for check in checks])
-    groups += [[segment] for segment in compress(suspects, found)]
-    merged = [client.submit(partial(merge, job, group), pure=False) for group in groups]
+    rest = [s for s in segments if s.deleted and s.source in excluding and s.folder not in grouped]
+    found = map_tasks(client, partial(holds_excluded, context.store, excluding), rest)
+    groups += [[segment] for segment in compress(rest, found)]
     replaced = {segment.folder for group in groups for segment in group}
-    return [s for s in segments if s.folder not in replaced] + gather(client, merged)
+    merged = map_tasks(client, partial(merge, context), groups)
+    return [segment for segment in segments if segment.folder not in replaced] + merged
 
 
 def choose_groups(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
@@ -64,16 +63,16 @@ def choose_groups(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
                 yield group
 
 
-def holds_excluded(job: Job, source: Source, segment: Segment) -> bool:
+def holds_excluded(store: Store, sources: Mapping[str, Source], segment: Segment) -> bool:
     """What the user has excluded must leave the files, and not only be marked as deleted."""
-    deleted = job.destination.store.read_table(segment.table, ["path"]).filter(~segment.live())
-    return bool(excluded_paths(deleted["path"], source.exclude, source.root).any())
+    source, paths = sources[segment.source], store.read_table(segment.table, ["path"])["path"]
+    return bool(excluded_paths(paths.filter(~segment.live()), source.exclude, source.root).any())
 
 
-def merge(job: Job, segments: Sequence[Segment]) -> Segment:
-    store = job.destination.checked()
-    pieces = [read_rows(store, segment, np.flatnonzero(segment.live())) for segment in segments]
-    return write_segment(store, job.base, segments[0].source, job.fingerprint, pieces)
+def merge(context: TaskContext, segments: Sequence[Segment]) -> Segment:
+    store, columns = context.checked_store(), context.columns
+    pieces = [read_rows(store, s, np.flatnonzero(s.live()), columns) for s in segments]
+    return write_segment(store, context.base, segments[0].source, columns, pieces)
 
 
 def _is_sparse(segment: Segment) -> bool:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from cbir_dist.cluster import gather
-from cbir_dist.store import Segment, Snapshot, Store
+from cbir_dist.cluster import map_tasks
+from cbir_dist.errors import DamagedIndexError
+from cbir_dist.indexing.recorded_sources import DATAFRAME
+from cbir_dist.indexing.request import Request
+from cbir_dist.store import Segment, Snapshot, Source, Store
 from cbir_dist.store.verify import damaged_files
 
 if TYPE_CHECKING:
@@ -20,19 +23,42 @@ _FILES_PER_TASK = 32
 
 def find_damage(client: Client, store: Store, snapshot: Snapshot) -> dict[str, str]:
     files = snapshot.files()
-    tasks = [
-        client.submit(partial(damaged_files, store, files[i : i + _FILES_PER_TASK]), pure=False)
-        for i in range(0, len(files), _FILES_PER_TASK)
-    ]
-    suspects = {name for part in gather(client, tasks) for name in part}
+    runs = [files[i : i + _FILES_PER_TASK] for i in range(0, len(files), _FILES_PER_TASK)]
+    found = {
+        name for part in map_tasks(client, partial(damaged_files, store), runs) for name in part
+    }
     # A worker that cannot see the index finds everything missing, so the client has the last word.
-    return damaged_files(store, [file for file in files if file.name in suspects])
+    return damaged_files(store, [file for file in files if file.name in found])
 
 
-def intact_segments(segments: Sequence[Segment], damaged: Collection[str]) -> list[Segment]:
-    """Damaged vectors can be made again from features; anything else needs the images."""
-    return [
-        replace(s, vectors={}) if any(v.name in damaged for v in s.vectors.values()) else s
-        for s in segments
-        if not any(file.name in damaged for file in (s.table, s.features, s.signatures))
-    ]
+def without_damage(snapshot: Snapshot, damaged: Collection[str], request: Request) -> Snapshot:
+    """Damaged vectors can be made again from features; a segment's other files need the images."""
+    if not damaged:
+        return snapshot
+    segments = tuple(
+        _without_damaged_vectors(segment, damaged)
+        for segment in snapshot.segments
+        if not any(file.name in damaged for file in (segment.table, *segment.columns.values()))
+    )
+    sources = tuple(_without_damaged_copy(source, damaged, request) for source in snapshot.sources)
+    return replace(snapshot, segments=segments, sources=sources)
+
+
+def _without_damaged_vectors(segment: Segment, damaged: Collection[str]) -> Segment:
+    intact = {
+        name: vectors
+        for name, vectors in segment.vectors.items()
+        if not any(array.name in damaged for array in vectors.arrays.values())
+    }
+    return replace(segment, vectors=intact)
+
+
+def _without_damaged_copy(source: Source, damaged: Collection[str], request: Request) -> Source:
+    if source.copy is None or source.copy.name not in damaged:
+        return source
+    if source.location.removeprefix(DATAFRAME) not in request.dataframes:
+        raise DamagedIndexError(
+            f"The index's copy of {source.location} is damaged; "
+            "give the DataFrame again, to build(..., repair=True)."
+        )
+    return replace(source, copy=None)

@@ -1,4 +1,4 @@
-"""Comparing the listing with the known rows, on the workers, and cutting the work into partitions.
+"""Comparing the listing with the existing rows, and cutting the work into partitions.
 
 Each partition is a small table in the index's scratch folder. Left in a worker's memory it could
 be lost, and a second listing would cut the partitions elsewhere.
@@ -7,9 +7,8 @@ be lost, and a second listing would cut the partitions elsewhere.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,15 +16,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.arrays import Array, Mask
-from cbir_dist.cluster import gather
-from cbir_dist.indexing.job import Destination
-from cbir_dist.indexing.known import Known
+from cbir_dist.arrays import Mask
+from cbir_dist.cluster import gather, submit
+from cbir_dist.indexing.changes import Changes, equal_or_both_null, flags, row_addresses
+from cbir_dist.indexing.context import TaskContext
+from cbir_dist.indexing.existing import extents, rows_by_range
+from cbir_dist.indexing.list_sources import ListingLostError, Piece, SourceListing
 from cbir_dist.indexing.ranges import PathRange, by_range, cut
-from cbir_dist.indexing.survey import Listed, Survey
-from cbir_dist.indexing.tally import Tally, equal_or_both_null, flags, row_addresses
-from cbir_dist.sources.listing import FILES
-from cbir_dist.store import Source, Store
+from cbir_dist.indexing.request import Request
+from cbir_dist.indexing.start import StartState
+from cbir_dist.sources.listing import FILES, Listing
+from cbir_dist.store import Source
 from cbir_dist.store.backends import SCRATCH
 from cbir_dist.store.records import Stored
 from cbir_dist.store.store import new_name
@@ -41,128 +42,118 @@ _LEAST_COST, _GREATEST_COST = 4e6, 1e9
 _PARTITIONS_PER_THREAD = 4
 
 
-class Work(NamedTuple):
-    """One partition. Its table is `FILES`, then `copy` and the known row of each file as `old`."""
+class WorkItem(NamedTuple):
+    """One partition's files. The table has the columns of `FILES`, and two more.
+
+    `old` is the existing row at the same path, and `metadata_only` says that its file is the same.
+    """
 
     source: Source
     table: Stored
     files: int
 
 
-@dataclass
-class Plan:
-    tally: Tally = field(default_factory=Tally)
-    work: list[Work] = field(default_factory=list)
-    #: The rows taken from segments that were never committed.
-    adopted: list[Array] = field(default_factory=list)
-
-    @property
-    def changes_rows(self) -> bool:
-        return bool(self.work) or any(map(len, self.adopted + self.tally.deleted))
+class Plan(NamedTuple):
+    work: tuple[WorkItem, ...]
+    changes: Changes
 
 
 @dataclass(frozen=True)
 class _Rules:
-    source: Source
-    unproven: list[bytes]
-    unlisted_files: list[bytes]
+    context: TaskContext
+    listing: SourceListing
+    #: Segments at this position and later are leftovers.
     committed: int
-    #: None in a dry run, which writes nothing.
-    destination: Destination | None
     #: This range's share of the cluster's threads.
     threads: int
     partition_size: int | None
 
 
-def plan_changes(
+def diff(
     client: Client,
-    store: Store,
-    destination: Destination | None,
-    surveys: Sequence[Survey],
-    known: Known,
-    partition_size: int | None,
+    context: TaskContext,
+    start: StartState,
+    listings: Sequence[SourceListing],
+    files: Mapping[str, Sequence[Piece]],
+    request: Request,
 ) -> Plan:
     threads = max(sum(client.nthreads().values()), 1)
-    diffs = []
-    for survey in surveys:
-        source = survey.source
-        ranges = cut([e for _, e in survey.pieces], [e for _, e in known.extents(source.id)])
+    tasks = []
+    for listing in listings:
+        source, pieces = listing.source.id, [(p, p.extent) for p in files[listing.source.id]]
+        ranges = cut([e for _, e in pieces], [e for _, e in extents(start, source)])
         share = math.ceil(threads / len(ranges))
-        doubts = list(survey.unproven), survey.unlisted_files()
-        rules = _Rules(source, *doubts, known.committed, destination, share, partition_size)
-        met = by_range(ranges, survey.pieces), known.rows_by_range(client, store, source.id, ranges)
-        for paths, pieces, (read_known, shared) in zip(ranges, *met, strict=True):
+        rules = _Rules(context, listing, len(start.segments), share, request.partition_size)
+        met = by_range(ranges, pieces), rows_by_range(client, context, start, source, ranges)
+        for paths, touching, (read_rows, more_rows) in zip(ranges, *met, strict=True):
             listed = [
-                client.submit(partial(listed_in, paths, attempt), piece, pure=False)
-                for piece, attempt in pieces
+                submit(client, listed_in, paths, p.attempt, result=p.result) for p in touching
             ]
-            diffs.append(
-                client.submit(partial(diff, rules, read_known), shared, listed, pure=False)
+            tasks.append(
+                submit(client, diff_range, rules, read_rows, more=more_rows, listed=listed)
             )
-    plan = Plan()
-    for part in gather(client, diffs):
-        plan.tally.add(part.tally)
-        plan.work += part.work
-        plan.adopted += part.adopted
-    return plan
+    plans = gather(client, tasks)
+    work = tuple(item for plan in plans for item in plan.work)
+    return Plan(work, Changes.total([plan.changes for plan in plans]))
 
 
-def listed_in(paths: PathRange, attempt: str, listed: Listed) -> pa.Table:
-    return paths.rows_of(listed.files(attempt))
+def listed_in(paths: PathRange, attempt: str, result: tuple[str, Listing]) -> pa.Table:
+    if result[0] != attempt:
+        raise ListingLostError
+    return paths.rows_of(result[1].files)
 
 
-def diff(
-    rules: _Rules,
-    read_known: Callable[[], pa.Table],
-    more_known: list[pa.Table],
-    listings: list[pa.Table],
+def diff_range(
+    rules: _Rules, read_rows: Callable[[], pa.Table], more: list[pa.Table], listed: list[pa.Table]
 ) -> Plan:
     """Decide, for one range of paths, what to remove, adopt, copy and read."""
-    files = pa.concat_tables([FILES.empty_table(), *listings])
-    rows = pa.concat_tables([read_known(), *more_known])
+    files = pa.concat_tables([FILES.empty_table(), *listed])
+    rows, source = pa.concat_tables([read_rows(), *more]), rules.listing.source
     is_committed = pc.less(rows["segment"], rules.committed)
     committed = rows.filter(is_committed).combine_chunks()
-    leftovers = rows.filter(pc.and_not(rows["current"], pc.or_(is_committed, rows["suspect"])))
-    plan, source = Plan(), rules.source.id
+    leftovers = rows.filter(pc.and_not(rows["current"], pc.or_(is_committed, rows["misread"])))
 
     matches = pc.index_in(files["path"], committed["path"])
     is_missing = np.ones(len(committed), np.bool_)
     is_missing[matches.drop_null().to_numpy()] = False
-    missing = committed.filter(is_missing)
-    unproven = _at_or_below(missing["path"], rules.unproven)
-    plan.tally.remove(source, missing.filter(~unproven))
-    unseen = missing["path"].filter(unproven & flags(missing["is_image"]))
-    plan.tally.counts["unseen"] = len(unseen)
-    named = pc.is_in(unseen, pa.array(rules.unlisted_files, pa.binary()))
-    plan.tally.failed[source] = len(unseen) - int(flags(named).sum())
+    changes = _of_missing(rules.listing, committed.filter(is_missing))
 
     old = committed.take(matches)
     same_file = flags(pc.equal(files["token"], old["token"])) & flags(old["current"])
-    same_file &= ~flags(old["suspect"])
+    same_file &= ~flags(old["misread"])
     same_metadata = equal_or_both_null(files["metadata"], old["metadata"])
     differs = ~(same_file & (same_metadata | ~flags(old["is_image"])))
-    files = files.append_column("copy", pa.array(same_file)).filter(differs)
+    files = files.append_column("metadata_only", pa.array(same_file)).filter(differs)
     # A folder that is written to while it is listed can give a name twice.
     once = pc.index_in(files["path"], files["path"]).to_numpy() == np.arange(len(files))
     files, old = files.filter(once), old.filter(differs).filter(once)
 
     finished = leftovers.take(pc.index_in(_state(files), _state(leftovers)))
     adopt = flags(finished["row"].is_valid())
-    plan.tally.replace(source, finished.filter(adopt), old.filter(adopt))
-    plan.tally.counts["adopted"] = int(adopt.sum())
-    plan.adopted.append(row_addresses(finished.filter(adopt)))
+    changes.append(Changes.replacing(source.id, finished.filter(adopt), old.filter(adopt)))
+    changes.append(Changes(adopted=(row_addresses(finished.filter(adopt)),)))
 
-    files, old = files.filter(~adopt), old.filter(~adopt)
-    if rules.destination is None:
+    files, old, work = files.filter(~adopt), old.filter(~adopt), []
+    if rules.context.identity is None:
         replaced = int(flags(old["is_image"]).sum())
-        plan.tally.counts.update(changed=replaced, expected=len(files) - replaced)
+        changes.append(Changes(changed=replaced, expected=len(files) - replaced))
     elif len(files):
-        store = rules.destination.checked()
+        store = rules.context.checked_store()
         files = files.append_column("old", old.to_struct_array()).sort_by("path")
-        for start, stop in pairwise(_cuts(files["size"], rules)):
-            table = store.write_table(new_name(SCRATCH), files[start:stop])
-            plan.work.append(Work(rules.source, table, stop - start))
-    return plan
+        for first, stop in pairwise(_cuts(files["size"], rules)):
+            table = store.write_table(new_name(SCRATCH), files[first:stop])
+            work.append(WorkItem(source, table, stop - first))
+    return Plan(tuple(work), Changes.total(changes))
+
+
+def _of_missing(listing: SourceListing, missing: pa.Table) -> list[Changes]:
+    """A row that was not listed is removed, unless the listing failed at or above it."""
+    unlisted, source = _at_or_below(missing["path"], listing.unlisted), listing.source.id
+    stale = missing["path"].filter(unlisted & flags(missing["is_image"]))
+    named = pc.is_in(stale, pa.array(listing.failed_files(), pa.binary()))  # counted by the report
+    failed = ((source, len(stale) - int(flags(named).sum())),)
+    removed = Changes.removing(source, missing.filter(~unlisted))
+    return [removed, Changes(stale=len(stale), failed=failed)]
 
 
 def _state(rows: pa.Table) -> pa.ChunkedArray:
@@ -171,15 +162,14 @@ def _state(rows: pa.Table) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(*parts, b"\0", null_handling="replace")
 
 
-def _at_or_below(paths: pa.ChunkedArray, places: list[bytes]) -> Mask:
+def _at_or_below(paths: pa.ChunkedArray, places: Collection[bytes]) -> Mask:
     if not places:
         return np.zeros(len(paths), np.bool_)
-    lookup = set(places)
 
     def is_covered(path: bytes) -> bool:
-        while path not in lookup and path:
+        while path not in places and path:
             path = path.rpartition(b"/")[0]
-        return path in lookup
+        return path in places
 
     return np.fromiter(map(is_covered, paths.to_pylist()), np.bool_, len(paths))
 

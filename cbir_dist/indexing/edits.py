@@ -8,22 +8,21 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from operator import call
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from cbir_dist.cluster import gather
+from cbir_dist.cluster import map_tasks
 from cbir_dist.errors import NotAnIndexError, SourceError, StorageError, UsageError
-from cbir_dist.images.catalogue import folder_of, load_catalogue, resolve
-from cbir_dist.indexing.publish import with_vectors
-from cbir_dist.indexing.sources import check_apart, kind_of, recorded_source, source_at
+from cbir_dist.indexing.recorded_sources import check_apart, kind_of, recorded_source, source_at
+from cbir_dist.indexing.transform import with_vectors
 from cbir_dist.locations import PathLike, protocol_of, recordable
+from cbir_dist.sources.catalogue import folder_of, load_catalogue, resolve
 from cbir_dist.sources.exclusion import moved_patterns
 from cbir_dist.store import Segment, Snapshot, Source, Store, history
-from cbir_dist.store.records import ModelRecord
+from cbir_dist.store.records import DescriptorRecord
 from cbir_dist.store.segments import Rows, read_rows, write_segment
 
 if TYPE_CHECKING:
@@ -50,7 +49,6 @@ def move_source(store: Store, old: PathLike, new: PathLike) -> Snapshot:
         segments = _following_catalogue(store, latest, source, location)
     moved = replace(source, location=location, exclude=moved_patterns(source.exclude, *roots))
     sources = tuple(moved if other is source else other for other in latest.sources)
-    store.claim()
     state = replace(latest, sources=sources, segments=segments)
     return history.commit(store, latest.number, state, "move source")
 
@@ -69,8 +67,8 @@ def remove_source(store: Store, location: PathLike) -> Snapshot:
             "or delete the index."
         )
     removed = latest.images - state.images
-    state = replace(state, model=replace(state.model, changes=state.model.changes + removed))
-    store.claim()
+    descriptors = tuple(replace(d, model=d.model.after(removed)) for d in state.descriptors)
+    state = replace(state, descriptors=descriptors)
     return history.commit(store, latest.number, state, "remove source", {"removed": removed})
 
 
@@ -78,7 +76,6 @@ def purge(store: Store, client: Client | None) -> None:
     """Commit a snapshot whose files hold no deleted row, unless the latest is one."""
     latest = history.head(store)
     if due := [segment for segment in latest.segments if segment.deleted_rows]:
-        store.claim()
         segments = _rewritten(store, client, latest, due, None)
         history.commit(store, latest.number, replace(latest, segments=segments), "purge")
 
@@ -129,12 +126,12 @@ def _rewritten(
     rename: Callable[[bytes], bytes] | None,
 ) -> tuple[Segment, ...]:
     """The snapshot's segments, with a copy of its live rows in place of each that is due."""
-    tasks = [partial(_rewrite, store, latest.number, latest.model, s, rename) for s in due]
+    task = partial(_rewrite, store, latest.number, latest.descriptors, rename)
     if client is None:
         with ThreadPoolExecutor(_THREADS) as pool:
-            copies = list(pool.map(call, tasks))
+            copies = list(pool.map(task, due))
     else:
-        copies = gather(client, [client.submit(task, pure=False) for task in tasks])
+        copies = map_tasks(client, task, due)
     copy_of = dict(zip((segment.folder for segment in due), copies, strict=True))
     return tuple(copy_of.get(segment.folder, segment) for segment in latest.segments)
 
@@ -142,13 +139,14 @@ def _rewritten(
 def _rewrite(
     store: Store,
     base: int,
-    model: ModelRecord,
-    segment: Segment,
+    descriptors: Sequence[DescriptorRecord],
     rename: Callable[[bytes], bytes] | None,
+    segment: Segment,
 ) -> Segment:
-    rows = read_rows(store, segment, np.flatnonzero(segment.live()))
+    rows = read_rows(store, segment, np.flatnonzero(segment.live()), segment.columns)
     if rename:
         paths = pa.array(map(rename, rows.table["path"].to_pylist()), pa.binary())
-        rows = Rows(rows.table.set_column(0, "path", paths), rows.features, rows.signatures)
-    copy = write_segment(store, base, segment.source, segment.fingerprint, [rows])
-    return with_vectors(store, model, copy) if copy.images else copy
+        rows = Rows(rows.table.set_column(0, "path", paths), rows.columns)
+    versions = {name: column.version for name, column in segment.columns.items()}
+    copy = write_segment(store, base, segment.source, versions, [rows])
+    return with_vectors(store, descriptors, copy)

@@ -3,190 +3,165 @@
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
-from uuid import uuid4
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.cluster import completed, fetch
+from cbir_dist.cluster import completed, fetch, submit
 from cbir_dist.cluster.limits import limits_of
-from cbir_dist.cluster.progress import Progress
-from cbir_dist.indexing.builder import Row, SegmentBuilder
-from cbir_dist.indexing.describe import Described, Postponed
-from cbir_dist.indexing.diff import Work
+from cbir_dist.cluster.progress import counted_for, worker_progress
+from cbir_dist.errors import StorageError
+from cbir_dist.indexing.builder import Cells, SegmentBuilder
+from cbir_dist.indexing.changes import NAMED_FAILURES, Changes, flags
+from cbir_dist.indexing.compute import Described, Postponed, Wanted
+from cbir_dist.indexing.context import TaskContext
+from cbir_dist.indexing.diff import Plan, WorkItem
+from cbir_dist.indexing.hash_index import HashIndex, load_hash_index
 from cbir_dist.indexing.isolation import Isolated
-from cbir_dist.indexing.job import Job
-from cbir_dist.indexing.known import Contents, Known
-from cbir_dist.indexing.tally import Tally, flags
+from cbir_dist.indexing.start import StartState
 from cbir_dist.locations import join
 from cbir_dist.sources.listing import FILES
 from cbir_dist.storage.files import ReadFailure, read_files
 from cbir_dist.store import Segment
+from cbir_dist.store.records import SIGNATURE
 from cbir_dist.store.segments import write_segment
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _BATCH_FILES, _BATCH_BYTES = 16, 16_000_000
-_TICK_SECONDS = 0.5
+
+
+class Extracted(NamedTuple):
+    segments: list[Segment]
+    changes: Changes
+
+
+class _File(NamedTuple):
+    row: Cells
+    #: What to compute from its bytes, or why it was not read.
+    wanted: Wanted | Postponed | str
+    #: The existing row with the same bytes, which has the other columns.
+    original: tuple[Segment, int] | None
 
 
 def extract_all(
-    client: Client, job: Job, work: Sequence[Work], known: Known, tally: Tally, shown: bool
-) -> list[Segment]:
+    client: Client, context: TaskContext, start: StartState, plan: Plan, shown: bool
+) -> Extracted:
     """Run the partitions, then run again in isolation any that were on a worker that died."""
     from distributed import KilledWorker
 
-    segments: list[Segment] = []
-    with _ticks(client, sum(item.files for item in work), shown) as topic:
+    results, due = [], list(plan.work)
+    with worker_progress(client, "Indexing", sum(item.files for item in due), shown) as topic:
         for isolated in (False, True):
-            if not work:
+            if not due:
                 break
-            contents = known.load_contents(client, job.destination.store)
+            hashes = load_hash_index(client, context, start.existing)
             tasks = {
-                client.submit(
-                    partial(extract, job, item, isolated, topic), contents, pure=False
-                ): item
-                for item in work
+                submit(client, extract, context, w, isolated, topic, hashes=hashes): w for w in due
             }
-            work = []
+            due = []
             for future in completed(client, list(tasks)):
                 try:
-                    [(segment, effect)] = fetch(client, [future])
+                    results += fetch(client, [future])
                 except (KilledWorker, MemoryError):
                     if isolated:
                         raise
-                    work.append(tasks[future])
-                else:
-                    segments += [segment] if segment else []
-                    tally.add(effect)
+                    due.append(tasks[future])
                 future.release()  # or a dying worker would make Dask compute it again
-    return sorted(segments, key=lambda segment: (segment.source, segment.first_path))
+    with suppress(StorageError):  # a writer need not be allowed to delete; vacuum will
+        for item in plan.work:
+            context.store.delete(item.table.name)
+    segments = [segment for result in results for segment in result.segments]
+    segments.sort(key=lambda segment: (segment.source, segment.first_path))
+    return Extracted(segments, Changes.total([result.changes for result in results]))
 
 
 def extract(
-    job: Job, work: Work, isolated: bool, topic: str | None, contents: Contents
-) -> tuple[Segment | None, Tally]:
+    context: TaskContext, work: WorkItem, isolated: bool, topic: str | None, hashes: HashIndex
+) -> Extracted:
     from distributed import get_worker
 
-    store = job.destination.checked()
-    files = store.read_table(work.table)
-    builder, tally = SegmentBuilder(job, len(files), contents.segments), Tally()
+    store, source = context.checked_store(), work.source
+    listed = store.read_table(work.table)
+    builder, failures = SegmentBuilder(context), {}
+    for row in listed.filter(listed["metadata_only"]).to_pylist():
+        builder.add(row, None, (hashes.segments[row["old"]["segment"]], row["old"]["row"]))
 
-    for row in files.filter(files["copy"]).to_pylist():  # only their metadata changed
-        builder.borrow(row, row["old"]["segment"], row["old"]["row"])
-    rows = files.filter(~flags(files["copy"])).select(FILES.names).to_pylist()
-    unknown = _read_unknown(job, work, _ticking(rows, topic), rows, contents, builder, tally)
-    with closing(Isolated(job, limits_of(get_worker()).memory, isolated)) as describe:
-        decoded = _describe_in_batches(unknown, describe, work, builder, tally)
-    tally.counts["decoded"] = len(decoded)
+    rows = listed.filter(~flags(listed["metadata_only"])).select(FILES.names).to_pylist()
+    outcomes: dict[bytes, Described | Postponed | str] = {}  # so that copies are decoded once
+    with closing(Isolated(context, limits_of(get_worker()).memory, isolated)) as describe:
+        for batch in _batches(_read(context, source.root, rows, topic, hashes)):
+            unseen = {
+                row["sha256"]: wanted
+                for row, wanted, _ in batch
+                if isinstance(wanted, Wanted) and wanted.columns and row["sha256"] not in outcomes
+            }
+            outcomes.update(zip(unseen, describe(list(unseen.values())), strict=True))
+            for row, wanted, original in batch:
+                outcome = outcomes.get(row["sha256"]) if isinstance(wanted, Wanted) else wanted
+                if isinstance(outcome, Postponed):
+                    failures[join(source.root, os.fsdecode(row["path"]))] = outcome
+                elif isinstance(outcome, str):
+                    builder.skip(row, outcome)
+                else:
+                    builder.add(row, outcome, original)
 
-    pieces = builder.pieces()
-    new = pa.concat_tables(piece.table for piece in pieces)
-    was_image = flags(pc.struct_field(files["old"], "is_image"))
-    tally.counts["held"] = int((was_image & ~flags(pc.is_in(files["path"], new["path"]))).sum())
-    if not len(new):
-        return None, tally
-    old = pa.Table.from_struct_array(files["old"].take(pc.index_in(new["path"], files["path"])))
-    described_again = pc.is_in(old["sha256"], pa.array(decoded, pa.binary(32)))
-    current = pc.and_not(old["current"], pc.and_(old["suspect"], described_again))
-    old = old.set_column(old.schema.get_field_index("current"), "current", current)
-    tally.replace(work.source.id, new.append_column("is_image", new["reason"].is_null()), old)
-    return write_segment(store, job.base, work.source.id, job.fingerprint, pieces), tally
+    new = builder.rows()
+    was_image = flags(pc.struct_field(listed["old"], "is_image"))
+    changes = Changes(
+        stale=int((was_image & ~flags(pc.is_in(listed["path"], new.table["path"]))).sum()),
+        read=len(rows),
+        decoded=len(outcomes),
+        failed=((source.id, sum(why.is_failure for why in failures.values())),),
+        failures=tuple((place, why.reason) for place, why in failures.items())[:NAMED_FAILURES],
+    )
+    if not len(new.table):
+        return Extracted([], changes)
+    segment = write_segment(store, context.base, source.id, context.columns, [new])
+    replaced = _replaced(source.id, new.table, listed, list(outcomes))
+    return Extracted([segment], Changes.total([changes, replaced]))
 
 
-def _read_unknown(
-    job: Job,
-    work: Work,
-    ticking: Iterator[Row],
-    rows: list[Row],
-    contents: Contents,
-    builder: SegmentBuilder,
-    tally: Tally,
-) -> Iterator[tuple[Row, bytes]]:
-    """Read files, settle those that need no decoding, and yield the rest."""
-    locations = [join(work.source.root, os.fsdecode(row["path"])) for row in rows]
-    sizes = [row["size"] for row in rows]
-    reads = read_files(locations, sizes, job.destination.store.storage_options)
-    tally.counts["read"] = len(rows)
-    for row, read in zip(ticking, reads, strict=True):
+def _read(
+    context: TaskContext, root: str, rows: list[Cells], topic: str | None, hashes: HashIndex
+) -> Iterator[_File]:
+    locations = [join(root, os.fsdecode(row["path"])) for row in rows]
+    reads = read_files(locations, [row["size"] for row in rows], context.store.storage_options)
+    all_columns = frozenset(context.columns)
+    for row, read in zip(counted_for(topic, rows), reads, strict=True):
         if read.token and not row["token"].startswith("version:"):
             row["token"] = read.token  # the file may have changed since it was listed
-        if not isinstance(read, ReadFailure):
-            row.update(sha256=sha256(read.data).digest(), size=len(read.data))
-            if address := contents.find(row["sha256"], read.data):
-                builder.borrow(row, *address)
-            else:
-                yield row, read.data
-        elif read.permanent:
-            builder.add(row, read.reason)
-        elif read.archived:  # it is named, but fails no run
-            tally.note_failure(join(work.source.root, os.fsdecode(row["path"])), read.reason)
-        else:
-            tally.fail(work.source, row["path"], read.reason)
+        if isinstance(read, ReadFailure):
+            postponed = Postponed(read.reason, not read.archived)
+            yield _File(row, read.reason if read.permanent else postponed, None)
+            continue
+        row.update(sha256=sha256(read.data).digest(), size=len(read.data))
+        original = hashes.find(row["sha256"], read.data)
+        lacking = original[0].lacks(context.columns) if original else all_columns
+        if context.specs[0].column in lacking:  # the signature follows the default's pixels
+            lacking |= {SIGNATURE}
+        yield _File(row, Wanted(read.data if lacking else b"", lacking), original)
 
 
-def _describe_in_batches(
-    files: Iterator[tuple[Row, bytes]],
-    describe: Isolated,
-    work: Work,
-    builder: SegmentBuilder,
-    tally: Tally,
-) -> list[bytes]:
-    """Returns the hashes of what was decoded. Copies within the partition are decoded once."""
-    outcomes: dict[bytes, Described | Postponed | str] = {}
-    for batch in _batches(files):
-        unseen = {row["sha256"]: data for row, data in batch if row["sha256"] not in outcomes}
-        outcomes.update(zip(unseen, describe(list(unseen.values())), strict=True))
-        for row, _ in batch:
-            if isinstance(outcome := outcomes[row["sha256"]], Postponed):
-                tally.fail(work.source, row["path"], outcome.reason)
-            else:
-                builder.add(row, outcome)
-    return list(outcomes)
-
-
-def _batches(files: Iterator[tuple[Row, bytes]]) -> Iterator[list[tuple[Row, bytes]]]:
+def _batches(files: Iterator[_File]) -> Iterator[list[_File]]:
     batch, size = [], 0
     for file in files:
         batch.append(file)
-        size += len(file[1])
+        size += len(file.wanted.data) if isinstance(file.wanted, Wanted) else 0
         if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     yield batch
 
 
-def _ticking(rows: list[Row], topic: str | None) -> Iterator[Row]:
-    """The rows, telling the client now and then how many have gone by."""
-    from distributed import get_worker
-
-    told, when = 0, time.monotonic()
-    for done, row in enumerate(rows, 1):
-        yield row
-        if topic and (done == len(rows) or time.monotonic() - when > _TICK_SECONDS):
-            get_worker().log_event(topic, done - told)
-            told, when = done, time.monotonic()
-
-
-@contextmanager
-def _ticks(client: Client, files: int, shown: bool) -> Iterator[str | None]:
-    """The topic on which tasks report progress, if anybody is looking."""
-    if not (shown and files):
-        yield None
-        return
-    topic = f"cbir-progress-{uuid4().hex}"
-    with Progress("Indexing", files, "files", shown) as progress:
-
-        def advance(event: tuple[float, Any]) -> None:
-            progress.advance(event[1])
-
-        client.subscribe_topic(topic, advance)
-        yield topic
-        client.unsubscribe_topic(topic)
+def _replaced(source: str, new: pa.Table, listed: pa.Table, decoded: list[bytes]) -> Changes:
+    old = pa.Table.from_struct_array(listed["old"].take(pc.index_in(new["path"], listed["path"])))
+    # A row that was only suspected of being misread has been reused, and not decoded.
+    misread = pc.and_(old["misread"], pc.is_in(old["sha256"], pa.array(decoded, pa.binary(32))))
+    old = old.drop_columns("misread").append_column("misread", misread)
+    return Changes.replacing(source, new.append_column("is_image", new["reason"].is_null()), old)

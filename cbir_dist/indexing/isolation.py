@@ -17,8 +17,8 @@ import psutil
 from cbir_dist.cluster.local import start_module
 from cbir_dist.errors import ClusterError
 from cbir_dist.images.decode import memory_needed
-from cbir_dist.indexing.describe import Described, Postponed, describe_files
-from cbir_dist.indexing.job import Job
+from cbir_dist.indexing.compute import Described, Postponed, Wanted, describe_files, extractor
+from cbir_dist.indexing.context import TaskContext
 
 CRASHES = "crashes the process that decodes it"
 OUT_OF_MEMORY = Postponed("memory ran out, or its decoder was killed; give the workers more memory")
@@ -36,18 +36,18 @@ class _ChildDiedError(Exception):
 class Isolated:
     """Like `describe_files`, but huge files go to the child; or all of them, after a crash."""
 
-    def __init__(self, job: Job, memory_limit: int | None, all_files: bool) -> None:
-        self._job = job
+    def __init__(self, context: TaskContext, memory_limit: int | None, all_files: bool) -> None:
+        self._context = context
         self._child: subprocess.Popen[bytes] | None = None
         self._status = 0
         memory = min(memory_limit or sys.maxsize, psutil.virtual_memory().available)
         self._most_bytes = -1 if all_files else _MEMORY_SHARE * memory
 
-    def __call__(self, files: Sequence[bytes]) -> list[Described | Postponed | str]:
-        is_safe = [memory_needed(data) <= self._most_bytes for data in files]
-        here = iter(describe_files(self._job, list(compress(files, is_safe))))
+    def __call__(self, files: Sequence[Wanted]) -> list[Described | Postponed | str]:
+        is_safe = [memory_needed(file.data) <= self._most_bytes for file in files]
+        here = iter(describe_files(self._context, list(compress(files, is_safe))))
         pairs = zip(files, is_safe, strict=True)
-        return [next(here) if safe else self._describe(data) for data, safe in pairs]
+        return [next(here) if safe else self._describe(file) for file, safe in pairs]
 
     def close(self) -> None:
         if self._child is not None:
@@ -55,23 +55,23 @@ class Isolated:
                 child.kill()
             self._status, self._child = self._child.wait(), None
 
-    def _describe(self, data: bytes) -> Described | Postponed | str:
+    def _describe(self, file: Wanted) -> Described | Postponed | str:
         for _ in range(_TRIES):
             if self._child is None:
                 self._start()
             with suppress(_ChildDiedError):
-                described: Described | Postponed | str = self._ask(data)
+                described: Described | Postponed | str = self._ask(file)
                 return described
         crashed = -self._status in (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
-        return CRASHES if crashed and memory_needed(data) < _LITTLE_MEMORY else OUT_OF_MEMORY
+        return CRASHES if crashed and memory_needed(file.data) < _LITTLE_MEMORY else OUT_OF_MEMORY
 
     def _start(self) -> None:
         self._child = start_module(__name__, subprocess.PIPE)
         try:
-            self._ask(self._job)
+            self._ask(self._context)
         except _ChildDiedError:
             raise ClusterError(
-                f"{self._job.descriptor.name} crashes its process even on a plain image; "
+                "A descriptor crashes its process even on a plain image; "
                 "give the workers more memory, or read their logs."
             ) from None
 
@@ -94,17 +94,18 @@ def _serve() -> None:
     os.dup2(2, 1)  # whatever a library prints must not mix with the replies
     with suppress(OSError):  # Linux then kills this process before the worker
         Path("/proc/self/oom_score_adj").write_text("1000")
-    job = pickle.load(sys.stdin.buffer)
+    context = pickle.load(sys.stdin.buffer)
     # No file is to blame if the descriptor cannot run at all.
-    job.extractor()([np.full((32, 32, 3), 128, np.uint8)])
+    for spec in context.specs:
+        extractor(context, spec)([np.full((32, 32, 3), 128, np.uint8)])
     reply: object = None
     with suppress(EOFError):
         while True:
             pickle.dump(reply, replies)
             replies.flush()
-            data = pickle.load(sys.stdin.buffer)
+            file = pickle.load(sys.stdin.buffer)
             try:
-                (reply,) = describe_files(job, [data])
+                (reply,) = describe_files(context, [file])
             except MemoryError:
                 reply = OUT_OF_MEMORY
             except Exception as error:

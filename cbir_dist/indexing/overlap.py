@@ -1,7 +1,7 @@
 """Refusing a file that two sources name, which would be found twice."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 
 import pyarrow as pa
@@ -13,8 +13,10 @@ from cbir_dist.sources.exclusion import Exclusion
 from cbir_dist.store import Source
 
 
-def check_listed_once(catalogues: Mapping[str, pa.Table], folders: Sequence[Source]) -> None:
-    """`catalogues` holds the files of each catalogue, by its location."""
+def check_listed_once(sources: Sequence[tuple[Source, pa.Table]]) -> None:
+    """Each source comes with the files that the client has listed, which a folder has none of."""
+    folders = [source for source, _ in sources if source.kind == "folder"]
+    catalogues = {source.location: files for source, files in sources if source.kind != "folder"}
     for (one, files), (other, others) in combinations(catalogues.items(), 2):
         if len(shared := files["path"].filter(pc.is_in(files["path"], others["path"]))):
             raise _twice(os.fsdecode(shared[0].as_py()), one, other)

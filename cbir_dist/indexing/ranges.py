@@ -19,7 +19,7 @@ _SAMPLES_PER_RANGE = 200
 
 
 class Extent(NamedTuple):
-    """Where some rows lie, with a few paths that stand for equal shares of them."""
+    """How many rows there are, their least and greatest path, and an even sample of the paths."""
 
     rows: int
     first: bytes

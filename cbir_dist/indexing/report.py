@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass
 from itertools import chain, islice
 from typing import Any
 
-from cbir_dist.indexing.survey import Survey
-from cbir_dist.indexing.tally import NAMED_FAILURES, Tally
-from cbir_dist.store import Segment
+from cbir_dist.indexing.changes import NAMED_FAILURES, Changes
+from cbir_dist.indexing.list_sources import SourceListing
+from cbir_dist.indexing.start import StartState
+from cbir_dist.store import Segment, Snapshot
 
 #: A run in which a larger share of any source's files failed is incomplete.
 TOLERATED_FAILURES = 0.01
@@ -45,66 +46,60 @@ class Report:
         return asdict(self)
 
 
-class Outcome:
-    """Turns a run's tally into its report."""
+def report(
+    start: StartState,
+    listings: Sequence[SourceListing],
+    changes: Changes,
+    segments: Sequence[Segment],
+    snapshot: Snapshot | None,
+) -> Report:
+    """`snapshot` is the latest once the run is over, or None for a dry run."""
+    # The gravest first: folders and files that were not listed, reads, then dangling links.
+    failures = chain(
+        (listing.place(path) for listing in listings for path in listing.failed_paths()),
+        changes.failures,
+        (listing.place(path) for listing in listings for path in listing.unlisted),
+    )
+    return Report(
+        **counts_of(start, listings, changes, segments),
+        snapshot=snapshot.number if snapshot else start.number,
+        seconds=0.0,  # the caller knows when it started
+        complete=all(_is_complete(listing, changes) for listing in listings),
+        refitted=snapshot is not None and start.is_refitted_by(snapshot.descriptors),
+        dry_run=snapshot is None,
+        read=changes.read,
+        decoded=changes.decoded,
+        adopted=sum(map(len, changes.adopted)),
+        ignored=dict(sum((item.ignored for item in listings), Counter[str]()).most_common()),
+        failures=dict(islice(dict(failures).items(), NAMED_FAILURES)),
+    )
 
-    def __init__(
-        self, tally: Tally, surveys: Sequence[Survey], segments: Sequence[Segment]
-    ) -> None:
-        self._tally, self._surveys = tally, surveys
-        self._before = sum(segment.live_images for segment in segments)
-        #: The run sets these as it learns them.
-        self.segments, self.left_behind = segments, 0
-        self._unlisted_files = sum(len(survey.unlisted_files()) for survey in surveys)
-        self._unlisted_folders = sum(len(s.unlisted()) for s in surveys) - self._unlisted_files
 
-    @property
-    def changes(self) -> int:
-        """How many images a model fitted now would see differently."""
-        counts, relabelled = self.counts(), self._tally.counts["relabelled"]
-        return counts["added"] + counts["changed"] - relabelled + counts["removed"]
+def counts_of(
+    start: StartState,
+    listings: Sequence[SourceListing],
+    changes: Changes,
+    segments: Sequence[Segment],
+) -> dict[str, int]:
+    total = sum(segment.live_images for segment in segments) + changes.expected
+    added = len(changes.arrivals()) + changes.expected - changes.moved
+    removed = sum(segment.live_images for segment in start.segments) + added - total
+    # Stale rows that lack a column are removed too, although their files have not gone.
+    stale = changes.stale - (removed + changes.moved - len(changes.departures()))
+    return {
+        "added": added,
+        "changed": changes.changed,
+        "moved": changes.moved,
+        "removed": removed,
+        "unchanged": total - added - changes.changed - changes.moved - stale,
+        "skipped": sum(segment.live_rows - segment.live_images for segment in segments),
+        "failed": changes.failed_in() + sum(len(item.failed_files()) for item in listings),
+        "total": total,
+    }
 
-    def counts(self) -> dict[str, int]:
-        tally, moved = self._tally, self._tally.moves()
-        added = len(tally.arrivals()) + tally.counts["expected"] - moved
-        removed = len(tally.departures()) + self.left_behind - moved
-        total = self._before + added - removed
-        stale = tally.stale - self.left_behind
-        return {
-            "added": added,
-            "changed": tally.counts["changed"],
-            "moved": moved,
-            "removed": removed,
-            "unchanged": total - added - tally.counts["changed"] - moved - stale,
-            "skipped": sum(s.live_rows - s.live_images for s in self.segments),
-            "failed": tally.failed.total() + self._unlisted_files,
-            "total": total,
-        }
 
-    def report(self, snapshot: int, *, refitted: bool = False, dry_run: bool = False) -> Report:
-        counts, tallied = self.counts(), self._tally.counts
-        return Report(
-            **counts,
-            snapshot=snapshot,
-            seconds=0.0,  # the caller knows when it started
-            complete=not self._unlisted_folders and all(map(self._tolerates, self._surveys)),
-            refitted=refitted,
-            dry_run=dry_run,
-            read=tallied["read"],
-            decoded=tallied["decoded"],
-            adopted=tallied["adopted"],
-            ignored=dict(sum((s.ignored for s in self._surveys), Counter[str]()).most_common()),
-            failures=self._failures(),
-        )
-
-    def _tolerates(self, survey: Survey) -> bool:
-        unlisted = len(survey.unlisted_files())
-        failed = self._tally.failed[survey.source.id] + unlisted
-        return failed <= TOLERATED_FAILURES * (survey.files + unlisted)
-
-    def _failures(self) -> dict[str, str]:
-        """The gravest first: folders and files that were not listed, reads, then dangling links."""
-        unlisted = (s.place(path) for s in self._surveys for path in s.unlisted())
-        unproven = (s.place(path) for s in self._surveys for path in s.unproven)
-        failures = dict(chain(unlisted, self._tally.failures.items(), unproven))
-        return dict(islice(failures.items(), NAMED_FAILURES))
+def _is_complete(listing: SourceListing, changes: Changes) -> bool:
+    files = len(listing.failed_files())
+    tolerated = TOLERATED_FAILURES * (listing.files + files)
+    only_files = files == len(listing.failed_paths())
+    return only_files and changes.failed_in(listing.source.id) + files <= tolerated

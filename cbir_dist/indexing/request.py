@@ -21,6 +21,8 @@ class Request:
     #: None keeps the patterns that are recorded.
     exclude: tuple[str, ...] | None = None
     descriptor: str | None = None
+    add_descriptors: tuple[str, ...] = ()
+    drop_descriptors: tuple[str, ...] = ()
     params: dict[str, Any] = field(default_factory=dict)
     change_descriptor: bool = False
     model_from: View | None = None

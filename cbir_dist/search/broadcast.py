@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,10 +16,11 @@ from xxhash import xxh3_64_intdigest
 from cbir_dist.cluster.connect import check_workers, cluster_errors, version_mismatch
 from cbir_dist.cluster.limits import limits_of
 from cbir_dist.cluster.tasks import WorkerWatch
-from cbir_dist.errors import CbirError, ClusterError, NotAnIndexError
+from cbir_dist.errors import CbirError, ClusterError
 from cbir_dist.search.resident import MEMORY_SHARE, RESIDENT
 from cbir_dist.search.scan import Scan, first_k, scan_partitions
-from cbir_dist.store import Partition, Store, View, history
+from cbir_dist.store import Partition, Store, View
+from cbir_dist.store.view import cached_view
 from cbir_dist.version import __version__
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 #: Positions in `View.partitions`, by worker address.
 Shares = dict[str, list[int]]
 _ROUNDS = 8
-_CACHED_VIEWS = 8
 _SLACK = 1.05
 
 
@@ -38,6 +37,7 @@ class _Call:
     store: Store
     snapshot: int
     run: str
+    using: str
     version: str
     scan: Scan
     shares: Shares
@@ -60,7 +60,13 @@ class Broadcaster:
         shares = self._shares or self._share_out(self._workers())
         for _ in range(_ROUNDS):
             call = _Call(
-                view.store, view.snapshot.number, view.snapshot.run, __version__, scan, shares
+                view.store,
+                view.snapshot.number,
+                view.snapshot.run,
+                view.record.name,
+                __version__,
+                scan,
+                shares,
             )
             replies = self._client.run(_answer, call, on_error="return")
             alive = {w: self._checked(r) for w, r in replies.items() if not isinstance(r, OSError)}
@@ -130,32 +136,6 @@ async def _answer(call: _Call, dask_worker: Any) -> pa.Table | CbirError | None:
 
 
 def _scan_share(call: _Call, share: list[int], threads: int) -> pa.Table:
-    view = _view_of(call)
+    view = cached_view(call.store, call.snapshot, call.run, call.using)
     partitions = [view.partitions[position] for position in share]
     return scan_partitions(view.metric, partitions, call.scan, threads)
-
-
-_views: dict[tuple[str, ...], View] = {}
-_views_lock = threading.Lock()
-
-
-def _view_of(call: _Call) -> View:
-    key = call.store.location, call.run, repr(call.store.storage_options)
-    with _views_lock:
-        if (view := _views.pop(key, None)) is None:
-            view = _open(call)
-        _views[key] = view
-        if len(_views) > _CACHED_VIEWS:
-            del _views[next(iter(_views))]
-    return view
-
-
-def _open(call: _Call) -> View:
-    if history.latest_number(call.store) >= call.snapshot:
-        snapshot = history.read_snapshot(call.store, call.snapshot)
-        if snapshot.run == call.run:
-            return View(call.store, snapshot)
-    raise NotAnIndexError(
-        f"A worker does not see this index at {call.store.location}; put it on S3 or on a disk "
-        "that every worker mounts there, or call refresh() if it has been replaced."
-    )

@@ -25,7 +25,7 @@ def readable(rows: pa.Table, types: Mapping[str, str]) -> pa.Table:
     if "sha256" in columns:
         columns["sha256"] = pa.array(map(bytes.hex, rows["sha256"].to_pylist()), pa.string())
     if (metadata := columns.pop("metadata", None)) is not None and types:
-        from cbir_dist.images.catalogue import metadata_table
+        from cbir_dist.sources.catalogue import metadata_table
 
         extra = metadata_table(metadata, types)
         columns.update(zip(extra.column_names, extra.columns, strict=True))

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.errors import UsageError
-from cbir_dist.images.cells import (
+from cbir_dist.sources.cells import (
     CURRENCY,
     ISO_TIME,
     MONTHS,

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from cbir_dist.arrays import Mask
 from cbir_dist.errors import UsageError
-from cbir_dist.images.metadata import RESERVED
 from cbir_dist.search.columns import readable
+from cbir_dist.sources.metadata import RESERVED
 from cbir_dist.store.view import IMAGES
 
 #: A node of the syntax tree, as DuckDB's `json_serialize_sql` gives it.

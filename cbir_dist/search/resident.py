@@ -80,7 +80,7 @@ class Visit:
         return value
 
     def block(self, partition: Partition) -> Block:
-        key = next(iter(partition.segment.vectors.values())).name
+        key = partition.arrays["vectors"].name
         return self.cached(key, lambda: partition.block(self.resident.checked), _block_size)
 
     def table(self, partition: Partition) -> pa.Table:

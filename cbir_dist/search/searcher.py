@@ -30,7 +30,7 @@ _QUERIES_AT_ONCE, _HITS_AT_ONCE = 1024, 1 << 20
 
 class Searcher:
     def __init__(self, view: View, client: Client | None = None, threads: int = 1) -> None:
-        self.view = view
+        self.view, self._on_cluster = view, client is not None
         self._scan: Callable[[Scan], pa.Table]
         if client is None:
             self._scan = partial(scan_partitions, view.metric, view.partitions, threads=threads)
@@ -67,10 +67,13 @@ class Searcher:
         for place, (partition, row) in enumerate(map(self._locate, ids)):
             wanted[partition].append((place, row))
         visit = RESIDENT.visit()
-        vectors = np.empty((len(ids), self.view.snapshot.model.dimensions), np.float32)
+        vectors = np.empty((len(ids), self.view.record.model.dimensions), np.float32)
         for partition, pairs in wanted.items():
             places, rows = np.array(pairs).T
-            vectors[places] = self.view.metric.vectors(visit.block(partition), rows.copy())
+            if self._on_cluster:  # the partition is resident on a worker, and not here
+                vectors[places] = partition.vectors(rows)
+            else:
+                vectors[places] = self.view.metric.vectors(visit.block(partition), rows.copy())
         return vectors
 
     def ids(self, paths: Sequence[str]) -> list[int]:

@@ -1,14 +1,37 @@
 """Listing a source folder in pieces, telling apart what is absent from what could not be seen."""
 
+import math
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 from cbir_dist.locations import StorageOptions, protocol_of
 from cbir_dist.sources.disk_walk import DiskWalk, mount_location
 from cbir_dist.sources.exclusion import Exclusion
-from cbir_dist.sources.listing import Listing, ListingBuilder
+from cbir_dist.sources.listing import FILES, Listing, ListingBuilder
+from cbir_dist.sources.protocol import ListingTask
 from cbir_dist.sources.remote_walk import RemoteWalk
 from cbir_dist.storage.files import unless_hung
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: str
+    exclude: Sequence[str]
+    known_mounts: Sequence[bytes]
+    skip: Sequence[str]
+    storage_options: StorageOptions = field(repr=False)
+
+    def begin(self) -> Listing:
+        return Listing(FILES.empty_table(), remaining=[b""])
+
+    def tasks_after(self, piece: Listing, threads: int) -> list[ListingTask]:
+        folders, run = piece.remaining, max(math.ceil(len(piece.remaining) / (2 * threads)), 1)
+        return [partial(self._list, folders[i : i + run]) for i in range(0, len(folders), run)]
+
+    def _list(self, prefixes: list[bytes]) -> Listing:
+        return list_folder(prefixes=prefixes, **vars(self))
 
 
 def list_folder(

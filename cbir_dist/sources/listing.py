@@ -36,6 +36,8 @@ class Listing:
     mounts: list[bytes] = field(default_factory=list)
     #: Files and folders left out, by extension or as "hidden", "system" and "excluded".
     ignored: Counter[str] = field(default_factory=Counter)
+    #: The name and type of each metadata column.
+    types: dict[str, str] = field(default_factory=dict)
 
     def __sizeof__(self) -> int:
         """So that Dask brings tasks to a large listing, and not the listing to them."""

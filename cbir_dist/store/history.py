@@ -1,5 +1,6 @@
 """The numbered snapshots of an index. Creating the next number is the commit."""
 
+import gzip
 import random
 import re
 import time
@@ -9,7 +10,8 @@ from numbers import Integral
 from typing import TypeVar
 from uuid import uuid4
 
-from msgspec.structs import replace
+import msgspec
+from msgspec.structs import asdict, replace
 
 from cbir_dist.errors import (
     CommitUnknownError,
@@ -19,10 +21,13 @@ from cbir_dist.errors import (
     StorageError,
     UsageError,
 )
-from cbir_dist.store.records import Snapshot, decode, encode
-from cbir_dist.store.store import MARKER, Store
+from cbir_dist.store import format1
+from cbir_dist.store.records import Header, Segment, Snapshot, decode, encode
+from cbir_dist.store.store import MARKER, Store, new_name
 
 T = TypeVar("T")
+H = TypeVar("H", bound=Header)
+SEGMENT_LISTS = "segment-lists"
 _RACES = 20
 _COMMIT_TRIES = 3
 #: What is left of an expired snapshot: its number stays taken, and the names in it are gone.
@@ -43,27 +48,44 @@ def latest_number(store: Store) -> int:
     return max((int(n[:10]) for n in names if re.fullmatch(r"[0-9]{10}\.json", n)), default=0)
 
 
+def read_header(store: Store, number: int) -> Header:
+    return _read(store, number, Header)
+
+
 def read_snapshot(store: Store, number: int) -> Snapshot:
+    header = read_header(store, number)
+    if header.segment_list is None:
+        return _read(store, number, Snapshot)
+    try:
+        listed = gzip.decompress(store.read(header.segment_list))
+    except DamagedIndexError:
+        read_header(store, number)  # which says so, if it has just expired
+        raise
+    segments = msgspec.json.decode(listed, type=tuple[Segment, ...])
+    return Snapshot(**asdict(header), segments=segments)
+
+
+def _read(store: Store, number: int, kind: type[H]) -> H:
     name = snapshot_name(number)
-    data = store.read_if_present(name)
-    if data is None:
+    if (found := store.read_if_present(name)) is None:
         raise store.damaged(name, "is missing")
-    if bytes(data[: len(TOMBSTONE) + 1]) == TOMBSTONE:
+    if (data := bytes(found)) == TOMBSTONE:
         raise SnapshotExpiredError(
             f"Snapshot expired: vacuum has deleted snapshot {number}; call refresh()."
         )
     with suppress(ValueError):
-        snapshot = decode(bytes(data), Snapshot)
-        if snapshot.number == number:
-            return snapshot
+        record = decode(data, kind, format1.translate)
+        if record.number == number:
+            return record
     raise store.damaged(name, "fails its checksum")
 
 
-def readable_snapshots(store: Store, first: int, last: int) -> list[Snapshot]:
+def readable(read: Callable[[Store, int], H], store: Store, first: int, last: int) -> list[H]:
+    """The headers or snapshots in a range of numbers, without the damaged and the expired."""
     found = []
     for number in range(max(first, 1), last + 1):
         with suppress(DamagedIndexError, SnapshotExpiredError):
-            found.append(read_snapshot(store, number))
+            found.append(read(store, number))
     return found
 
 
@@ -104,7 +126,7 @@ def salvaged_head(store: Store) -> Snapshot:
     raise no_index(store)
 
 
-def retained_snapshot(store: Store, number: int, latest: Snapshot) -> Snapshot:
+def retained_snapshot(store: Store, number: int, latest: Header) -> Snapshot:
     """An earlier snapshot, if its files are still there."""
     if not (isinstance(number, Integral) and 1 <= number <= latest.number):
         raise UsageError(
@@ -124,9 +146,11 @@ def commit(
     state: Snapshot,
     operation: str,
     counts: dict[str, int] | None = None,
-    doomed: tuple[str, ...] = (),
+    to_delete: tuple[str, ...] = (),
 ) -> Snapshot:
     """Make `state` the snapshot after `parent`, or raise LostRaceError."""
+    store.initialise()
+    listed = gzip.compress(msgspec.json.encode(state.segments), 4)
     snapshot = replace(
         state,
         number=parent + 1,
@@ -134,9 +158,14 @@ def commit(
         time=time.time(),
         operation=operation,
         counts=counts or {},
-        doomed=doomed,
+        to_delete=to_delete,
+        total=state.images,
+        segment_list=store.write(
+            new_name(f"{SEGMENT_LISTS}/{parent + 1:010d}", ".json.gz"), listed
+        ),
     )
-    name, data = snapshot_name(snapshot.number), encode(snapshot)
+    header = Header(**{name: getattr(snapshot, name) for name in Header.__struct_fields__})
+    name, data = snapshot_name(snapshot.number), encode(header)
     for attempt in range(_COMMIT_TRIES):
         failure = StorageError(f"{name} can be neither created nor read; check the storage.")
         try:

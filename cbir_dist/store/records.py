@@ -2,20 +2,27 @@
 
 import json
 import zlib
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest as checksum
 
 from cbir_dist.arrays import Array, Mask
 from cbir_dist.errors import NotAnIndexError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+#: The column that every index has, besides those of its descriptors.
+SIGNATURE = "signature"
 SourceKind: TypeAlias = Literal["folder", "catalogue", "dataframe"]
 R = TypeVar("R", bound=Struct)
+
+
+def features_column(descriptor: str) -> str:
+    return f"features:{descriptor}"
 
 
 class Stored(Struct, frozen=True):
@@ -25,13 +32,29 @@ class Stored(Struct, frozen=True):
     checksum: str
 
 
-class StoredArray(Stored, frozen=True):
+class StoredArray(Stored, frozen=True, omit_defaults=True):
     """The only chunk of a Zarr array."""
 
     shape: tuple[int, ...]
     dtype: str
     #: The checksum of its zarr.json. Only other programs read that, but for them it must be right.
     document: str
+    #: A checksum for each run of rows, so that a part of the array can be read and checked.
+    row_checksums: Stored | None = None
+
+
+class Column(StoredArray, frozen=True, kw_only=True):
+    """Something computed from the pixels of each image of a segment, such as its features."""
+
+    #: Values compare only between columns of one name and version.
+    version: str
+
+
+class Vectors(Struct, frozen=True):
+    """A segment's search vectors under one model, in the arrays that its metric scans."""
+
+    model: str
+    arrays: dict[str, StoredArray]
 
 
 class Source(Struct, frozen=True):
@@ -54,26 +77,23 @@ class Source(Struct, frozen=True):
         return self.location if self.kind == "folder" else ""
 
 
-class Segment(Struct, frozen=True):
+class Segment(Struct, frozen=True, omit_defaults=True):
     """One partition of one source: its images sorted by path, then its skipped files."""
 
     folder: str
     source: str
-    #: Equal for segments whose raw features can be compared.
-    fingerprint: str
     rows: int
     images: int
     first_path: bytes
     last_path: bytes
     table: Stored
-    features: StoredArray
-    signatures: StoredArray
+    columns: dict[str, Column]
     #: One bit a row, compressed with zlib. Empty while no row is deleted.
     deleted: bytes = b""
     deleted_rows: int = 0
     deleted_images: int = 0
-    #: The search vectors under the snapshot's model, in its metric's layout.
-    vectors: dict[str, StoredArray] = {}
+    #: By the descriptor's name.
+    vectors: dict[str, Vectors] = {}
 
     @property
     def live_rows(self) -> int:
@@ -82,6 +102,11 @@ class Segment(Struct, frozen=True):
     @property
     def live_images(self) -> int:
         return self.images - self.deleted_images
+
+    def lacks(self, wanted: Mapping[str, str]) -> frozenset[str]:
+        """The names of the wanted columns that it does not have in the wanted version."""
+        held = {name: column.version for name, column in self.columns.items()}
+        return frozenset(n for n in wanted if self.images and held.get(n) != wanted[n])
 
     def live(self) -> Mask:
         """Which rows are not deleted."""
@@ -102,25 +127,39 @@ class Segment(Struct, frozen=True):
 
 
 class ModelRecord(Struct, frozen=True):
+    #: Names the model to users. Distances compare between vectors of one id.
+    id: str
     file: Stored
     metric: dict[str, Any]
     dimensions: int
     #: Images in the collection at the fit, and images added, changed or removed since.
     fitted_on: int
     changes: int = 0
-    #: Borrowed from another index, so never refitted unless asked.
+    #: Taken from another index, so never refitted unless asked.
     pinned: bool = False
     #: The lengths of the vectors of the earlier models that this one was aligned to.
     earlier_dimensions: tuple[int, ...] = ()
 
+    def after(self, changes: int) -> "ModelRecord":
+        return replace(self, changes=self.changes + changes)
+
+
+class DescriptorRecord(Struct, frozen=True):
+    """One of an index's descriptors, with all that it needs to describe and search."""
+
+    spec: dict[str, Any]
+    #: A hash of all that decides the raw features, and so the version of their column.
+    fingerprint: str
+    assets: Stored
+    model: ModelRecord
+
     @property
-    def id(self) -> str:
-        """Names the model to users. Distances compare between vectors of one id."""
-        return checksum(json.dumps([self.file.checksum, self.metric], sort_keys=True).encode())
+    def name(self) -> str:
+        return str(self.spec["name"])
 
 
-class Snapshot(Struct, frozen=True, kw_only=True):
-    """A whole state of the index."""
+class Header(Struct, frozen=True, kw_only=True):
+    """What a snapshot's own file holds: everything but the segments, which can be very many."""
 
     number: int = 0
     #: Tells a writer whether a commit whose reply was lost is its own.
@@ -128,12 +167,15 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     time: float = 0.0
     operation: str = ""
     counts: dict[str, int] = {}
-    descriptor: dict[str, Any]
-    fingerprint: str
-    assets: Stored
-    model: ModelRecord
+    #: The number of searchable images.
+    total: int = 0
+    #: The first is the default for queries.
+    descriptors: tuple[DescriptorRecord, ...]
+    #: The name and version of each column that belongs to no descriptor.
+    attributes: dict[str, str]
     sources: tuple[Source, ...]
-    segments: tuple[Segment, ...]
+    #: None in format 1.
+    segment_list: Stored | None = None
     #: No image needs describing again on account of decoders up to this revision.
     decoder: int = 1
     #: Snapshots numbered below this have expired.
@@ -141,7 +183,13 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     #: Runs that started from this snapshot or a later one may have left segments to adopt.
     adopt_from: int = 0
     #: What this snapshot's vacuum deletes, and no later commit may use.
-    doomed: tuple[str, ...] = ()
+    to_delete: tuple[str, ...] = field(default=(), name="doomed")
+
+
+class Snapshot(Header, frozen=True, kw_only=True):
+    """A whole state of the index."""
+
+    segments: tuple[Segment, ...]
 
     @property
     def images(self) -> int:
@@ -152,11 +200,13 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         return sum(segment.live_rows - segment.live_images for segment in self.segments)
 
     def files(self) -> list[Stored]:
-        """Every file that reading or updating this snapshot needs."""
-        files = [self.assets, self.model.file, *(s.copy for s in self.sources if s.copy)]
+        """Every file that reading or updating this snapshot needs, once it is open."""
+        files = [source.copy for source in self.sources if source.copy]
+        for descriptor in self.descriptors:
+            files += [descriptor.assets, descriptor.model.file]
         for segment in self.segments:
-            files += [segment.table, segment.features, segment.signatures]
-            files += segment.vectors.values()
+            files += [segment.table, *segment.columns.values()]
+            files += [a for vectors in segment.vectors.values() for a in vectors.arrays.values()]
         return files
 
 
@@ -173,7 +223,7 @@ def encode(record: Struct) -> bytes:
     return json.dumps(sealed).encode()
 
 
-def decode(data: bytes, kind: type[R]) -> R:
+def decode(data: bytes, kind: type[R], from_format1: Callable[[Any], Any] | None = None) -> R:
     """The inverse of `encode`. Raises ValueError if the bytes are damaged."""
     try:
         sealed = json.loads(data)
@@ -182,9 +232,12 @@ def decode(data: bytes, kind: type[R]) -> R:
                 f"The index has format {sealed['format']} and this cbir-dist reads up to "
                 f"{FORMAT_VERSION}; upgrade cbir-dist."
             )
-        if sealed["checksum"] != _digest(sealed["content"]):
+        content = sealed["content"]
+        if sealed["checksum"] != _digest(content):
             raise ValueError("wrong checksum")
-        return msgspec.convert(sealed["content"], kind)
+        if sealed["format"] == 1 and from_format1:
+            content = from_format1(content)
+        return msgspec.convert(content, kind)
     except (KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
         raise ValueError("not a record") from error
 

@@ -1,16 +1,19 @@
 """Writing a segment, copying rows out of one, and finding those that killed runs left."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import asdict
 
-from cbir_dist.arrays import Array
-from cbir_dist.store.history import readable_snapshots
-from cbir_dist.store.records import Segment, decode, encode
+from cbir_dist.arrays import Array, Floats
+from cbir_dist.metrics import metric_from_spec
+from cbir_dist.store import history
+from cbir_dist.store.records import Column, ModelRecord, Segment, Vectors, decode, encode
 from cbir_dist.store.store import Store, new_name
 
 ROWS = pa.schema(
@@ -31,53 +34,66 @@ ROWS = pa.schema(
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows in memory: images, with one row of each array, then skipped files, with none."""
+    """Rows in memory: images, with one row of each column, then skipped files, with none."""
 
     table: pa.Table
-    features: Array
-    signatures: Array
+    columns: Mapping[str, Array]
+
+    @property
+    def images(self) -> int:
+        return int(self.table["reason"].null_count)
 
 
-def read_rows(store: Store, segment: Segment, rows: Array) -> Rows:
+def read_rows(store: Store, segment: Segment, rows: Array, columns: Iterable[str]) -> Rows:
     """Copy rows of a segment. Any skipped files among `rows` must come last."""
     images = rows[rows < segment.images]
-    return Rows(
-        store.read_table(segment.table).take(rows),
-        store.read_array(segment.features)[images],
-        store.read_array(segment.signatures)[images],
-    )
+    arrays = {n: store.read_array(segment.columns[n])[images] for n in columns if len(images)}
+    return Rows(store.read_table(segment.table).take(rows), arrays)
 
 
 def write_segment(
-    store: Store, base: int, source: str, fingerprint: str, pieces: Sequence[Rows]
+    store: Store, base: int, source: str, versions: Mapping[str, str], pieces: Sequence[Rows]
 ) -> Segment:
     """Store rows for a run that started from snapshot `base`. The manifest goes last."""
-    images = pa.concat_tables(piece.table[: len(piece.features)] for piece in pieces)
-    skipped = pa.concat_tables(piece.table[len(piece.features) :] for piece in pieces)
+    images = pa.concat_tables(piece.table[: piece.images] for piece in pieces)
+    skipped = pa.concat_tables(piece.table[piece.images :] for piece in pieces)
     order = pc.sort_indices(images["path"])
     table = pa.concat_tables([images.take(order), skipped.sort_by("path")])
-    features = np.concatenate([piece.features for piece in pieces])[order.to_numpy()]
-    signatures = np.concatenate([piece.signatures for piece in pieces])[order.to_numpy()]
     span = pc.min_max(table["path"]).as_py()
     folder = new_name(_folder_of_runs_from(base))
+
+    def write_column(name: str) -> Column:
+        values = np.concatenate([piece.columns[name] for piece in pieces if piece.images])
+        file = re.sub(r"\W", "_", name, flags=re.ASCII)
+        stored = store.write_array(f"{folder}/{file}.zarr", values[order.to_numpy()])
+        return Column(**asdict(stored), version=versions[name])
+
     segment = Segment(
         folder=folder,
         source=source,
-        fingerprint=fingerprint,
         rows=len(table),
         images=len(images),
         first_path=span["min"],
         last_path=span["max"],
         table=store.write_table(f"{folder}/rows.parquet", table),
-        features=store.write_array(f"{folder}/features.zarr", features),
-        signatures=store.write_array(f"{folder}/signatures.zarr", signatures),
+        columns={name: write_column(name) for name in versions if len(images)},
     )
     store.write(f"{folder}/manifest.json", encode(segment))
     return segment
 
 
+def write_vectors(store: Store, model: ModelRecord, vectors: Floats) -> Vectors:
+    """The floats can be read by range, so that looking one up does not fetch them all."""
+    folder, layout = new_name("vectors"), metric_from_spec(model.metric).layout(vectors)
+    arrays = {
+        name: store.write_array(f"{folder}/{name}.zarr", array, by_range=name == "vectors")
+        for name, array in layout.items()
+    }
+    return Vectors(model.id, arrays)
+
+
 def finished_segments(store: Store, first_base: int, last_base: int) -> list[Segment]:
-    """Segments that runs from these snapshots finished, and that no vacuum has claimed since."""
+    """Segments that runs from these snapshots finished, and that no vacuum has deleted since."""
     folders = [
         f"{parent}/{name}"
         for parent in map(_folder_of_runs_from, range(first_base, last_base + 1))
@@ -85,14 +101,14 @@ def finished_segments(store: Store, first_base: int, last_base: int) -> list[Seg
     ]
     if not folders:
         return []
-    later = readable_snapshots(store, first_base + 1, last_base)
+    later = history.readable(history.read_header, store, first_base + 1, last_base)
     if len(later) < last_base - first_base:
         return []  # a damaged snapshot may have been a vacuum's
-    doomed = {unit for snapshot in later for unit in snapshot.doomed}
+    deleted = {"/".join(name.split("/")[:3]) for header in later for name in header.to_delete}
     segments = []
     for folder in folders:
-        if folder not in doomed and (data := store.read_if_present(f"{folder}/manifest.json")):
-            with suppress(ValueError):  # its writer was killed in mid-write
+        if folder not in deleted and (data := store.read_if_present(f"{folder}/manifest.json")):
+            with suppress(ValueError):  # its writer was killed in mid-write, or wrote format 1
                 segments.append(decode(bytes(data), Segment))
     return segments
 

@@ -12,6 +12,7 @@ from uuid import uuid4
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xxhash import xxh3_64_digest
 from xxhash import xxh3_64_hexdigest as checksum
 
 from cbir_dist.arrays import Array
@@ -28,7 +29,10 @@ from cbir_dist.store.records import Marker, Stored, StoredArray, decode, encode
 
 MARKER = "cbir-index.json"
 #: What an empty folder may hold without its owner knowing.
-_LITTER = {SCRATCH, ".DS_Store", "Thumbs.db", "lost+found"}
+_IGNORED_NAMES = {SCRATCH, ".DS_Store", "Thumbs.db", "lost+found"}
+#: The rows that one of an array's row checksums covers.
+_CHECKED_ROWS = 16
+_MOST_RANGES = 8
 
 
 def new_name(folder: str, suffix: str = "") -> str:
@@ -39,6 +43,11 @@ def parquet_bytes(table: pa.Table) -> memoryview:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", use_dictionary=False)
     return memoryview(sink.getvalue())
+
+
+def _row_checksums(array: Array) -> bytes:
+    runs = (array[start : start + _CHECKED_ROWS] for start in range(0, len(array), _CHECKED_ROWS))
+    return b"".join(xxh3_64_digest(run.data) for run in runs)
 
 
 @dataclass(frozen=True)
@@ -127,12 +136,12 @@ class Store:
     def check_unused(self) -> None:
         """Refuse to start an index among somebody else's files."""
         names = set(self.children(""))
-        if MARKER not in names and names - _LITTER:
+        if MARKER not in names and names - _IGNORED_NAMES:
             raise UsageError(
                 f"{self.location} is not empty and is not an index; choose a new or empty folder."
             )
 
-    def claim(self) -> str:
+    def initialise(self) -> str:
         """Mark the location as an index, prove that commits are safe there, and return its id."""
         with self.access("write to") as backend:
             backend.create(MARKER, encode(Marker(uuid4().hex)))
@@ -152,7 +161,7 @@ class Store:
         parquet = pq.ParquetFile(pa.BufferReader(self.read(file)))
         return parquet.read(columns, use_threads=False)
 
-    def write_array(self, folder: str, array: Array) -> StoredArray:
+    def write_array(self, folder: str, array: Array, by_range: bool = False) -> StoredArray:
         """A Zarr array of one uncompressed chunk, which can therefore be memory-mapped."""
         import zarr
 
@@ -168,9 +177,26 @@ class Store:
         )
         document = self.write(f"{folder}/zarr.json", documents["zarr.json"].to_bytes())
         chunk = self.write(f"{folder}/c{'.0' * array.ndim}", array.reshape(-1).view(np.uint8).data)
+        sums = self.write(f"{folder}/checksums", _row_checksums(array)) if by_range else None
         return StoredArray(
-            chunk.name, chunk.checksum, array.shape, array.dtype.str, document.checksum
+            chunk.name, chunk.checksum, array.shape, array.dtype.str, document.checksum, sums
         )
+
+    def read_array_rows(self, file: StoredArray, rows: Array) -> Array:
+        """Some rows of a matrix. If they are few, only their neighbourhoods are fetched."""
+        runs, run_of_row = np.unique(rows // _CHECKED_ROWS, return_inverse=True)
+        if file.row_checksums is None or len(runs) > _MOST_RANGES:
+            return np.asarray(self.read_array(file)[rows])
+        (count, width), expected = file.shape, bytes(self.read(file.row_checksums))
+        row_bytes = width * np.dtype(file.dtype).itemsize
+        found = np.empty((len(runs), _CHECKED_ROWS, width), file.dtype)
+        for place, run in zip(found, runs.tolist(), strict=True):
+            start, stop = run * _CHECKED_ROWS, min((run + 1) * _CHECKED_ROWS, count)
+            data = self.read_range(file.name, start * row_bytes, stop * row_bytes)
+            if xxh3_64_digest(data) != expected[8 * run : 8 * run + 8]:
+                raise self.damaged(file.name, "fails its checksum")
+            place[: stop - start] = np.frombuffer(data, file.dtype).reshape(-1, width)
+        return np.asarray(found[run_of_row, rows % _CHECKED_ROWS])
 
     def read_array(self, file: StoredArray, checked: set[Hashable] | None = None) -> Array:
         """`checked` collects sound local files. While one is untouched, it is only mapped again."""

@@ -14,11 +14,12 @@ from cbir_dist.store.records import Snapshot
 from cbir_dist.store.store import Store
 
 _ID = "[0-9a-f]{32}"
-_ZARR = r"\w+\.zarr/(?:zarr\.json|c(?:\.0)*)"
+_SEGMENT = f"segments/[0-9]{{10}}/{_ID}"
+_ZARR = r"(?:zarr\.json|checksums|c(?:\.0)*)"
 #: The names that an index gives its files, by folder. A group is a unit: files that go together.
 _OUR_NAMES = {
-    "segments": rf"(segments/[0-9]{{10}}/{_ID})/(?:rows\.parquet|manifest\.json|{_ZARR})",
-    "vectors": rf"(vectors/{_ID})/{_ZARR}",
+    "segments": rf"({_SEGMENT})/(?:rows\.parquet|manifest\.json)|({_SEGMENT}/\w+\.zarr)/{_ZARR}",
+    "vectors": rf"(vectors/{_ID})/\w+\.zarr/{_ZARR}",
     "models": rf"(models/{_ID}\.npz)",
     "assets": rf"(assets/{_ID}\.npz)",
     "catalogues": rf"(catalogues/{_ID}\.parquet)",
@@ -41,31 +42,38 @@ def vacuum(store: Store, keep_seconds: float, dry_run: bool) -> VacuumReport:
     cutoff = time.time() - keep_seconds
     retained = _current_since(store, latest, cutoff)
     needed = {_unit_of(file.name) for snapshot in retained for file in snapshot.files()}
-    doomed = {
+    unneeded = {
         unit: files
         for unit, files in _units(store).items()
         if unit not in needed and max(file.modified for file in files) <= cutoff
     }
-    files = [file for unit in doomed.values() for file in unit]
+    files = [file for unit in unneeded.values() for file in unit]
     oldest = retained[-1].number if files else latest.oldest
     if files and not dry_run:
-        store.claim()
         state = replace(latest, oldest=oldest)
-        history.commit(store, latest.number, state, "vacuum", doomed=tuple(sorted(doomed)))
+        history.commit(store, latest.number, state, "vacuum", to_delete=tuple(sorted(unneeded)))
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(store.delete, (file.name for file in files)))
     if not dry_run:
-        _erase_snapshots_before(store, oldest)
+        _erase_snapshots(store, oldest, retained)
     return VacuumReport(len(files), sum(file.size for file in files), oldest)
 
 
-def _erase_snapshots_before(store: Store, oldest: int) -> None:
-    """A snapshot names its sources, and the first and last path of each segment."""
+def _erase_snapshots(store: Store, oldest: int, retained: list[Snapshot]) -> None:
+    """Snapshots and their lists of segments name sources and paths, so they must not linger.
+
+    A run that lost the race for a number may have left a list under it too.
+    """
     expired = set(map(history.snapshot_name, range(1, oldest)))
+    lists = {s.number: s.segment_list.name for s in retained if s.segment_list}
     with store.access("delete from") as backend:
         for file in list(backend.walk("snapshots")):
             if file.name in expired and file.size != len(history.TOMBSTONE):
                 backend.replace(file.name, history.TOMBSTONE)
+        for name, *_ in list(backend.walk(history.SEGMENT_LISTS)):
+            match = re.fullmatch(rf"[^/]+/([0-9]{{10}})/{_ID}\.json\.gz", name)
+            if match and (int(match[1]) < oldest or lists.get(int(match[1]), name) != name):
+                backend.delete(name)
 
 
 def _current_since(store: Store, latest: Snapshot, cutoff: float) -> list[Snapshot]:
@@ -74,7 +82,7 @@ def _current_since(store: Store, latest: Snapshot, cutoff: float) -> list[Snapsh
     for number in range(latest.number - 1, latest.oldest - 1, -1):
         if retained[-1].time <= cutoff:
             break
-        retained += history.readable_snapshots(store, number, number)
+        retained += history.readable(history.read_snapshot, store, number, number)
     return retained
 
 
@@ -90,4 +98,4 @@ def _units(store: Store) -> dict[str, list[FileInfo]]:
 
 def _unit_of(name: str) -> str | None:
     match = re.fullmatch(_OUR_NAMES[name.partition("/")[0]], name)
-    return match[1] if match else None
+    return match[match.lastindex or 0] if match else None

@@ -15,6 +15,8 @@ def damaged_files(store: Store, files: Iterable[Stored]) -> dict[str, str]:
             store.read(file)
             if isinstance(file, StoredArray):
                 store.read(Stored(f"{file.name.rpartition('/')[0]}/zarr.json", file.document))
+                if file.row_checksums:
+                    store.read(file.row_checksums)
         except DamagedIndexError as error:
             damage[file.name] = str(error)
     return damage

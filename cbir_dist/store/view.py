@@ -2,24 +2,32 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.arrays import Array, Mask
+from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.descriptors import Assets, Descriptor, Model, descriptor_from_spec
-from cbir_dist.errors import DamagedIndexError
+from cbir_dist.errors import DamagedIndexError, NotAnIndexError, UsageError
 from cbir_dist.locations import join
 from cbir_dist.metrics import Block, Metric, metric_from_spec
 from cbir_dist.store import history
 from cbir_dist.store.models import read_model
-from cbir_dist.store.records import Segment, Snapshot, Source
+from cbir_dist.store.records import (
+    SIGNATURE,
+    DescriptorRecord,
+    Segment,
+    Snapshot,
+    Source,
+    StoredArray,
+    features_column,
+)
 from cbir_dist.store.segments import ROWS
 from cbir_dist.store.store import Store
 
@@ -53,10 +61,17 @@ class Partition:
     segment: Segment
     source: Source
     first_id: int
+    #: The name of the descriptor whose features and vectors are meant.
+    using: str
 
     @cached_property
     def live(self) -> Mask:
         return self.segment.live()[: self.segment.images]
+
+    @property
+    def arrays(self) -> Mapping[str, StoredArray]:
+        """The files of the search vectors."""
+        return self.segment.vectors[self.using].arrays
 
     def table(self) -> pa.Table:
         """The images, in the schema `IMAGES`."""
@@ -70,16 +85,20 @@ class Partition:
 
     def features(self) -> Array:
         with _reading(self.store, self.snapshot):
-            return self.store.read_array(self.segment.features)
+            return self.store.read_array(self.segment.columns[features_column(self.using)])
 
     def signatures(self) -> Array:
         with _reading(self.store, self.snapshot):
-            return self.store.read_array(self.segment.signatures)
+            return self.store.read_array(self.segment.columns[SIGNATURE])
 
     def block(self, checked: set[Hashable] | None = None) -> Block:
         with _reading(self.store, self.snapshot):
-            files = self.segment.vectors.items()
-            return {name: self.store.read_array(file, checked) for name, file in files}
+            return {name: self.store.read_array(f, checked) for name, f in self.arrays.items()}
+
+    def vectors(self, rows: Array) -> Floats:
+        """The search vectors of a few rows, without fetching the rest."""
+        with _reading(self.store, self.snapshot):
+            return self.store.read_array_rows(self.arrays["vectors"], rows)
 
     def may_hold(self, paths: list[bytes]) -> list[bytes]:
         """Those of some sorted, absolute paths that fall in this partition's range."""
@@ -104,25 +123,44 @@ def live_starts(partitions: Iterable[Partition]) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """One snapshot of an index. What it reads never changes."""
+    """One snapshot of an index, searched by one of its descriptors. It never changes."""
 
     store: Store
     snapshot: Snapshot
+    #: A descriptor's name; None for the snapshot's default.
+    using: str | None = None
 
     @classmethod
-    def open(cls, store: Store, number: int | None = None) -> "View":
+    def open(cls, store: Store, number: int | None = None, using: str | None = None) -> "View":
         latest = history.head(store)
-        if number is None:
-            return cls(store, latest)
-        return cls(store, history.retained_snapshot(store, number, latest))
+        chosen = latest if number is None else history.retained_snapshot(store, number, latest)
+        return cls(store, chosen, using)
+
+    def is_latest(self) -> bool:
+        """Whether nothing was committed since, and the index was not replaced. Reads little."""
+        number = history.latest_number(self.store)
+        is_same = number == self.snapshot.number
+        return is_same and history.read_header(self.store, number).run == self.snapshot.run
+
+    @cached_property
+    def record(self) -> DescriptorRecord:
+        for record in self.snapshot.descriptors:
+            if self.using is None or record.name.lower() == str(self.using).lower():
+                return record
+        names = ", ".join(record.name for record in self.snapshot.descriptors)
+        raise UsageError(
+            f"The index has no descriptor {self.using!r}; use {names}, or add it with "
+            f"`cbir update INDEX --add-descriptor {self.using}`."
+        )
 
     @cached_property
     def all_partitions(self) -> list[Partition]:
         sources = {source.id: source for source in self.snapshot.sources}
         segments = self.snapshot.segments
         first_ids = accumulate((segment.images for segment in segments), initial=0)
+        number, using = self.snapshot.number, self.record.name
         return [
-            Partition(self.store, self.snapshot.number, segment, sources[segment.source], first_id)
+            Partition(self.store, number, segment, sources[segment.source], first_id, using)
             for segment, first_id in zip(segments, first_ids, strict=False)
         ]
 
@@ -137,16 +175,16 @@ class View:
 
     @cached_property
     def metric(self) -> Metric:
-        return metric_from_spec(self.snapshot.model.metric)
+        return metric_from_spec(self.record.model.metric)
 
     @cached_property
     def descriptor(self) -> Descriptor:
-        return descriptor_from_spec(self.snapshot.descriptor)
+        return descriptor_from_spec(self.record.spec)
 
     @cached_property
     def assets(self) -> Assets:
         with _reading(self.store, self.snapshot.number):
-            return self.store.read_bundle(self.snapshot.assets)
+            return self.store.read_bundle(self.record.assets)
 
     @property
     def model(self) -> Model:
@@ -159,4 +197,21 @@ class View:
     @cached_property
     def _model_and_entropies(self) -> tuple[Model, Array]:
         with _reading(self.store, self.snapshot.number):
-            return read_model(self.store, self.snapshot.model)
+            return read_model(self.store, self.record.model)
+
+
+def cached_view(store: Store, number: int, run: str, using: str | None) -> View:
+    """In another process, the snapshot that a client has open. It is read once."""
+    return _cached_view(store, repr(store.storage_options), number, run, using)
+
+
+@lru_cache(maxsize=8)
+def _cached_view(store: Store, _options: str, number: int, run: str, using: str | None) -> View:
+    if history.latest_number(store) >= number:
+        snapshot = history.read_snapshot(store, number)
+        if snapshot.run == run:
+            return View(store, snapshot, using)
+    raise NotAnIndexError(
+        f"A worker does not see this index at {store.location}; put it on S3 or on a disk "
+        "that every worker mounts there, or call refresh() if it has been replaced."
+    )

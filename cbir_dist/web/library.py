@@ -69,21 +69,23 @@ class Edition:
 class Library:
     """Safe to call from threads."""
 
-    def __init__(self, store: Store, cluster: Cluster) -> None:
-        self._store, self._cluster = store, cluster
-        self._latest, self._checked = Edition(View.open(store), cluster), time.monotonic()
+    def __init__(self, store: Store, cluster: Cluster, using: str | None = None) -> None:
+        self._store, self._cluster, self._using = store, cluster, using
+        self._latest, self._checked = self._open(None), time.monotonic()
         self._checking = threading.Lock()
-        self._earlier = lru_cache(4)(lambda number: Edition(View.open(store, number), cluster))
+        self._earlier = lru_cache(4)(self._open)
         #: Why the last look for a newer snapshot failed.
         self._warning: str | None = None
+
+    def _open(self, number: int | None) -> Edition:
+        return Edition(View.open(self._store, number, self._using), self._cluster)
 
     def latest(self) -> Edition:
         """While one thread looks for a newer snapshot, or storage is down, the last one answers."""
         if time.monotonic() - self._checked > _FRESH_SECONDS and self._checking.acquire(False):
             try:
-                view = View.open(self._store)
-                if view.snapshot.run != self._latest.view.snapshot.run:
-                    self._latest = Edition(view, self._cluster)
+                if not self._latest.view.is_latest():
+                    self._latest = self._open(None)
                     self._earlier.cache_clear()
                 self._warning = None
             except CbirError as error:

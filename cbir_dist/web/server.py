@@ -69,6 +69,7 @@ def serve(
     token: str | None,
     announce: Callable[[Address], None],
     storage_options: StorageOptions = None,
+    using: str | None = None,
 ) -> None:
     """Run until SIGINT or SIGTERM."""
 
@@ -84,4 +85,4 @@ def serve(
     with ExitStack() as stack:
         if cluster.scheduler is not None:  # connect once, not again for each new snapshot
             cluster = Cluster(stack.enter_context(cluster.connect()))
-        asyncio.run(run(Library(Store.at(index, storage_options), cluster)))
+        asyncio.run(run(Library(Store.at(index, storage_options), cluster, using)))

@@ -8,7 +8,7 @@ from distributed import Client
 
 import cbir_dist
 from cbir_dist.errors import ClusterError
-from cbir_dist.indexing.job import Destination
+from cbir_dist.indexing.context import TaskContext
 from cbir_dist.store import Store
 from tests.deploy.support import copy_package, listening, running, wait_until
 from tests.s3 import free_port
@@ -103,4 +103,4 @@ def test_a_task_from_another_version_may_not_write(tmp_path):
     """This covers a worker that joins after the check."""
     store = Store.at(tmp_path / "index")
     with pytest.raises(ClusterError, match=r"the client has cbir-dist 0\.0\.1"):
-        Destination(store, store.claim(), "0.0.1").checked()
+        TaskContext(store, store.initialise(), client_version="0.0.1").checked_store()

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 import cbir_dist
+from cbir_dist.attributes.signature import signature
 from cbir_dist.descriptors import get_descriptor
 from cbir_dist.descriptors.registry import DEFAULT, descriptor_names
 from cbir_dist.images.decode import decode
-from cbir_dist.images.signature import signature
 
 FOLDER = Path(__file__).with_name("pinned")
 IMAGES = sorted((FOLDER / "images").iterdir())

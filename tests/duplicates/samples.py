@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
-from cbir_dist.images.signature import signature
+from cbir_dist.attributes.signature import signature
 from cbir_dist.store import Snapshot, Source, Store, View
+from cbir_dist.store.records import DescriptorRecord
 from cbir_dist.store.segments import ROWS, Rows, write_segment
 
 
@@ -66,9 +67,9 @@ def view_of(folder, signatures, per_segment=4096):
             "sha256": [hashlib.sha256(row).digest() for row in block],
         }
         columns |= {name: [100] * len(block) for name in ("size", "width", "height")}
-        rows = Rows(pa.table(columns, ROWS), np.zeros((len(block), 1), np.float32), block)
-        segments.append(write_segment(store, 0, source.id, "", [rows]))
-    unused = dict.fromkeys(("descriptor", "fingerprint", "assets", "model"))
+        rows = Rows(pa.table(columns, ROWS), {"signature": block})
+        segments.append(write_segment(store, 0, source.id, {"signature": "1"}, [rows]))
+    unused = {"descriptors": (DescriptorRecord({"name": ""}, "", None, None),), "attributes": {}}
     return View(store, Snapshot(sources=(source,), segments=tuple(segments), **unused))
 
 

@@ -3,9 +3,9 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
+from cbir_dist.attributes.signature import SIGNATURE_BYTES, signature
 from cbir_dist.images.formats import decoder_version
 from cbir_dist.images.revisions import REVISION, decoding_changed, may_have_changed
-from cbir_dist.images.signature import SIGNATURE_BYTES, signature
 from tests.images import pictures
 from tests.images.pictures import FORMATS, glyph, picture, sample_file, saved, tiff
 from tests.images.test_transparency import BACKGROUNDS, laid_on

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from cbir_dist.images.signature import LUMA_BYTES, SIGNATURE_BYTES, signature
+from cbir_dist.attributes.signature import LUMA_BYTES, SIGNATURE_BYTES, signature
 from tests.duplicates.samples import scene
 
 LEVELS = st.sampled_from([0, 255]) | st.integers(0, 255)

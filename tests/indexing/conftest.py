@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import cbir_dist
-from cbir_dist.indexing import describe
+from cbir_dist.indexing import compute
 from cbir_dist.storage.disk import Disk
 from tests.indexing import plugin
 from tests.indexing.support import worker_in_process
@@ -46,17 +46,17 @@ def spy(monkeypatch):
     """The local images read and asked about, and the bytes decoded, from now on."""
     seen = SimpleNamespace(read=[], stat=[], decode=[])
 
-    def watch(owner, name, position):
+    def watch(owner, name, position, seen_as=None):
         original = getattr(owner, name)
 
         def watched(*arguments):
             if not str(arguments[position]).endswith((".csv", ".parquet")):
-                getattr(seen, name).append(arguments[position])
+                getattr(seen, seen_as or name).append(arguments[position])
             return original(*arguments)
 
         monkeypatch.setattr(owner, name, watched)
 
     watch(Disk, "read", 1)
     watch(Disk, "stat", 1)
-    watch(describe, "decode", 0)
+    watch(compute, "decode_sizes", 0, "decode")
     return seen

@@ -29,11 +29,11 @@ def files_in(*folders):
     return sorted((str(path), sha256(path.read_bytes()).hexdigest()) for path in paths)
 
 
-def everything(index, **options):
+def everything(index, using=None, **options):
     """All the hits of one query, from a location or an open index."""
     if not isinstance(index, cbir_dist.Index):
         index = cbir_dist.open_index(index, workers=1, **options)
-    hits = list(index.query(picture(1000), k=10**6))
+    hits = list(index.query(picture(1000), k=10**6, using=using))
     assert len(hits) == len(index)
     return hits
 

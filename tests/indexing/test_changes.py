@@ -8,7 +8,7 @@ import pytest
 import cbir_dist
 from cbir_dist.errors import NotAnIndexError, SourceError, UsageError
 from cbir_dist.images import formats
-from cbir_dist.indexing import builder, known, ranges
+from cbir_dist.indexing import builder, existing, ranges
 from cbir_dist.sources.listing import ListingBuilder
 from cbir_dist.store import Store
 from tests.indexing.support import (
@@ -48,7 +48,7 @@ def test_each_kind_of_change(
     index, photos, tmp_path, build, update, spy, monkeypatch, rows_per_task
 ):
     monkeypatch.setattr(ranges, "ROWS_PER_RANGE", rows_per_task)
-    monkeypatch.setattr(known, "_ROWS_PER_TASK", rows_per_task)
+    monkeypatch.setattr(existing, "_ROWS_PER_TASK", rows_per_task)
     change_a_bit_of_everything(photos)
     report = update(index)
     assert counts(report) == {"added": 1, "changed": 2, "moved": 3, "removed": 4, "unchanged": 15}
@@ -154,7 +154,7 @@ def test_a_bad_file_is_tried_again_only_when_it_or_the_decoder_changes(
     assert spy.read == [str(bad)]
     assert cbir_dist.open_index(index).skipped() == [{"path": str(bad), "reason": "empty file"}]
 
-    for module in (builder, known):
+    for module in (builder, existing):
         monkeypatch.setattr(module, "decoder_version", lambda: "the next release")
     assert counts(update(index)) == counts(update(index)) == {"unchanged": 24, "skipped": 1}
     assert spy.read == [str(bad)] * 2

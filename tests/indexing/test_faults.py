@@ -19,6 +19,7 @@ from cbir_dist.errors import CommitUnknownError, NotAnIndexError, StorageError
 from cbir_dist.storage.disk import Disk
 from cbir_dist.store import Store, history
 from tests.indexing.support import everything, files_in, mounted, rows_in
+from tests.store.frozen import unpack_frozen
 from tests.support import write_collection, write_image
 
 #: Each fault hits one write. Later writes fail too, as after a crash, unless only a reply was lost.
@@ -174,7 +175,9 @@ def state(storage):
     except NotAnIndexError:
         return 0, []
     assert cbir_dist.verify(storage.index, **storage.options) == []
-    return index.snapshot, [(hit.path, hit.sha256, hit.distance) for hit in everything(index)]
+    names = [descriptor["descriptor"] for descriptor in index.info()["descriptors"]]
+    hits = [hit for name in names for hit in everything(index, using=name)]
+    return index.snapshot, [(hit.path, hit.sha256, hit.distance) for hit in hits]
 
 
 def interrupt(client, storage, fault, choose, operation, check=lambda interruption, result: None):
@@ -247,6 +250,26 @@ def test_maintenance(client, storage, fault, choose, operation, tmp_path, build,
     }
     writes, hits = interrupt(client, storage, fault, choose, run[operation])
     assert writes >= 3 and len(hits) == 4
+
+
+@cases(["torn"], [])
+@pytest.mark.parametrize("operation", ["add", "drop", "purge", "upgrade"])
+def test_columns(client, storage, fault, operation, tmp_path, build, update, sketch):
+    index, photos = storage.index, write_collection(tmp_path / "photos", 8)
+    if operation == "upgrade":
+        unpack_frozen("cdh", index)
+    else:
+        build(photos, index, add_descriptor=[sketch] * (operation != "add"))
+        (photos / "red/000.jpg").unlink()
+        update(index, refit="never")
+    run = {
+        "add": partial(update, index, add_descriptor=sketch, refit="never"),
+        "drop": partial(update, index, drop_descriptor=sketch, refit="never"),
+        "purge": partial(cbir_dist.vacuum, index, purge=True),
+        "upgrade": partial(update, index, refit="never"),
+    }
+    writes, hits = at_every_write(client, storage, fault, run[operation])
+    assert writes >= 3 and len(hits) == {"drop": 7, "upgrade": 11}.get(operation, 14)
 
 
 def test_a_disk_that_really_fills_up(photos, tmp_path, build, update):

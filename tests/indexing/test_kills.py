@@ -145,7 +145,7 @@ def test_a_worker_is_lost_with_its_listing(photos, tmp_path, build):
 
     with (
         Cluster(workers=1).connect() as client,
-        interleaved(pipeline, "plan_changes", lose_the_worker),
+        interleaved(pipeline, "diff", lose_the_worker),
     ):
         report = build(photos, tmp_path / "index", client=client)
     assert (counts(report), rows_in(tmp_path / "index")) == ({"added": 27}, files_in(photos))
@@ -199,7 +199,7 @@ def test_credentials_reach_no_log_error_or_index(
     options = bucket.through(proxy).options
     run = partial(build, f"{bucket.url}/raw", f"{bucket.url}/index", storage_options=options)
     said = []
-    for refused in ("scratch", "features.zarr", "models", "vectors", "snapshots/0"):
+    for refused in ("scratch", "features_cdh.zarr", "models", "vectors", "snapshots/0"):
         proxy.rule = lambda m, path, name=refused: 403 if m == "PUT" and name in path else None
         with pytest.raises(cbir_dist.CbirError) as raised:
             run(client=None, scheduler=address)

@@ -14,7 +14,7 @@ from cbir_dist.store import Store, history
 from tests.indexing.support import counts, files_in, head, interleaved, interrupt, ranking, rows_in
 from tests.support import write_collection, write_image
 
-STAGES = [(pipeline, name) for name in ("plan_changes", "extract_all", "compact", "publish_all")]
+STAGES = [(pipeline, name) for name in ("diff", "extract_all", "compact", "transform_all")]
 STAGES += [(history, "commit")]
 each_stage = pytest.mark.parametrize("stage", STAGES, ids=[name for _, name in STAGES])
 

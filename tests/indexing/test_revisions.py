@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cbir_dist.indexing import builder, describe, pipeline
+from cbir_dist.indexing import builder, commit, compute, pipeline
 from tests.indexing.support import counts, head, interleaved, ranking
 from tests.support import encoded, picture
 
@@ -22,10 +22,12 @@ def old_index(photos, tmp_path, build):
         (photos / f"glyph {number}.png").write_bytes(data)
     picture(100).save(photos / "ordinary.tif")
     picture(101).save(photos / "ordinary.png")
-    blank, decode = encoded(Image.new("RGB", (64, 48), "white"), "PNG"), describe.decode
+    blank, decode = encoded(Image.new("RGB", (64, 48), "white"), "PNG"), compute.decode_sizes
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(describe, "decode", lambda d, area: decode(blank if d in glyphs else d, area))
-        for module in (builder, pipeline):
+        patch.setattr(
+            compute, "decode_sizes", lambda d, area: decode(blank if d in glyphs else d, area)
+        )
+        for module in (builder, commit):
             patch.setattr(module, "REVISION", 1)
         build(photos, tmp_path / "index")
     return tmp_path / "index"

@@ -40,7 +40,8 @@ def expected_counts(before, after):
 
 
 class Collection:
-    def __init__(self, folder, build, seed):
+    def __init__(self, folder, build, seed, extra):
+        self.extra = extra
         self.choose = random.Random(seed).choice
         self.photos, self.index, self.folder = folder / "photos", folder / "index", folder
         self.build, self.done, self.oldest = build, Counter(), 1
@@ -90,6 +91,19 @@ class Collection:
         self.note(report.snapshot)
         self.done.update(expected)
 
+    def add_or_drop_a_descriptor(self):
+        """The answers of the other one stay as they are."""
+        self.update()
+        before, is_held = self.answers[-1], self.extra in self.descriptors()
+        option = "drop_descriptor" if is_held else "add_descriptor"
+        report = self.build(self.photos, self.index, refit="never", **{option: self.extra})
+        assert (self.extra in self.descriptors(), ranking(self.index)) == (not is_held, before)
+        self.note(report.snapshot)
+        self.done[option] += 1
+
+    def descriptors(self):
+        return [d["descriptor"] for d in cbir_dist.open_index(self.index).info()["descriptors"]]
+
     def rollback(self):
         number = max(len(self.answers) - 1 - self.choose(range(4)), 1)
         if number < self.oldest:
@@ -110,6 +124,7 @@ class Collection:
 
     def step(self):
         steps = [self.add_or_change] * 3 + [self.update] * 2 + [self.rollback, self.vacuum]
+        steps += [self.add_or_drop_a_descriptor]
         if self.files():
             steps += [self.change_keeping_mtime, self.move, self.delete]
         self.choose(steps)()
@@ -121,8 +136,10 @@ class Collection:
         report = self.build(self.photos, self.index, refit="now")
         assert report.read == 0
         self.note(report.snapshot)
-        self.build(self.photos, self.folder / name)
-        assert dict(ranking(self.index)) == about(ranking(self.folder / name))
+        self.build(self.photos, self.folder / name, add_descriptor=self.extra)
+        for using in self.descriptors():
+            fresh = ranking(self.folder / name, using=using)
+            assert dict(ranking(self.index, using=using)) == about(fresh)
         opened = [cbir_dist.open_index(place) for place in (self.index, self.folder / name)]
         assert opened[0].skipped() == opened[1].skipped()
         assert cbir_dist.verify(self.index) == []
@@ -136,10 +153,12 @@ class Collection:
     ],
 )
 def test_any_sequence(tmp_path, build, sketch, seed, descriptor):
-    collection = Collection(tmp_path, partial(build, descriptor=descriptor), seed)
+    (extra,) = {"cdh", "sketch"} - {descriptor}
+    collection = Collection(tmp_path, partial(build, descriptor=descriptor), seed, extra)
     for turn in range(3):
         for _ in range(25):
             collection.step()
         collection.compare_with_a_fresh_build(f"fresh {turn}")
     kinds = {"added", "changed", "moved", "removed", "skipped", "rollbacks", "vacuums"}
+    kinds |= {"add_descriptor", "drop_descriptor"}
     assert kinds <= (+collection.done).keys()

@@ -165,6 +165,6 @@ from cbir_dist.storage.files import read_file
 from cbir_dist.store import Store
 assert list_folder(sys.argv[1] + "/photos", [b""]).files["path"].to_pylist() == [b"a/1.jpg"]
 assert read_file(sys.argv[1] + "/photos/a/1.jpg", None) == b"photos/a/1.jpg"
-assert Store.at(sys.argv[1] + "/index").claim()
+assert Store.at(sys.argv[1] + "/index").initialise()
 """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)

@@ -165,7 +165,7 @@ def test_a_conflict_of_conditional_puts_is_retried(bucket, proxy):
     conflicts = [(409, "ConditionalRequestConflict"), None] * 2
     proxy.rule = lambda method, _: conflicts.pop(0) if method == "PUT" else None
     store = Store.at(bucket.url, bucket.through(proxy).options)
-    assert (store.claim(), conflicts) == (store.identity(), [])
+    assert (store.initialise(), conflicts) == (store.identity(), [])
 
 
 @pytest.mark.parametrize(

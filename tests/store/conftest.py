@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from cbir_dist.store import Store
-from cbir_dist.store.records import ModelRecord, Snapshot, Stored
+from cbir_dist.store.records import DescriptorRecord, ModelRecord, Snapshot, Stored
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -18,11 +18,10 @@ def store(request, tmp_path):
 @pytest.fixture
 def state():
     """A snapshot with no segments, ready to commit."""
-    model = ModelRecord(Stored(f"models/{'a' * 32}.npz", "0"), {"name": "cosine"}, 1, 1)
+    model = ModelRecord("id", Stored(f"models/{'a' * 32}.npz", "0"), {"name": "cosine"}, 1, 1)
     assets = Stored(f"assets/{'b' * 32}.npz", "0")
-    return Snapshot(
-        descriptor={}, fingerprint="", assets=assets, model=model, sources=(), segments=()
-    )
+    descriptor = DescriptorRecord({"name": "cdh"}, "", assets, model)
+    return Snapshot(descriptors=(descriptor,), attributes={}, sources=(), segments=())
 
 
 @pytest.fixture

@@ -29,10 +29,11 @@ KINDS = {
     "models/*": 0,
     "vectors/*/*/c.*": 0,
     "vectors/*/*/zarr.json": 0,
+    "vectors/*/*/checksums": 0,
     "segments/*/*/rows.parquet": 8,
-    "segments/*/*/features.zarr/c.*": 8,
-    "segments/*/*/features.zarr/zarr.json": 8,
-    "segments/*/*/signatures.zarr/c.*": 8,
+    "segments/*/*/features_cdh.zarr/c.*": 8,
+    "segments/*/*/features_cdh.zarr/zarr.json": 8,
+    "segments/*/*/signature.zarr/c.*": 8,
 }
 
 
@@ -69,7 +70,7 @@ def test_each_kind_of_file(index, tmp_path, client, update, kind):
 
 
 def test_damage_on_s3(index, bucket, update):
-    flip(victim := min(index.glob("segments/*/*/features.zarr/c.*")))
+    flip(victim := min(index.glob("segments/*/*/features_cdh.zarr/c.*")))
     bucket.upload(index, "index")
     remote, options = f"{bucket.url}/index", {"storage_options": bucket.options}
     (problem,) = cbir_dist.verify(remote, **options)
@@ -79,7 +80,7 @@ def test_damage_on_s3(index, bucket, update):
 
 
 def test_an_update_never_copies_damaged_features(index, photos, update):
-    for path in index.glob("segments/*/*/features.zarr/c.*"):
+    for path in index.glob("segments/*/*/features_cdh.zarr/c.*"):
         flip(path)
     (photos / "red/000.jpg").rename(photos / "moved.jpg")
     with pytest.raises(DamagedIndexError, match="--repair"):
@@ -90,21 +91,23 @@ def test_an_update_never_copies_damaged_features(index, photos, update):
     assert (update(index, repair=True).snapshot, rows_in(index)) == (2, files_in(photos))
 
 
+@pytest.mark.parametrize("file", ["snapshots/0000000002.json", "segment-lists/0000000002/*"])
 @pytest.mark.parametrize("remedy", ["repair", "rollback"])
-def test_a_damaged_head_is_an_error_and_not_an_older_answer(index, photos, update, remedy):
+def test_a_damaged_head_is_an_error_and_not_an_older_answer(index, photos, update, remedy, file):
     first = rows_in(index)
     write_image(photos / "new.jpg", 100)
     update(index)
-    flip(index / "snapshots/0000000002.json")
+    flip(min(index.glob(file)))
     for operation in (cbir_dist.open_index, update, cbir_dist.vacuum):
-        with pytest.raises(DamagedIndexError, match=r"0000000002\.json"):
+        with pytest.raises(DamagedIndexError, match=r"0000000002.*\.json"):
             operation(index)
-    assert "0000000002.json" in cbir_dist.verify(index)[0]
+    assert "0000000002" in cbir_dist.verify(index)[0]
     if remedy == "rollback":
         assert (cbir_dist.rollback(index, 1), rows_in(index)) == (3, first)
     else:
         assert (update(index, repair=True).snapshot, rows_in(index)) == (3, files_in(photos))
-    assert [row["snapshot"] for row in cbir_dist.open_index(index).history()] == [1, 3]
+    listed = [row["snapshot"] for row in cbir_dist.open_index(index).history()]
+    assert listed == ([1, 3] if file.startswith("snapshots") else [1, 2, 3])
 
 
 def test_rollback_refuses_a_snapshot_that_has_lost_a_file(index, update):
@@ -142,7 +145,7 @@ def test_a_damaged_leftover_is_not_committed(index, photos, update):
     with pytest.raises(KeyboardInterrupt), interleaved(history, "commit", interrupt):
         update(index)
     (leftover,) = finished_segments(Store.at(index), 1, 1)
-    flip(index / leftover.features.name)
+    flip(index / leftover.columns["features:cdh"].name)
     with pytest.raises(DamagedIndexError, match="--repair"):
         update(index)
     assert counts(update(index, repair=True)) == {"added": 3, "unchanged": 24}

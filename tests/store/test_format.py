@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import cbir_dist
+from cbir_dist.errors import DamagedIndexError
+from cbir_dist.store import Store
 from tests.indexing.support import tree
 from tests.support import write_image
 
@@ -66,3 +68,24 @@ def test_files_are_written_once(photos, tmp_path, build, update):
     update(index, refit="now")
     cbir_dist.rollback(index, 1)
     assert before.items() < tree(index).items()
+
+
+def test_a_few_vectors_are_read_by_range_and_checked(bucket, proxy):
+    store = Store.at(f"{bucket.url}/index", bucket.through(proxy).options)
+    vectors = np.random.default_rng(0).random((1000, 8), np.float32)
+    file, rows = store.write_array("v.zarr", vectors, by_range=True), np.array([999, 3, 500, 3])
+    bucket.put(
+        f"index/{file.name}", bytes(vectors[:100].data) + bytes(3200) + bytes(vectors[200:].data)
+    )
+    assert np.array_equal(store.read_array_rows(file, rows), vectors[rows])
+    with pytest.raises(DamagedIndexError, match="fails its checksum"):
+        store.read_array_rows(file, np.array([150]))
+
+
+def test_a_snapshot_file_does_not_grow_with_the_segments(photos, tmp_path, build):
+    sizes = []
+    for size in (24, 1):
+        build(photos, tmp_path / str(size), partition_size=size)
+        sizes.append((tmp_path / f"{size}/snapshots/0000000001.json").stat().st_size)
+    assert abs(sizes[0] - sizes[1]) < 10
+    assert min(tmp_path.glob("1/segment-lists/*/*")).stat().st_size < 24 * 300

@@ -35,7 +35,7 @@ def test_each_number_has_one_winner(store, state):
 def test_a_commit_whose_reply_is_lost_happens_once(bucket, proxy, state):
     store = Store.at(f"{bucket.url}/index", bucket.through(proxy).options)
     faults = ["drop"]
-    proxy.rule = lambda method, _: faults.pop() if method == "PUT" and faults else None
+    proxy.rule = lambda _, path: faults.pop() if "snapshots/0" in path and faults else None
     committed = history.commit(store, 0, state, "update")
     assert (history.head(store), committed.number, faults) == (committed, 1, [])
 
@@ -43,10 +43,12 @@ def test_a_commit_whose_reply_is_lost_happens_once(bucket, proxy, state):
 def test_a_commit_that_cannot_be_read_back_has_an_unknown_outcome(bucket, proxy, state):
     store = Store.at(f"{bucket.url}/index", bucket.through(proxy).options)
     faults = ["drop"]
-    proxy.rule = lambda *_: faults.pop() if faults else 403
+    proxy.rule = lambda _, path: (
+        None if "snapshots/" not in path else faults.pop() if faults else 403
+    )
     with pytest.raises(CommitUnknownError, match="snapshot 1"):
         history.commit(store, 0, state, "update")
-    assert bucket.keys("index") == ["index/snapshots/0000000001.json"]
+    assert bucket.keys("index/snapshots") == ["index/snapshots/0000000001.json"]
 
 
 def test_a_writer_that_always_loses_gives_up(monkeypatch):
@@ -58,10 +60,10 @@ def test_a_writer_that_always_loses_gives_up(monkeypatch):
         history.until_committed(lose)
 
 
-def test_a_claim_is_made_once(store):
+def test_an_index_is_initialised_once(store):
     store.check_unused()
     assert store.identity() is None
-    assert store.claim() == store.claim() == store.identity()
+    assert store.initialise() == store.initialise() == store.identity()
     store.check_unused()
     with pytest.raises(NotAnIndexError, match="No run has finished"):
         history.head(store)
@@ -70,7 +72,7 @@ def test_a_claim_is_made_once(store):
 def test_storage_that_ignores_create_if_absent_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "link", os.replace)
     with pytest.raises(StorageError, match="ignores create-if-absent"):
-        Store.at(tmp_path).claim()
+        Store.at(tmp_path).initialise()
 
 
 def test_a_disk_with_no_hard_links_is_refused(tmp_path, monkeypatch):
@@ -79,7 +81,7 @@ def test_a_disk_with_no_hard_links_is_refused(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "link", link)
     with pytest.raises(StorageError, match="hard links"):
-        Store.at(tmp_path).claim()
+        Store.at(tmp_path).initialise()
 
 
 def test_a_file_is_written_once(tmp_path):
@@ -138,7 +140,7 @@ def test_a_snapshot_under_another_number_is_damage(tmp_path, state):
 def test_a_newer_format_is_neither_read_nor_repaired(tmp_path, state):
     store = Store.at(tmp_path)
     history.commit(store, 0, state, "update")
-    store.write(history.snapshot_name(2), json.dumps({"format": 2, "other": []}).encode())
+    store.write(history.snapshot_name(2), json.dumps({"format": 3, "other": []}).encode())
     for read in (history.head, history.salvaged_head):
-        with pytest.raises(NotAnIndexError, match=r"format 2 .* upgrade"):
+        with pytest.raises(NotAnIndexError, match=r"format 3 .* upgrade"):
             read(store)

@@ -1,6 +1,7 @@
 """What is excluded, removed or purged leaves every file of the index."""
 
 import base64
+import gzip
 import io
 import json
 
@@ -9,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import cbir_dist
+from cbir_dist.attributes.signature import signature
 from cbir_dist.errors import SnapshotExpiredError
 from cbir_dist.images.decode import decode
-from cbir_dist.images.signature import signature
 from cbir_dist.store import history
 from tests.indexing.support import ranking
 from tests.support import write_image
@@ -41,7 +42,8 @@ def traces(store, image):
         data = bytes(store.read_if_present(name))
         if name.endswith(".parquet"):
             data = repr(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
-        elif name.endswith(".json"):
+        elif name.endswith((".json", ".json.gz")):
+            data = gzip.decompress(data) if name.endswith(".gz") else data
             data = b" ".join(texts(json.loads(data)))
         found += [name] * any(secret in data for secret in secrets)
     return found

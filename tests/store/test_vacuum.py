@@ -55,7 +55,7 @@ def test_history_and_rollback(photos, tmp_path, build, update):
 def test_vacuum_deletes_what_is_unneeded_and_its_own(store, photos, build, update):
     index, options = store.location, {"storage_options": store.storage_options}
     build(photos, index, partition_size=6, **options)
-    update(index, refit="now", **options)
+    update(index, params={"keep": 10}, **options)
     replaced = history.read_snapshot(store, 1).segments[0].folder
     foreign = [*FOREIGN, f"{replaced}/notes.txt"]
     for name in [*foreign, f"scratch/{'c' * 32}"]:
@@ -67,13 +67,14 @@ def test_vacuum_deletes_what_is_unneeded_and_its_own(store, photos, build, updat
     assert sizes(store) == before
     report = cbir_dist.vacuum(index, keep_days=0, **options)
     after = sizes(store)
-    gone = before.keys() - after.keys()
+    gone = {name for name in before.keys() - after.keys() if "segment-lists" not in name}
     assert report == planned
     assert (report.files, report.bytes, report.oldest) == (len(gone), sum(map(before.get, gone)), 2)
 
     assert all(store.read_if_present(name) for name in foreign)
-    documents = ("zarr.json", "manifest.json")
+    documents = ("zarr.json", "manifest.json", "checksums", ".json.gz")
     data = {name for name in after if not name.endswith(documents) and "snapshots" not in name}
+    assert sum("segment-lists" in name for name in after) == 2
     assert data - set(foreign) == {file.name for file in history.head(store).files()}
     assert (cbir_dist.verify(index, **options), ranking(index, **options)) == ([], answers)
     assert cbir_dist.vacuum(index, keep_days=0, **options).files == 0

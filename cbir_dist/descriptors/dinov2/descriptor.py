@@ -28,8 +28,7 @@ _loading = threading.Lock()
 @dataclass(frozen=True)
 class Dinov2(Descriptor):
     name: ClassVar[str] = "dinov2"
-    #: Where the network runs does not change what the features mean.
-    model_parameters: ClassVar[tuple[str, ...]] = ("device",)
+    runtime_parameters: ClassVar[tuple[str, ...]] = ("device",)
 
     #: A name on the Hugging Face hub, or a folder.
     model: str = "facebook/dinov2-small"

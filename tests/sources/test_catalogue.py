@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from cbir_dist.errors import CbirError
-from cbir_dist.images.catalogue import (
+from cbir_dist.sources.catalogue import (
     catalogue_files,
     fill_tokens,
     is_catalogue,

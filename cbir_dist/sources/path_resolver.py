@@ -12,7 +12,7 @@ from cbir_dist.locations import PathLike, absolute, join, protocol_of
 from cbir_dist.storage.files import relative_to
 
 
-class Speller:
+class PathResolver:
     """Rewrites local paths that lead into one of the source folders `roots` to start with it."""
 
     def __init__(self, roots: Iterable[str]) -> None:

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from cbir_dist.errors import SourceError, UsageError
-from cbir_dist.images.catalogue import is_catalogue
 from cbir_dist.indexing.request import Request
 from cbir_dist.locations import PathLike, absolute
+from cbir_dist.sources.catalogue import Catalogue, is_catalogue, load_catalogue
 from cbir_dist.sources.exclusion import Exclusion, excluded_paths
+from cbir_dist.sources.folder import Folder, remembered_mounts
+from cbir_dist.sources.protocol import Lister
 from cbir_dist.storage.files import relative_to
 from cbir_dist.store import Snapshot, Source, Store
 from cbir_dist.store.records import SourceKind
@@ -19,7 +21,7 @@ from cbir_dist.store.store import new_name, parquet_bytes
 DATAFRAME = "dataframe:"
 
 
-def requested_sources(recorded: Sequence[Source], request: Request) -> list[Source]:
+def requested_sources(recorded: Sequence[Source], request: Request) -> tuple[Source, ...]:
     """The recorded sources and the new ones, with any new exclusions."""
     sources = {source.id: source for source in recorded}
     named = [*request.sources, *(DATAFRAME + name for name in request.dataframes)]
@@ -32,7 +34,7 @@ def requested_sources(recorded: Sequence[Source], request: Request) -> list[Sour
         for source in list(sources.values()):
             if not named or any(source_at([source], location) for location in named):
                 sources[source.id] = _excluding(source, request.exclude)
-    return list(sources.values())
+    return tuple(sources.values())
 
 
 def _excluding(source: Source, given: tuple[str, ...]) -> Source:
@@ -47,7 +49,24 @@ def _excluding(source: Source, given: tuple[str, ...]) -> Source:
     return replace(source, exclude=patterns, mounts=mounts)
 
 
-def with_dataframe_copy(store: Store, source: Source, request: Request) -> Source:
+def lister_of(store: Store, source: Source, request: Request) -> Lister:
+    options = store.storage_options
+    if source.kind == "folder":
+        mounts = remembered_mounts(source.location, source.mounts)
+        return Folder(source.location, source.exclude, mounts, [store.location], options)
+    if source.kind == "catalogue":
+        table = load_catalogue(source.location, options)
+    elif (table := request.dataframes.get(source.location.removeprefix(DATAFRAME))) is None:
+        assert source.copy is not None
+        table = store.read_table(source.copy)
+    return Catalogue(table, source.exclude, options)
+
+
+def sources_to_record(store: Store, listed: list[Source], request: Request) -> tuple[Source, ...]:
+    return tuple(_with_dataframe_copy(store, source, request) for source in listed)
+
+
+def _with_dataframe_copy(store: Store, source: Source, request: Request) -> Source:
     """A DataFrame is gone once its script ends, so the index keeps a copy for later updates."""
     table = request.dataframes.get(source.location.removeprefix(DATAFRAME))
     if source.copy and table is None and source.exclude:

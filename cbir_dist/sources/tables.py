@@ -10,8 +10,6 @@ import pyarrow as pa
 
 from cbir_dist.columns import column
 from cbir_dist.errors import SourceError
-from cbir_dist.images.cells import all_match
-from cbir_dist.images.layout import Layout, find_layout, is_path, split_rows, standard_names
 from cbir_dist.locations import (
     WEB_PROTOCOLS,
     PathLike,
@@ -21,6 +19,8 @@ from cbir_dist.locations import (
     reason_of,
     redact,
 )
+from cbir_dist.sources.cells import all_match
+from cbir_dist.sources.csv_layout import Layout, find_layout, is_path, split_rows, standard_names
 from cbir_dist.storage.files import read_file
 
 PARQUET = (".parquet", ".parq", ".pq")

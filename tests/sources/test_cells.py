@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cbir_dist.images.catalogue import catalogue_files, load_catalogue
-from cbir_dist.images.cells import typed_columns
+from cbir_dist.sources.catalogue import catalogue_files, load_catalogue
+from cbir_dist.sources.cells import typed_columns
 
 DAYS = [date(2024, 1, 31), date(2024, 2, 3)]
 NOON = [datetime(2024, 1, 31, 12, 5), datetime(2024, 2, 3, 0, 30)]

@@ -8,31 +8,17 @@ import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cbir_dist.columns import column
 from cbir_dist.errors import SourceError, UsageError
-from cbir_dist.images.cells import typed_columns
-from cbir_dist.images.layout import standard_names
-from cbir_dist.images.metadata import (
-    RESERVED,
-    as_text,
-    metadata_json,
-    metadata_table,
-    storable,
-)
-from cbir_dist.images.tables import (
-    SEPARATOR,
-    TABLE_EXTENSIONS,
-    extension_of,
-    read_table,
-    row_name,
-    without_row_numbers,
-)
 from cbir_dist.locations import (
     PathLike,
     StorageOptions,
@@ -44,15 +30,53 @@ from cbir_dist.locations import (
     recordable,
     redact,
 )
+from cbir_dist.sources.cells import typed_columns
+from cbir_dist.sources.csv_layout import standard_names
 from cbir_dist.sources.exclusion import Exclusion
 from cbir_dist.sources.listing import FILES, Listing
+from cbir_dist.sources.metadata import (
+    RESERVED,
+    as_text,
+    metadata_json,
+    metadata_table,
+    storable,
+)
+from cbir_dist.sources.protocol import ListingTask
+from cbir_dist.sources.tables import (
+    SEPARATOR,
+    TABLE_EXTENSIONS,
+    extension_of,
+    read_table,
+    row_name,
+    without_row_numbers,
+)
 from cbir_dist.storage.files import read_statuses
 
 __all__ = ["catalogue_files", "fill_tokens", "is_catalogue", "load_catalogue", "metadata_table"]
 
+_ROWS_PER_TASK = 10_000
 _PATHS = (str, bytes, os.PathLike)
 #: In a loaded catalogue's schema: what to tell the user if it is indexed, and not just queried.
 _NOTICES = b"notices"
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """The client reads the table, which workers may not see; they ask storage about its rows."""
+
+    table: pa.Table
+    exclude: Sequence[str]
+    storage_options: StorageOptions = field(repr=False)
+
+    def begin(self) -> Listing:
+        listing, types = catalogue_files(self.table, self.exclude)
+        return replace(listing, types=types)
+
+    def tasks_after(self, piece: Listing, threads: int) -> list[ListingTask]:
+        order = pc.sort_indices(piece.files["path"])  # so that a piece meets few ranges of the diff
+        # `take` copies, whereas a pickled slice would carry the whole table with it.
+        runs = (order[i : i + _ROWS_PER_TASK] for i in range(0, len(order), _ROWS_PER_TASK))
+        return [partial(fill_tokens, piece.files.take(run), self.storage_options) for run in runs]
 
 
 def is_catalogue(location: PathLike) -> bool:
@@ -171,8 +195,8 @@ def fill_tokens(files: pa.Table, storage_options: StorageOptions = None) -> List
     for path, cause in _misspellings(missing, storage_options).items():
         unlisted[path] += f"; {cause}"
     for name, values in (("size", sizes), ("token", tokens)):
-        field = FILES.field(name)
-        files = files.set_column(files.column_names.index(name), field, column(values, field.type))
+        kind = FILES.field(name)
+        files = files.set_column(files.column_names.index(name), kind, column(values, kind.type))
     return Listing(files.filter(files["token"].is_valid()), unlisted=unlisted)
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cbir_dist.errors import SourceError
-from cbir_dist.images.tables import read_table
+from cbir_dist.sources.tables import read_table
 
 LABELS = ("path", "label")
 

@@ -10,6 +10,8 @@ from cbir_dist.arrays import Array, Pixels
 from cbir_dist.images.resize import resize
 from cbir_dist.jit import kernel
 
+#: The version of the column. Raise it when an image starts to get another signature.
+VERSION = "1"
 LUMA_SIDE = 24
 CHROMA_SIDE = 8
 LUMA_BYTES = LUMA_SIDE**2

@@ -1,0 +1,105 @@
+"""The effect of new and vanished rows on the index, in a form that adds up across tasks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cbir_dist.arrays import Array
+from cbir_dist.store.segments import hash_words
+
+NAMED_FAILURES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    #: Images with other content, metadata or columns; and those of them with other pixels.
+    changed: int = 0
+    new_pixels: int = 0
+    #: Old images that stay because their files could not be listed or read.
+    stale: int = 0
+    #: New files that a dry run would have read.
+    expected: int = 0
+    read: int = 0
+    decoded: int = 0
+    #: Rows to delete, and rows to take from uncommitted segments, as arrays of addresses.
+    deleted: tuple[Array, ...] = ()
+    adopted: tuple[Array, ...] = ()
+    #: The first 64 bits of the hashes of images that came and went, to recognise moves.
+    arrived: tuple[Array, ...] = ()
+    departed: tuple[tuple[str, Array], ...] = ()
+    #: For a source's id, files that could not be read, or images in folders that were not listed.
+    failed: tuple[tuple[str, int], ...] = ()
+    #: The location and reason of the first few.
+    failures: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def total(cls, parts: Sequence["Changes"]) -> "Changes":
+        sums: dict[str, Any] = {}
+        for field in fields(cls):
+            values = [getattr(part, field.name) for part in parts]
+            sums[field.name] = sum(values) if field.default == 0 else tuple(chain(*values))
+        return cls(**sums)
+
+    @classmethod
+    def removing(cls, source: str, old: pa.Table) -> "Changes":
+        """The effect of old rows whose files are gone."""
+        hashes = hash_words(old.filter(old["is_image"]))[:, 0]
+        return cls(deleted=(row_addresses(old),), departed=((source, hashes),))
+
+    @classmethod
+    def replacing(cls, source: str, new: pa.Table, old: pa.Table) -> "Changes":
+        """The effect of new rows. `old` has the row that each replaces, or nulls."""
+        is_image, was_image = flags(new["is_image"]), flags(old["is_image"])
+        new_pixels = ~flags(pc.equal(new["sha256"], old["sha256"])) | flags(old["misread"])
+        same = flags(old["current"]) & equal_or_both_null(new["metadata"], old["metadata"])
+        return cls(
+            changed=int((is_image & was_image & (new_pixels | ~same)).sum()),
+            new_pixels=int((is_image & was_image & new_pixels).sum()),
+            deleted=(row_addresses(old.filter(old["row"].is_valid())),),
+            arrived=(hash_words(new)[is_image & ~was_image, 0],),
+            departed=((source, hash_words(old)[was_image & ~is_image, 0]),),
+        )
+
+    def arrivals(self) -> Array:
+        return np.concatenate([np.empty(0, np.uint64), *self.arrived])
+
+    def departures(self, source: str | None = None) -> Array:
+        hashes = [hashes for owner, hashes in self.departed if source in (owner, None)]
+        return np.concatenate([np.empty(0, np.uint64), *hashes])
+
+    def failed_in(self, source: str | None = None) -> int:
+        return sum(count for owner, count in self.failed if source in (owner, None))
+
+    @cached_property
+    def moved(self) -> int:
+        """Each image that went pairs off with at most one of the same content that came."""
+        if not len(departures := self.departures()):
+            return 0
+        came, came_counts = np.unique(self.arrivals(), return_counts=True)
+        went, went_counts = np.unique(departures, return_counts=True)
+        _, i, j = np.intersect1d(came, went, assume_unique=True, return_indices=True)
+        return int(np.minimum(came_counts[i], went_counts[j]).sum())
+
+    @property
+    def drift(self) -> int:
+        """How many images a model fitted now would see differently."""
+        return len(self.arrivals()) + len(self.departures()) - 2 * self.moved + self.new_pixels
+
+
+def flags(column: pa.ChunkedArray) -> Array:
+    """A boolean column in NumPy, with null as False."""
+    return np.asarray(column.fill_null(False).to_numpy(), np.bool_)
+
+
+def equal_or_both_null(left: pa.ChunkedArray, right: pa.ChunkedArray) -> Array:
+    return flags(pc.equal(left, right)) | flags(pc.and_(left.is_null(), right.is_null()))
+
+
+def row_addresses(rows: pa.Table) -> Array:
+    return np.column_stack([rows["segment"].to_numpy(), rows["row"].to_numpy()])

@@ -1,0 +1,72 @@
+"""Putting together the next snapshot."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cbir_dist.arrays import Array
+from cbir_dist.images.formats import REVISION
+from cbir_dist.indexing.changes import Changes
+from cbir_dist.indexing.context import TaskContext
+from cbir_dist.indexing.list_sources import SourceListing
+from cbir_dist.indexing.report import counts_of
+from cbir_dist.indexing.request import Request
+from cbir_dist.indexing.start import StartState
+from cbir_dist.store import Segment, Snapshot, Source, history
+from cbir_dist.store.records import DescriptorRecord
+
+
+def surviving(start: StartState, changes: Changes) -> list[Segment]:
+    """The snapshot's segments less the deleted rows, and the adopted rows of other segments."""
+    segments = list(start.segments)
+    for position, rows in _by_segment(changes.deleted).items():
+        segments[position] = segments[position].without(rows)
+    for position, rows in _by_segment(changes.adopted).items():
+        leftover = start.existing[position]
+        segments.append(leftover.without(np.setdiff1d(np.arange(leftover.rows), rows)))
+    return [segment for segment in segments if segment.live_rows]
+
+
+def is_unchanged(
+    start: StartState, sources: tuple[Source, ...], segments: list[Segment], request: Request
+) -> bool:
+    """Whether the next snapshot would only repeat the latest."""
+    head = start.head
+    if head is None or head.segment_list is None or request.repair:
+        return False
+    return (
+        (sources, tuple(segments)) == (head.sources, head.segments)
+        and [spec.descriptor.spec() for spec in start.specs] == [d.spec for d in head.descriptors]
+        and [spec.model for spec in start.specs] == [d.model for d in head.descriptors]
+        and not any(spec.needs_fit(0, request.refit) for spec in start.specs)
+    )
+
+
+def commit(
+    context: TaskContext,
+    start: StartState,
+    sources: tuple[Source, ...],
+    segments: list[Segment],
+    descriptors: tuple[DescriptorRecord, ...],
+    listings: Sequence[SourceListing],
+    changes: Changes,
+) -> Snapshot:
+    state = Snapshot(
+        descriptors=descriptors,
+        attributes=start.attributes,
+        sources=sources,
+        segments=tuple(segments),
+        decoder=start.head.decoder if start.head and changes.stale else REVISION,
+        oldest=start.head.oldest if start.head else 1,
+        adopt_from=start.number + 1,
+    )
+    counts = counts_of(start, listings, changes, segments)
+    counts["refitted"] = int(start.is_refitted_by(descriptors))
+    return history.commit(context.store, start.number, state, "update", counts)
+
+
+def _by_segment(addresses: Sequence[Array]) -> dict[int, Array]:
+    pairs = np.concatenate([np.empty((0, 2), np.int64), *addresses])
+    pairs = pairs[np.argsort(pairs[:, 0])]
+    positions, starts = np.unique(pairs[:, 0], return_index=True)
+    return dict(zip(positions.tolist(), np.split(pairs[:, 1], starts[1:]), strict=False))

@@ -1,0 +1,120 @@
+"""The reduction: raw features to column entropies and a sample, and those to a model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from cbir_dist.arrays import Array
+from cbir_dist.cluster import gather, submit, tree_reduce
+from cbir_dist.descriptors import Corpus
+from cbir_dist.descriptors.continuity import aligned
+from cbir_dist.descriptors.entropy import column_counts, entropies
+from cbir_dist.indexing.changes import Changes
+from cbir_dist.indexing.context import TaskContext
+from cbir_dist.indexing.request import Request
+from cbir_dist.indexing.specs import FeatureSpec
+from cbir_dist.store import Segment, Store
+from cbir_dist.store.models import read_model, write_model
+from cbir_dist.store.records import DescriptorRecord, ModelRecord
+from cbir_dist.store.segments import hash_words
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+class Statistics(NamedTuple):
+    """Integer counts, and rows chosen by hash: neither depends on the partitioning."""
+
+    counts: Array
+    sample_hashes: list[Array]
+    sample: list[Array]
+
+
+def fit_where_due(
+    client: Client,
+    context: TaskContext,
+    segments: Sequence[Segment],
+    changes: Changes,
+    request: Request,
+) -> tuple[DescriptorRecord, ...]:
+    records = []
+    for spec in context.specs:
+        if spec.model is None or spec.needs_fit(changes.drift, request.refit):
+            model = fit_model(client, context, spec, segments)
+        else:
+            model = spec.model.after(changes.drift if context.base else 0)
+        assert spec.assets is not None
+        records.append(
+            DescriptorRecord(spec.descriptor.spec(), spec.fingerprint, spec.assets, model)
+        )
+    return tuple(records)
+
+
+def fit_model(
+    client: Client, context: TaskContext, spec: FeatureSpec, segments: Sequence[Segment]
+) -> ModelRecord:
+    store, size = context.store, spec.descriptor.sample_size
+    segments = [segment for segment in segments if segment.live_images]
+    images = sum(segment.live_images for segment in segments)
+    cutoff = np.uint64(2**64 - 1)
+    if 0 < size < images:  # the sample is the images with the smallest hashes
+        hashes = [submit(client, smallest_hashes, store, size, s) for s in segments]
+        (smallest,) = gather(client, [tree_reduce(client, partial(merge_hashes, size), hashes)])
+        cutoff = smallest[-1]
+    parts = [submit(client, summarise, store, spec, s, cutoff) for s in segments]
+    merged = tree_reduce(client, merge_statistics, parts)
+    del parts  # so that each is freed once it is merged
+    return gather(client, [submit(client, fit, context, spec, images, statistics=merged)])[0]
+
+
+def smallest_hashes(store: Store, size: int, segment: Segment) -> Array:
+    return merge_hashes(size, [_hashes(store, segment)[segment.live()[: segment.images]]])
+
+
+def merge_hashes(size: int, parts: list[Array]) -> Array:
+    return np.unique(np.concatenate(parts))[:size]
+
+
+def summarise(store: Store, spec: FeatureSpec, segment: Segment, cutoff: np.uint64) -> Statistics:
+    features = store.read_array(segment.columns[spec.column])
+    live = segment.live()[: segment.images]
+    counts = column_counts(features[live]).astype(np.int64)
+    if not spec.descriptor.sample_size:
+        return Statistics(counts, [np.empty(0, np.uint64)], [features[:0].copy()])
+    hashes = _hashes(store, segment)
+    chosen = np.flatnonzero(live & (hashes <= cutoff))
+    hashes, first = np.unique(hashes[chosen], return_index=True)
+    return Statistics(counts, [hashes], [features[chosen[first]]])
+
+
+def merge_statistics(parts: list[Statistics]) -> Statistics:
+    return Statistics(
+        np.sum([part.counts for part in parts], axis=0),
+        [hashes for part in parts for hashes in part.sample_hashes],
+        [rows for part in parts for rows in part.sample],
+    )
+
+
+def fit(
+    context: TaskContext, spec: FeatureSpec, images: int, statistics: Statistics
+) -> ModelRecord:
+    assert spec.assets is not None
+    store, lengths = context.checked_store(), set[int]()
+    _, first = np.unique(np.concatenate(statistics.sample_hashes), return_index=True)
+    sample = np.concatenate(statistics.sample)[first].astype(np.float32)
+    corpus = Corpus(images, entropies(statistics.counts), sample)
+    model = spec.descriptor.fit(corpus, store.read_bundle(spec.assets))
+    if (previous := spec.model) is not None:
+        model = aligned(model, read_model(store, previous)[0], sample)
+        lengths = {*previous.earlier_dimensions, previous.dimensions}
+    record = write_model(store, model, spec.fingerprint, corpus.entropies, images)
+    return replace(record, earlier_dimensions=tuple(sorted(lengths)))
+
+
+def _hashes(store: Store, segment: Segment) -> Array:
+    return hash_words(store.read_table(segment.table, ["sha256"]))[: segment.images, 0]

@@ -1,0 +1,139 @@
+"""Listing the sources on the workers. The files stay there; the client gets summaries."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import uuid4
+
+import msgspec
+
+from cbir_dist.cluster import completed, fetch, submit
+from cbir_dist.cluster.progress import Progress
+from cbir_dist.errors import UnreadableSourceError
+from cbir_dist.images.formats import EXTENSIONS
+from cbir_dist.indexing.checks import most_common
+from cbir_dist.indexing.overlap import check_listed_once
+from cbir_dist.indexing.ranges import Extent, extent_of, sample_step
+from cbir_dist.indexing.recorded_sources import lister_of
+from cbir_dist.indexing.request import Request
+from cbir_dist.indexing.start import StartState
+from cbir_dist.locations import join
+from cbir_dist.sources.listing import DANGLING_LINK, FILES, Listing
+from cbir_dist.sources.protocol import ListingTask
+from cbir_dist.store import Source, Store
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+
+class ListingLostError(Exception):
+    """A worker died with part of a listing. Listed again, it need not fit the other parts."""
+
+
+class Piece(NamedTuple):
+    """Part of a listing, on a worker. `attempt` changes if Dask has to compute it again."""
+
+    result: Future[tuple[str, Listing]]
+    attempt: str
+    extent: Extent
+
+
+@dataclass(frozen=True)
+class SourceListing:
+    """What is at one source now, without the files themselves."""
+
+    #: With the mount points and metadata types that were seen.
+    source: Source
+    files: int
+    unlisted: dict[bytes, str]
+    ignored: Counter[str]
+
+    def failed_paths(self) -> list[bytes]:
+        """A dangling link is no failure in itself: only the images indexed through it are."""
+        return [path for path, reason in self.unlisted.items() if reason != DANGLING_LINK]
+
+    def failed_files(self) -> list[bytes]:
+        """Those of `failed_paths` that name one image, and not a folder."""
+        if self.source.kind != "folder":
+            return self.failed_paths()
+        return [p for p in self.failed_paths() if Path(os.fsdecode(p)).suffix.lower() in EXTENSIONS]
+
+    def place(self, path: bytes) -> tuple[str, str]:
+        """The location of an unlisted path, and what went wrong there."""
+        location = join(self.source.root, os.fsdecode(path)) if path else self.source.location
+        return location, self.unlisted[path]
+
+
+def list_sources(
+    client: Client, store: Store, start: StartState, request: Request
+) -> tuple[list[SourceListing], dict[str, list[Piece]]]:
+    """Each source's summary; and, by its id, the pieces that hold its files."""
+    listers = {source.id: lister_of(store, source, request) for source in start.sources}
+    found = {source: [lister.begin()] for source, lister in listers.items()}
+    check_listed_once([(source, found[source.id][0].files) for source in start.sources])
+    pieces: dict[str, list[Piece]] = {source: [] for source in listers}
+    threads = max(sum(client.nthreads().values()), 1)
+    summaries: list[Future[Any]] = []
+    origins = {}
+
+    def go_on(source: str) -> None:
+        for task in listers[source].tasks_after(found[source][-1], threads):
+            result = submit(client, list_piece, task)
+            summaries.append(submit(client, summarise_piece, sample_step(), result=result))
+            origins[summaries[-1].key] = source, result
+        found[source][-1] = replace(found[source][-1], files=FILES.empty_table())
+
+    for source in listers:
+        go_on(source)
+    with Progress("Listing", None, "files", request.progress) as progress:
+        for future in completed(client, summaries):
+            source, result = origins[future.key]
+            [(attempt, extent, listing)] = fetch(client, [future])
+            pieces[source] += [Piece(result, attempt, extent)] if extent.rows else []
+            found[source].append(listing)
+            progress.advance(extent.rows)
+            go_on(source)
+    listings = [_summary(s, found[s.id], pieces[s.id]) for s in start.sources]
+    _check_new_sources(listings, start.head.sources if start.head else ())
+    return listings, pieces
+
+
+def list_piece(task: ListingTask) -> tuple[str, Listing]:
+    return uuid4().hex, task()
+
+
+def summarise_piece(step: int, result: tuple[str, Listing]) -> tuple[str, Extent, Listing]:
+    attempt, listing = result
+    extent = extent_of(listing.files["path"], step)
+    return attempt, extent, replace(listing, files=FILES.empty_table())
+
+
+def _summary(source: Source, found: Sequence[Listing], pieces: Sequence[Piece]) -> SourceListing:
+    mounts = tuple(sorted({mount for listing in found for mount in listing.mounts}))
+    return SourceListing(
+        msgspec.structs.replace(source, mounts=mounts, columns=found[0].types),
+        sum(piece.extent.rows for piece in pieces),
+        {path: reason for listing in found for path, reason in listing.unlisted.items()},
+        sum((listing.ignored for listing in found), Counter()),
+    )
+
+
+def _check_new_sources(listings: Sequence[SourceListing], recorded: Sequence[Source]) -> None:
+    """A mistyped source is an error, and is not recorded."""
+    for listing in listings:
+        if listing.files or any(source.id == listing.source.id for source in recorded):
+            continue
+        if listing.unlisted:
+            place, reason = listing.place(next(iter(listing.unlisted)))
+            raise UnreadableSourceError(
+                f"Cannot list {place}: {reason}; check the location and your access."
+            )
+        left_out = f" (left out: {most_common(listing.ignored)})" if listing.ignored else ""
+        raise UnreadableSourceError(
+            f"There is no image file in {listing.source.location}{left_out}; check the location."
+        )

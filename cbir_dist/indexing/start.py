@@ -1,0 +1,84 @@
+"""What a run starts from: the latest snapshot, as the request wants it changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from cbir_dist.attributes import signature
+from cbir_dist.indexing.damage import find_damage, without_damage
+from cbir_dist.indexing.recorded_sources import requested_sources
+from cbir_dist.indexing.request import Request
+from cbir_dist.indexing.specs import FeatureSpec, choose_specs
+from cbir_dist.store import Segment, Snapshot, Source, Store, history
+from cbir_dist.store.records import SIGNATURE, DescriptorRecord
+from cbir_dist.store.segments import finished_segments
+from cbir_dist.store.store import MARKER
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@dataclass(frozen=True)
+class StartState:
+    #: The latest snapshot, less what a repair found damaged. None before the first commit.
+    head: Snapshot | None
+    #: The descriptors and the sources that the next snapshot is to have.
+    specs: tuple[FeatureSpec, ...]
+    sources: tuple[Source, ...]
+    #: Segments that were finished and never committed, by runs from snapshot `adopt_from` on.
+    leftovers: tuple[Segment, ...]
+    adopt_from: int
+
+    @property
+    def number(self) -> int:
+        return self.head.number if self.head else 0
+
+    @property
+    def segments(self) -> tuple[Segment, ...]:
+        return self.head.segments if self.head else ()
+
+    @cached_property
+    def existing(self) -> tuple[Segment, ...]:
+        """During a run, a row's address is its segment's position here, and its row in that."""
+        return self.segments + self.leftovers
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return self.head.attributes if self.head else {SIGNATURE: signature.VERSION}
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The name and version of each column that every image is to have."""
+        return {spec.column: spec.fingerprint for spec in self.specs} | self.attributes
+
+    def is_refitted_by(self, descriptors: Sequence[DescriptorRecord]) -> bool:
+        """Whether a model was fitted, other than the first model of an added descriptor."""
+        held = {record.name for record in self.head.descriptors} if self.head else set()
+        return any(
+            not record.model.pinned
+            and (spec.model is None or spec.model.file != record.model.file)
+            and (record.name in held or record is descriptors[0])
+            for spec, record in zip(self.specs, descriptors, strict=True)
+        )
+
+
+def load_head(client: Client, store: Store, request: Request, adopt_from: int) -> StartState:
+    if request.repair and not request.dry_run and store.marker_is_damaged():
+        store.delete(MARKER)
+    if not history.latest_number(store):
+        specs, sources = choose_specs((), {}, request), requested_sources((), request)
+        return StartState(None, specs, sources, tuple(finished_segments(store, 0, 0)), 0)
+
+    head = history.salvaged_head(store) if request.repair else history.head(store)
+    damaged = find_damage(client, store, head) if request.repair else {}
+    head = without_damage(head, damaged, request)
+    specs = choose_specs(head.descriptors, damaged, request)
+    # What a vacuum has deleted is known only from the snapshots that have not expired.
+    adopt_from = max(min(adopt_from, head.adopt_from), head.oldest - 1)
+    finished = [] if request.repair else finished_segments(store, adopt_from, head.number)
+    committed = {segment.folder for segment in head.segments}
+    leftovers = tuple(segment for segment in finished if segment.folder not in committed)
+    return StartState(head, specs, requested_sources(head.sources, request), leftovers, adopt_from)
