@@ -27,6 +27,7 @@ class JobConfig(Struct, frozen=True, forbid_unknown_fields=True):
     index: Text
     sources: tuple[Text, ...] = ()
     exclude: tuple[Pattern, ...] | None = None
+    key: str | None = None
     descriptor: Text | None = None
     add_descriptor: tuple[Text, ...] | Text = ()
     drop_descriptor: tuple[Text, ...] | Text = ()

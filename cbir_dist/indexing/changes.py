@@ -58,6 +58,7 @@ class Changes:
         is_image, was_image = flags(new["is_image"]), flags(old["is_image"])
         new_pixels = ~flags(pc.equal(new["sha256"], old["sha256"])) | flags(old["misread"])
         same = flags(old["current"]) & equal_or_both_null(new["metadata"], old["metadata"])
+        same &= flags(pc.equal(new["path"], old["path"]))
         return cls(
             changed=int((is_image & was_image & (new_pixels | ~same)).sum()),
             new_pixels=int((is_image & was_image & new_pixels).sum()),

@@ -25,7 +25,7 @@ from cbir_dist.indexing.list_sources import ListingLostError, Piece, SourceListi
 from cbir_dist.indexing.ranges import PathRange, by_range, cut
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
-from cbir_dist.sources.listing import FILES, Listing
+from cbir_dist.sources.listing import FILES, Listing, identities
 from cbir_dist.store import Source
 from cbir_dist.store.backends import SCRATCH
 from cbir_dist.store.records import Stored
@@ -45,7 +45,7 @@ _PARTITIONS_PER_THREAD = 4
 class WorkItem(NamedTuple):
     """One partition's files. The table has the columns of `FILES`, and two more.
 
-    `old` is the existing row at the same path, and `metadata_only` says that its file is the same.
+    `old` is the existing row of that identity, and `metadata_only` says that its file is the same.
     """
 
     source: Source
@@ -113,19 +113,19 @@ def diff_range(
     committed = rows.filter(is_committed).combine_chunks()
     leftovers = rows.filter(pc.and_not(rows["current"], pc.or_(is_committed, rows["misread"])))
 
-    matches = pc.index_in(files["path"], committed["path"])
+    matches = pc.index_in(identities(files), identities(committed))
     is_missing = np.ones(len(committed), np.bool_)
     is_missing[matches.drop_null().to_numpy()] = False
     changes = _of_missing(rules.listing, committed.filter(is_missing))
 
     old = committed.take(matches)
     same_file = flags(pc.equal(files["token"], old["token"])) & flags(old["current"])
-    same_file &= ~flags(old["misread"])
+    same_file &= flags(pc.equal(files["path"], old["path"])) & ~flags(old["misread"])
     same_metadata = equal_or_both_null(files["metadata"], old["metadata"])
     differs = ~(same_file & (same_metadata | ~flags(old["is_image"])))
     files = files.append_column("metadata_only", pa.array(same_file)).filter(differs)
     # A folder that is written to while it is listed can give a name twice.
-    once = pc.index_in(files["path"], files["path"]).to_numpy() == np.arange(len(files))
+    once = pc.index_in(names := identities(files), names).to_numpy() == np.arange(len(files))
     files, old = files.filter(once), old.filter(differs).filter(once)
 
     finished = leftovers.take(pc.index_in(_state(files), _state(leftovers)))
@@ -157,8 +157,8 @@ def _of_missing(listing: SourceListing, missing: pa.Table) -> list[Changes]:
 
 
 def _state(rows: pa.Table) -> pa.ChunkedArray:
-    """Path, token and metadata as one key. No path holds a zero byte."""
-    parts = [rows[name].cast(pa.binary()) for name in ("path", "token", "metadata")]
+    """Path, key, token and metadata as one value. No path holds a zero byte."""
+    parts = [rows[name].cast(pa.binary()) for name in ("path", "key", "token", "metadata")]
     return pc.binary_join_element_wise(*parts, b"\0", null_handling="replace")
 
 

@@ -99,7 +99,10 @@ def _following_catalogue(
 ) -> tuple[Segment, ...]:
     """Rows hold whole paths, so those that the catalogue gives as relative must be renamed."""
     listed = set(
-        map(os.fsdecode, load_catalogue(location, store.storage_options)["path"].to_pylist())
+        map(
+            os.fsdecode,
+            load_catalogue(location, store.storage_options, distinct=False)["path"].to_pylist(),
+        )
     )
     old, new = folder_of(source.location), folder_of(location)
     own = [segment for segment in latest.segments if segment.source == source.id]

@@ -22,12 +22,12 @@ from cbir_dist.indexing.ranges import ALL_PATHS, Extent, PathRange, by_range
 from cbir_dist.indexing.start import StartState
 from cbir_dist.store import Segment
 from cbir_dist.store.records import SIGNATURE
-from cbir_dist.store.segments import ROWS
+from cbir_dist.store.segments import ROWS, read_table
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-_COPIED = ["path", "token", "sha256", "metadata"]
+_COPIED = ["path", "key", "token", "sha256", "metadata"]
 EXISTING = pa.schema(
     [
         *(ROWS.field(name) for name in _COPIED),
@@ -46,7 +46,7 @@ Placed = tuple[int, Segment]
 
 def extents(start: StartState, source: str) -> list[tuple[Placed, Extent]]:
     return [
-        ((i, s), Extent(s.live_rows, s.first_path, s.last_path, [s.first_path]))
+        ((i, s), Extent(s.live_rows, *s.identities, [s.identities[0]]))
         for i, s in enumerate(start.existing)
         if s.source == source
     ]
@@ -64,8 +64,8 @@ def rows_by_range(
     wide = [placed for placed, _ in own if spans[placed[0]] > _MOST_READS]
     checked = len(start.segments) if start.head and start.head.decoder == REVISION else 0
     load, loaded = partial(load_rows, context, checked), []
-    for group in in_groups(sorted(wide, key=lambda placed: placed[1].first_path)):
-        ends = group[0][1].first_path, max(segment.last_path for _, segment in group)
+    for group in in_groups(sorted(wide, key=lambda placed: placed[1].identities)):
+        ends = group[0][1].identities[0], max(segment.identities[1] for _, segment in group)
         loaded.append((submit(client, load, group, ALL_PATHS), Extent(0, *ends, [])))
     for paths, placed, shared in zip(ranges, met, by_range(ranges, loaded), strict=True):
         narrow = [item for item in placed if spans[item[0]] <= _MOST_READS]
@@ -78,7 +78,7 @@ def load_rows(
     """The first `checked` segments are known to hold no misread row."""
     tables = [EXISTING.empty_table()]
     for position, segment in placed:
-        table = context.store.read_table(segment.table, [*_COPIED, "decoder"])
+        table = read_table(context.store, segment, [*_COPIED, "decoder"])
         rows = np.arange(segment.rows)
         is_image, misread = rows < segment.images, np.zeros(segment.rows, np.bool_)
         current = is_image | flags(pc.equal(table["decoder"], decoder_version()))

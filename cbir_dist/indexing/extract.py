@@ -24,7 +24,7 @@ from cbir_dist.indexing.hash_index import HashIndex, load_hash_index
 from cbir_dist.indexing.isolation import Isolated
 from cbir_dist.indexing.start import StartState
 from cbir_dist.locations import join
-from cbir_dist.sources.listing import FILES
+from cbir_dist.sources.listing import FILES, identities
 from cbir_dist.storage.files import ReadFailure, read_files
 from cbir_dist.store import Segment
 from cbir_dist.store.records import SIGNATURE
@@ -114,7 +114,7 @@ def extract(
     new = builder.rows()
     was_image = flags(pc.struct_field(listed["old"], "is_image"))
     changes = Changes(
-        stale=int((was_image & ~flags(pc.is_in(listed["path"], new.table["path"]))).sum()),
+        stale=int((was_image & ~flags(pc.is_in(identities(listed), identities(new.table)))).sum()),
         read=len(rows),
         decoded=len(outcomes),
         failed=((source.id, sum(why.is_failure for why in failures.values())),),
@@ -160,7 +160,9 @@ def _batches(files: Iterator[_File]) -> Iterator[list[_File]]:
 
 
 def _replaced(source: str, new: pa.Table, listed: pa.Table, decoded: list[bytes]) -> Changes:
-    old = pa.Table.from_struct_array(listed["old"].take(pc.index_in(new["path"], listed["path"])))
+    old = pa.Table.from_struct_array(
+        listed["old"].take(pc.index_in(identities(new), identities(listed)))
+    )
     # A row that was only suspected of being misread has been reused, and not decoded.
     misread = pc.and_(old["misread"], pc.is_in(old["sha256"], pa.array(decoded, pa.binary(32))))
     old = old.drop_columns("misread").append_column("misread", misread)

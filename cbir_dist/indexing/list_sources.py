@@ -23,7 +23,7 @@ from cbir_dist.indexing.recorded_sources import lister_of
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
 from cbir_dist.locations import join
-from cbir_dist.sources.listing import DANGLING_LINK, FILES, Listing
+from cbir_dist.sources.listing import DANGLING_LINK, FILES, Listing, identities
 from cbir_dist.sources.protocol import ListingTask
 from cbir_dist.store import Source, Store
 
@@ -109,7 +109,7 @@ def list_piece(task: ListingTask) -> tuple[str, Listing]:
 
 def summarise_piece(step: int, result: tuple[str, Listing]) -> tuple[str, Extent, Listing]:
     attempt, listing = result
-    extent = extent_of(listing.files["path"], step)
+    extent = extent_of(identities(listing.files), step)
     return attempt, extent, replace(listing, files=FILES.empty_table())
 
 

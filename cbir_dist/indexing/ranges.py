@@ -1,4 +1,4 @@
-"""Cutting a source's paths into ranges, so that the diff holds one range's rows at a time.
+"""Cutting a source's paths (or keys) into ranges, so that the diff holds one range at a time.
 
 Listing pieces and segments are mostly runs of neighbouring paths, so each meets few ranges. With
 hashed buckets each would meet all, and the tasks would grow with the square of the collection.
@@ -12,6 +12,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from cbir_dist.sources.listing import identities
 
 T = TypeVar("T")
 ROWS_PER_RANGE = 200_000
@@ -34,9 +36,9 @@ class PathRange(NamedTuple):
     stop: bytes | None
 
     def rows_of(self, table: pa.Table) -> pa.Table:
-        inside = pc.greater_equal(table["path"], self.start)
+        inside = pc.greater_equal(names := identities(table), self.start)
         if self.stop is not None:
-            inside = pc.and_(inside, pc.less(table["path"], self.stop))
+            inside = pc.and_(inside, pc.less(names, self.stop))
         return table if pc.all(inside).as_py() else table.filter(inside)
 
 

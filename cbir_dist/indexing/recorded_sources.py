@@ -30,10 +30,15 @@ def requested_sources(recorded: Sequence[Source], request: Request) -> tuple[Sou
             list(sources.values()), location
         )
         sources[source.id] = source
-    if request.exclude is not None:
-        for source in list(sources.values()):
-            if not named or any(source_at([source], location) for location in named):
-                sources[source.id] = _excluding(source, request.exclude)
+    meant = [s for s in sources.values() if not named or any(source_at([s], n) for n in named)]
+    if request.key and all(source.kind == "folder" for source in meant):
+        raise UsageError("A folder has no column to take keys from; give --key with a catalogue.")
+    for source in meant:
+        if request.exclude is not None:
+            source = _excluding(source, request.exclude)
+        if request.key is not None and source.kind != "folder":
+            source = replace(source, key=request.key or None)
+        sources[source.id] = source
     return tuple(sources.values())
 
 
@@ -55,11 +60,12 @@ def lister_of(store: Store, source: Source, request: Request) -> Lister:
         mounts = remembered_mounts(source.location, source.mounts)
         return Folder(source.location, source.exclude, mounts, [store.location], options)
     if source.kind == "catalogue":
-        table = load_catalogue(source.location, options)
+        table = load_catalogue(source.location, options, distinct=False)
     elif (table := request.dataframes.get(source.location.removeprefix(DATAFRAME))) is None:
         assert source.copy is not None
         table = store.read_table(source.copy)
-    return Catalogue(table, source.exclude, options)
+    name = source.location if source.kind == "catalogue" else "The catalogue"
+    return Catalogue(table, name, source.key, source.exclude, options)
 
 
 def sources_to_record(store: Store, listed: list[Source], request: Request) -> tuple[Source, ...]:

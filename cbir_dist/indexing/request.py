@@ -20,6 +20,8 @@ class Request:
     dataframes: dict[str, pa.Table] = field(default_factory=dict)
     #: None keeps the patterns that are recorded.
     exclude: tuple[str, ...] | None = None
+    #: None keeps the key column that is recorded, and "" goes back to paths.
+    key: str | None = None
     descriptor: str | None = None
     add_descriptors: tuple[str, ...] = ()
     drop_descriptors: tuple[str, ...] = ()

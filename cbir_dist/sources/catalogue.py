@@ -32,8 +32,9 @@ from cbir_dist.locations import (
 )
 from cbir_dist.sources.cells import typed_columns
 from cbir_dist.sources.csv_layout import standard_names
-from cbir_dist.sources.exclusion import Exclusion
-from cbir_dist.sources.listing import FILES, Listing
+from cbir_dist.sources.exclusion import excluded_paths
+from cbir_dist.sources.keys import as_identifiers, key_column
+from cbir_dist.sources.listing import FILES, Listing, identities
 from cbir_dist.sources.metadata import (
     RESERVED,
     as_text,
@@ -65,15 +66,21 @@ class Catalogue:
     """The client reads the table, which workers may not see; they ask storage about its rows."""
 
     table: pa.Table
+    name: str
+    key: str | None
     exclude: Sequence[str]
     storage_options: StorageOptions = field(repr=False)
 
     def begin(self) -> Listing:
-        listing, types = catalogue_files(self.table, self.exclude)
+        keys = None if self.key is None else key_column(self.table, self.key, self.name)
+        table = _without_repeats(self.table, self.name) if keys is None else self.table
+        listing, types = catalogue_files(table, self.exclude, keys)
         return replace(listing, types=types)
 
     def tasks_after(self, piece: Listing, threads: int) -> list[ListingTask]:
-        order = pc.sort_indices(piece.files["path"])  # so that a piece meets few ranges of the diff
+        order = pc.sort_indices(
+            identities(piece.files)
+        )  # so that a piece meets few ranges of the diff
         # `take` copies, whereas a pickled slice would carry the whole table with it.
         runs = (order[i : i + _ROWS_PER_TASK] for i in range(0, len(order), _ROWS_PER_TASK))
         return [partial(fill_tokens, piece.files.take(run), self.storage_options) for run in runs]
@@ -87,10 +94,12 @@ def is_catalogue(location: PathLike) -> bool:
     return protocol_of(place) is not None or not Path(place).is_dir()
 
 
-def load_catalogue(source: Any, storage_options: StorageOptions = None) -> pa.Table:
+def load_catalogue(
+    source: Any, storage_options: StorageOptions = None, distinct: bool = True
+) -> pa.Table:
     """A catalogue file, DataFrame or Arrow table as `path`, perhaps `version`, and typed metadata.
 
-    Paths are absolute and distinct. They are text, or bytes if one of them is not UTF-8.
+    Paths are absolute. They are text, or bytes if one of them is not UTF-8.
     """
     if isinstance(source, str | os.PathLike):
         place = absolute(source)
@@ -108,7 +117,7 @@ def load_catalogue(source: Any, storage_options: StorageOptions = None) -> pa.Ta
     columns |= others
     notes = {_NOTICES: "\n".join(notices).encode(errors="backslashreplace")} if notices else None
     table = pa.Table.from_arrays([*columns.values()], [*columns], metadata=notes)
-    return _without_repeats(table, paths, name)
+    return _without_repeats(table, name) if distinct else table
 
 
 def _other_columns(table: pa.Table, name: str) -> tuple[dict[str, pa.ChunkedArray], list[str]]:
@@ -116,7 +125,7 @@ def _other_columns(table: pa.Table, name: str) -> tuple[dict[str, pa.ChunkedArra
     given = {heading: storable(table[heading]) for heading in table.column_names}
     columns, notices = {}, []
     if version := next((heading for heading in given if heading.lower() == "version"), None):
-        columns["version"] = _versions(given.pop(version))
+        columns["version"] = as_identifiers(given.pop(version))
     if (separator := (table.schema.metadata or {}).get(SEPARATOR)) is not None:
         typed, ambiguous = typed_columns(given, separator.decode())
         given |= typed
@@ -154,16 +163,17 @@ def resolve(path: str, folder: str) -> str:
     return origin + posixpath.normpath(join(folder[len(origin) :] or "/", path))
 
 
-def catalogue_files(table: pa.Table, exclude: Sequence[str] = ()) -> tuple[Listing, dict[str, str]]:
+def catalogue_files(
+    table: pa.Table, exclude: Sequence[str] = (), keys: pa.ChunkedArray | None = None
+) -> tuple[Listing, dict[str, str]]:
     """A loaded catalogue as a listing, and its metadata's types. Storage is not asked."""
     for notice in (table.schema.metadata or {}).get(_NOTICES, b"").decode().splitlines():
         logging.getLogger("cbir_dist").warning("%s", notice)
-    ignored: Counter[str] = Counter()
-    if exclude:
-        matches = Exclusion.anywhere(exclude).matches
-        kept = [not matches(os.fsdecode(path)) for path in table["path"].to_pylist()]
-        ignored += Counter(excluded=kept.count(False))
-        table = table.filter(column(kept, pa.bool_()))
+    keys = pa.nulls(len(table), pa.binary()) if keys is None else keys
+    excluded = excluded_paths(table["path"], exclude, "")
+    ignored = +Counter(excluded=int(excluded.sum()))
+    if ignored:
+        table, keys = table.filter(~excluded), keys.filter(~excluded)
     tokens = pa.nulls(len(table), pa.string())
     if "version" in table.column_names:
         versions = table["version"].to_pylist()
@@ -171,7 +181,7 @@ def catalogue_files(table: pa.Table, exclude: Sequence[str] = ()) -> tuple[Listi
     others = [name for name in table.column_names if name not in ("path", "version")]
     metadata, types = metadata_json(table.select(others))
     arrays = [table["path"].cast(pa.binary()), pa.nulls(len(table), pa.int64()), tokens, metadata]
-    return Listing(pa.Table.from_arrays(arrays, schema=FILES), ignored=ignored), types
+    return Listing(pa.Table.from_arrays([*arrays, keys], schema=FILES), ignored=ignored), types
 
 
 def fill_tokens(files: pa.Table, storage_options: StorageOptions = None) -> Listing:
@@ -186,7 +196,9 @@ def fill_tokens(files: pa.Table, storage_options: StorageOptions = None) -> List
     statuses = read_statuses([os.fsdecode(paths[row]) for row in asked], storage_options)
     unlisted, missing = {}, []
     for row, status in zip(asked, statuses, strict=True):
-        if isinstance(status, Exception):
+        if isinstance(status, Exception) and files["key"][row].is_valid:
+            tokens[row] = ""  # the read will fail too, and the row of this key stay as it is
+        elif isinstance(status, Exception):
             unlisted[paths[row]] = reason_of(status)
             if isinstance(status, FileNotFoundError):
                 missing.append(paths[row])
@@ -271,18 +283,11 @@ def _located(path: object, folder: str, name: str, row: int) -> str:
         raise UsageError(f"{name}, row {row}: {error}") from error
 
 
-def _versions(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """As text, and the same whether pandas held 3 or, beside a missing value, 3.0."""
-    if pa.types.is_floating(values.type) or pa.types.is_list(values.type):
-        texts = [None if v is None else str(v).removesuffix(".0") for v in values.to_pylist()]
-        return column(texts, pa.string())
-    return values.cast(pa.string())
-
-
-def _without_repeats(table: pa.Table, paths: list[str], name: str) -> pa.Table:
+def _without_repeats(table: pa.Table, name: str) -> pa.Table:
     """Each path's first row. A later row for the same path must have the same values."""
-    if len(set(paths)) == len(paths):
+    if len(table["path"].unique()) == len(table):
         return table
+    paths = list(map(os.fsdecode, table["path"].to_pylist()))
     first_rows: dict[str, int] = {}
     firsts = np.array([first_rows.setdefault(path, row) for row, path in enumerate(paths)])
     repeats = np.flatnonzero(firsts != np.arange(len(paths)))
@@ -294,6 +299,6 @@ def _without_repeats(table: pa.Table, paths: list[str], name: str) -> pa.Table:
         if one != other:
             raise SourceError(
                 f"{name} lists {redact(paths[row])} in rows {firsts[row] + 1} and {row + 1} with "
-                "different values; keep one of them."
+                "different values; keep one of them, or name a column of ids with --key."
             )
     return table.take(column(list(first_rows.values()), pa.int64()))

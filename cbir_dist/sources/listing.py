@@ -7,19 +7,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cbir_dist.columns import column
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.locations import reason_of, redact
 from cbir_dist.sources.exclusion import Exclusion
 
+#: A row's `path` is its place, and its identity too unless it has a `key`.
 FILES = pa.schema(
-    [("path", pa.binary()), ("size", pa.int64()), ("token", pa.string()), ("metadata", pa.string())]
+    [
+        ("path", pa.binary()),
+        ("size", pa.int64()),
+        ("token", pa.string()),
+        ("metadata", pa.string()),
+        ("key", pa.binary()),
+    ]
 )
 DANGLING_LINK = "the link's target is missing"
 _ROWS_PER_CHUNK = 16_384
 
 Row = tuple[str, int | None, str]
+
+
+def identities(rows: pa.Table) -> pa.ChunkedArray:
+    """What stays the same about each row from one update to the next."""
+    has_keys = rows["key"].null_count < len(rows)
+    return pc.coalesce(rows["key"], rows["path"]) if has_keys else rows["path"]
 
 
 @dataclass
@@ -101,6 +115,7 @@ class ListingBuilder:
             column([row[1] for row in rows], pa.int64()),
             column([row[2] for row in rows], pa.string()),
             pa.nulls(len(rows), pa.string()),
+            pa.nulls(len(rows), pa.binary()),
         ]
         self._chunks.append(pa.RecordBatch.from_arrays(columns, schema=FILES))
 

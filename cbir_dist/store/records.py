@@ -70,6 +70,8 @@ class Source(Struct, frozen=True):
     columns: dict[str, str] = {}
     #: The index's copy of a DataFrame, which updates list again.
     copy: Stored | None = None
+    #: The column whose values identify a catalogue's rows. Without one, their paths do.
+    key: str | None = None
 
     @property
     def root(self) -> str:
@@ -88,6 +90,8 @@ class Segment(Struct, frozen=True, omit_defaults=True):
     last_path: bytes
     table: Stored
     columns: dict[str, Column]
+    #: The least and greatest identity, if rows have keys.
+    keys: tuple[bytes, bytes] | None = None
     #: One bit a row, compressed with zlib. Empty while no row is deleted.
     deleted: bytes = b""
     deleted_rows: int = 0
@@ -102,6 +106,11 @@ class Segment(Struct, frozen=True, omit_defaults=True):
     @property
     def live_images(self) -> int:
         return self.images - self.deleted_images
+
+    @property
+    def identities(self) -> tuple[bytes, bytes]:
+        """The least and the greatest."""
+        return self.keys or (self.first_path, self.last_path)
 
     def lacks(self, wanted: Mapping[str, str]) -> frozenset[str]:
         """The names of the wanted columns that it does not have in the wanted version."""

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.metrics import metric_from_spec
+from cbir_dist.sources.listing import identities
 from cbir_dist.store import history
 from cbir_dist.store.records import Column, ModelRecord, Segment, Vectors, decode, encode
 from cbir_dist.store.store import Store, new_name
@@ -19,6 +20,7 @@ from cbir_dist.store.store import Store, new_name
 ROWS = pa.schema(
     [
         ("path", pa.binary()),  # a file name need not be UTF-8
+        ("key", pa.binary()),  # its identity, if that is not its path
         ("token", pa.string()),
         ("sha256", pa.binary(32)),
         ("size", pa.int64()),
@@ -44,11 +46,19 @@ class Rows:
         return int(self.table["reason"].null_count)
 
 
+def read_table(store: Store, segment: Segment, names: Sequence[str] = ROWS.names) -> pa.Table:
+    """Columns of `ROWS`. One that is newer than the segment is null."""
+    table = store.read_table(segment.table, list(names))
+    for name in set(names) - set(table.column_names):
+        table = table.append_column(name, pa.nulls(segment.rows, ROWS.field(name).type))
+    return table.select(names)
+
+
 def read_rows(store: Store, segment: Segment, rows: Array, columns: Iterable[str]) -> Rows:
     """Copy rows of a segment. Any skipped files among `rows` must come last."""
     images = rows[rows < segment.images]
     arrays = {n: store.read_array(segment.columns[n])[images] for n in columns if len(images)}
-    return Rows(store.read_table(segment.table).take(rows), arrays)
+    return Rows(read_table(store, segment).take(rows), arrays)
 
 
 def write_segment(
@@ -57,9 +67,9 @@ def write_segment(
     """Store rows for a run that started from snapshot `base`. The manifest goes last."""
     images = pa.concat_tables(piece.table[: piece.images] for piece in pieces)
     skipped = pa.concat_tables(piece.table[piece.images :] for piece in pieces)
-    order = pc.sort_indices(images["path"])
+    order = pc.sort_indices(images, [("path", "ascending"), ("metadata", "ascending")])
     table = pa.concat_tables([images.take(order), skipped.sort_by("path")])
-    span = pc.min_max(table["path"]).as_py()
+    span, keys = (pc.min_max(ends).as_py() for ends in (table["path"], identities(table)))
     folder = new_name(_folder_of_runs_from(base))
 
     def write_column(name: str) -> Column:
@@ -75,6 +85,7 @@ def write_segment(
         images=len(images),
         first_path=span["min"],
         last_path=span["max"],
+        keys=(keys["min"], keys["max"]) if table["key"].null_count < len(table) else None,
         table=store.write_table(f"{folder}/rows.parquet", table),
         columns={name: write_column(name) for name in versions if len(images)},
     )

@@ -28,7 +28,7 @@ from cbir_dist.store.records import (
     StoredArray,
     features_column,
 )
-from cbir_dist.store.segments import ROWS
+from cbir_dist.store.segments import ROWS, read_table
 from cbir_dist.store.store import Store
 
 #: What readers see of an image. `path` is absolute; `id` names the row within its snapshot.
@@ -99,6 +99,18 @@ class Partition:
         """The search vectors of a few rows, without fetching the rest."""
         with _reading(self.store, self.snapshot):
             return self.store.read_array_rows(self.arrays["vectors"], rows)
+
+    def ids_by_key(self, keys: list[bytes]) -> dict[bytes, int]:
+        """The ids of the images that have some sorted keys."""
+        first, last = self.segment.keys or (b"", b"")
+        if not (possible := keys[bisect_left(keys, first) : bisect_right(keys, last)]):
+            return {}
+        with _reading(self.store, self.snapshot):
+            held = read_table(self.store, self.segment, ["key"])["key"][: self.segment.images]
+        rows = np.flatnonzero(
+            pc.is_in(held, pa.array(possible, pa.binary())).to_numpy() & self.live
+        )
+        return dict(zip(held.take(rows).to_pylist(), (self.first_id + rows).tolist(), strict=True))
 
     def may_hold(self, paths: list[bytes]) -> list[bytes]:
         """Those of some sorted, absolute paths that fall in this partition's range."""
