@@ -6,13 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageDraw, ImageOps
-from skimage import data as photographs
 
 from cbir_dist.descriptors import descriptor_from_spec, get_descriptor
 from cbir_dist.descriptors.fusion import Fusion
 from cbir_dist.errors import UsageError
 from cbir_dist.images.decode import decode
-from tests.descriptors.ranking import describe, distances, feature_distances, fit, flat
+from tests.descriptors.ranking import describe, distances, feature_distances, fit, flat, views
 from tests.support import encoded
 
 FUSION = Fusion()
@@ -45,11 +44,7 @@ def precision(apart, labels, k):
 
 @pytest.fixture(scope="module")
 def photos():
-    """100 overlapping views of four photographs."""
-    names = ("astronaut", "chelsea", "coffee", "rocket")
-    wholes = [Image.fromarray(getattr(photographs, name)()).resize((480, 320)) for name in names]
-    corners = itertools.product(range(0, 321, 80), range(0, 201, 50))
-    return [whole.crop((x, y, x + 160, y + 120)) for x, y in corners for whole in wholes]
+    return views()
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +52,8 @@ def features(photos):
     return describe(FUSION, [np.array(photo) for photo in photos])
 
 
-def test_it_is_the_default_and_its_spec_round_trips():
-    assert get_descriptor() == FUSION
+def test_its_spec_round_trips():
+    assert get_descriptor("fusion") == FUSION
     assert descriptor_from_spec(Fusion(dimensions=64).spec()) == Fusion(dimensions=64)
 
 

@@ -8,7 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from cbir_dist.descriptors.projection import _neighbour_covariance, fit_projection
+from cbir_dist.descriptors.projection import (
+    _neighbour_covariance,
+    _principal_axes,
+    _principal_components,
+    fit_projection,
+)
 
 
 def projected(sample, dimensions, queries):
@@ -37,7 +42,7 @@ def test_neighbour_covariance_equals_a_sum_over_pairs(count):
     pairs = [(a, b) for a, b in np.ndindex(len(points), len(points)) if a // 6 == b // 6]
     differences = np.array([points[a] - points[b] for a, b in pairs if a != b])
     expected = differences.T @ differences / (2 * len(differences))
-    assert_allclose(_neighbour_covariance(points, np.ones(20), 20), expected, atol=1e-12)
+    assert_allclose(_neighbour_covariance(points, points), expected, atol=1e-12)
 
 
 def test_directions_in_which_neighbours_differ_are_played_down():
@@ -52,6 +57,17 @@ def test_directions_in_which_neighbours_differ_are_played_down():
     assert precision(projected(sample, 24, sample)) > 0.9
 
 
+@pytest.mark.parametrize("rank", [0, 5, 200])
+def test_a_wide_sample_gets_nearly_its_exact_principal_components(rank):
+    random = np.random.default_rng(0)
+    factors = random.normal(size=(1210, rank)) / np.arange(1, rank + 1)
+    points = factors @ random.normal(size=(rank, 1220))
+    variances, axes, coordinates = _principal_components(points, 20)
+    assert_allclose(variances, _principal_axes(points, 20)[0], rtol=0.01)
+    assert_allclose(axes.T @ axes, np.eye(min(rank, 20)), atol=1e-9)
+    assert_allclose(coordinates, points @ axes, atol=1e-9)
+
+
 def test_a_query_is_not_mistaken_for_its_shadow_on_the_sample():
     sample = np.random.default_rng(0).normal(size=(5, 60)) * (np.arange(60) < 30)
     known, unlike = projected(sample, 32, sample[0] + [[0], [9]] * (np.arange(60) >= 30))
@@ -62,10 +78,11 @@ def test_the_map_does_not_depend_on_the_number_of_threads():
     script = """
 import hashlib
 import numpy as np
-from cbir_dist.descriptors.projection import fit_projection
-sample = np.random.default_rng(0).normal(size=(700, 300)).cumsum(axis=1)
-centre, projection = fit_projection(sample, np.ones(300), np.ones(300), 32)
-print(hashlib.sha256(centre.tobytes() + projection.tobytes()).hexdigest())
+from cbir_dist.descriptors.projection import Settings, fit_projection
+for images, width, settings in (700, 300, Settings()), (1300, 1250, Settings(3, 0.04, 2, 0.1)):
+    sample = np.random.default_rng(0).normal(size=(images, width)).cumsum(axis=1)
+    centre, projection = fit_projection(sample, np.ones(width), np.ones(width), 32, settings)
+    print(hashlib.sha256(centre.tobytes() + projection.tobytes()).hexdigest())
 """
     digests = {
         subprocess.check_output(

@@ -1,4 +1,4 @@
-"""`fusion`, the default descriptor: how colour, texture and position vary together."""
+"""`fusion`: how colour, texture and position vary together."""
 
 from cbir_dist.descriptors.fusion.descriptor import Fusion
 

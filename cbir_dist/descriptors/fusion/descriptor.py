@@ -1,8 +1,8 @@
 """The `fusion` descriptor: the steps from pixels to features, and the parts' weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,35 +14,27 @@ from cbir_dist.descriptors.fusion.border import trim_border
 from cbir_dist.descriptors.fusion.channels import CELL, CHANNELS, cell_channels
 from cbir_dist.descriptors.fusion.covariance import statistics
 from cbir_dist.descriptors.model import Model
-from cbir_dist.descriptors.projection import fit_projection
-from cbir_dist.errors import UsageError
+from cbir_dist.descriptors.projection import (
+    MOST_DIMENSIONS,
+    Part,
+    Settings,
+    check_dimensions,
+    projected_model,
+)
 from cbir_dist.images.resize import resize, shape_with_area
-from cbir_dist.metrics.cosine import Cosine
 
 _CELLS = 768
 #: A strip is stretched to this many cells across.
 _LEAST_CELLS = 8
 _CDH = Cdh(colour_levels="12x3x3")
-#: Also the fewest columns that are selected, however few of them vary.
-_MOST_DIMENSIONS = 512
-_IMAGES_PER_DIMENSION, _ENOUGH_DIMENSIONS = 6, 64
-
-
-class _Part(NamedTuple):
-    width: int
-    #: The standard deviation of a column over a varied collection of photographs.
-    spread: float
-    weight: float
-
 
 _PARTS = {
-    "means": _Part(CHANNELS, 0.9, 1.0),
-    "deviations": _Part(CHANNELS, 0.3, 2.0),
-    "covariance": _Part(CHANNELS * (CHANNELS + 1) // 2, 0.03, 1.0),
-    "cdh colour": _Part(_CDH.widths[0], 0.05, 1.0),
-    "cdh texture": _Part(sum(_CDH.widths[1:]), 0.03, 1.0),
+    "means": Part(CHANNELS, 0.9, 1.0),
+    "deviations": Part(CHANNELS, 0.3, 2.0),
+    "covariance": Part(CHANNELS * (CHANNELS + 1) // 2, 0.03, 1.0),
+    "cdh colour": Part(_CDH.widths[0], 0.05, 1.0),
+    "cdh texture": Part(sum(_CDH.widths[1:]), 0.03, 1.0),
 }
-_WIDTHS, _SPREADS, _WEIGHTS = zip(*_PARTS.values(), strict=True)
 
 
 @dataclass(frozen=True)
@@ -52,54 +44,47 @@ class Fusion(Descriptor):
     name = "fusion"
     dtype = np.float16
     sample_size = 8192
-    model_parameters = ("dimensions",)
+    model_parameters: ClassVar[tuple[str, ...]] = ("dimensions",)
+    layout: ClassVar[dict[str, Part]] = _PARTS
+    settings: ClassVar[Settings] = Settings()
 
     #: The greatest length of a search vector.
     dimensions: int = 128
 
     def __post_init__(self) -> None:
-        if not 2 <= self.dimensions <= _MOST_DIMENSIONS:
-            raise UsageError(
-                f"Parameter dimensions must be from 2 to {_MOST_DIMENSIONS}, not {self.dimensions}."
-            )
+        check_dimensions(self.dimensions)
 
     @property
     def working_pixels(self) -> int:
         return _CELLS * CELL**2
 
     def parts(self, assets: Assets) -> dict[str, int]:
-        return {name: part.width for name, part in _PARTS.items()}
+        return {name: part.width for name, part in self.layout.items()}
 
     def extractor(self, assets: Assets) -> Extractor:
+        describe, width = self._describer(assets), sum(self.parts(assets).values())
+
         def extract(images: Sequence[Pixels]) -> Array:
-            features = np.empty((len(images), sum(_WIDTHS)), self.dtype)
+            features = np.empty((len(images), width), self.dtype)
             for row, pixels in zip(features, images, strict=True):
-                row[:] = _describe(pixels)
+                row[:] = describe(trim_border(pixels))
             return features
 
         return extract
 
     def fit(self, corpus: Corpus, assets: Assets) -> Model:
         columns = select_columns(corpus.entropies)
-        if len(columns) < _MOST_DIMENSIONS:
-            columns = select_columns(corpus.entropies, keep=_MOST_DIMENSIONS)
-        centre, projection = fit_projection(
-            np.take(corpus.sample, columns, axis=1),
-            np.repeat(_SPREADS, _WIDTHS)[columns],
-            np.repeat(_WEIGHTS, _WIDTHS)[columns],
-            self._length(len(corpus.sample)),
-        )
-        return Model(Cosine(), columns, centre, projection)
+        if len(columns) < MOST_DIMENSIONS:  # however few of them vary
+            columns = select_columns(corpus.entropies, keep=MOST_DIMENSIONS)
+        parts = self.layout.values()
+        return projected_model(corpus.sample, parts, columns, self.dimensions, self.settings)
 
-    def _length(self, images: int) -> int:
-        if images <= self.dimensions:  # they fit with no loss
-            return self.dimensions
-        # For a few hundred images more would be noise, and the projection most of the index.
-        return min(self.dimensions, max(images // _IMAGES_PER_DIMENSION, _ENOUGH_DIMENSIONS))
+    def _describer(self, assets: Assets) -> Callable[[Pixels], Floats]:
+        """From an image with no border to its features."""
+        return _describe
 
 
-def _describe(pixels: Pixels) -> Floats:
-    content = trim_border(pixels)
+def _describe(content: Pixels) -> Floats:
     rows, columns = (
         min(max(side, _LEAST_CELLS), _CELLS // _LEAST_CELLS)
         for side in shape_with_area(content.shape[0], content.shape[1], _CELLS)
