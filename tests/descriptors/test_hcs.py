@@ -9,6 +9,7 @@ from skimage import data as samples
 from skimage.color import rgb2hsv
 from skimage.feature import graycomatrix, graycoprops
 
+import cbir_dist
 from cbir_dist.descriptors.hcs import Hcs1, Hcs2, Hcs3, Hcs4
 from cbir_dist.descriptors.hcs.layers import layer_labels, sample_planes
 from cbir_dist.descriptors.hcs.measurements import (
@@ -20,7 +21,7 @@ from cbir_dist.descriptors.hcs.sensing import gaussian_matrices, layer_norms
 from cbir_dist.descriptors.hcs.texture import associations, glcm_statistics, layer_pairs
 from cbir_dist.descriptors.registry import descriptor_from_spec, get_descriptor
 from cbir_dist.errors import UsageError
-from tests.descriptors.ranking import describe, distances, fit, flat
+from tests.descriptors.ranking import describe, distances, feature_distances, fit, flat
 
 PAPER_EDGES = {  # Eq. 7 and 8
     72: ([0, 20, 45, 75, 155, 190, 270, 295], [0, 0.2, 0.65]),
@@ -151,6 +152,54 @@ def test_the_stored_phi_is_the_one_used():
 def test_bad_weights_are_refused(weights):
     with pytest.raises(UsageError, match="from 0 to 1 and not all 0"):
         get_descriptor("hcs-1", **weights)
+
+
+@pytest.mark.parametrize("name", WIDTHS)
+@pytest.mark.parametrize("count", [1, 6])
+def test_dimensions_gives_short_vectors_that_tell_images_apart(name, count):
+    descriptor = get_descriptor(name, dimensions="64")
+    assert descriptor_from_spec(descriptor.spec()) == descriptor
+    photo = samples.coffee()
+    features = describe(descriptor, [photo, photo[:1], photo[:99], flat(9), flat(99), flat(255)])
+    model = fit(descriptor, features[:count])
+    vectors = model.transform(features)
+    assert (model.metric.name, model.dimensions) == ("cosine", 64)
+    apart = model.metric.distances(vectors, vectors[:count])
+    np.testing.assert_array_equal(np.sign(apart), 1 - np.eye(6, count))
+
+
+def test_dimensions_are_no_more_than_the_columns_searched():
+    descriptor = Hcs1(colour_weight=0, dimensions=64)
+    assert fit(descriptor, describe(descriptor, [flat(9), samples.coffee()])).dimensions == 4
+    with pytest.raises(UsageError, match="dimensions must be from 2 to 512"):
+        Hcs1(dimensions=0)
+
+
+def test_without_dimensions_the_spec_is_the_one_that_older_indexes_record():
+    parameters = {"colour_weight": 0.5, "glcm_weight": 0.0, "sglcm_weight": 0.4}
+    assert Hcs4().spec() == {"name": "hcs-4", "version": 1, "parameters": parameters}
+    assert Hcs4(0.5, 0.0, 0.4) == Hcs4()
+
+
+def test_dimensions_come_and_go_with_no_image_decoded(build, update, photos, tmp_path):
+    build(photos, index := tmp_path / "index", descriptor="hcs-3")
+    query = next(photos.rglob("*.jpg"))
+    for dimensions, length in (("16", 16), ("none", 72 + 36**2)):
+        assert update(index, params={"dimensions": dimensions}).decoded == 0
+        opened = cbir_dist.open_index(index)
+        assert opened.embed(query).size == length
+        assert opened.query(query, 1).paths == [str(query)]
+
+
+def test_with_64_dimensions_the_papers_figures_are_reached(data):
+    files = sorted(data.glob("corel1k/*/*"))
+    features = {kind.layers: cbir_dist.describe(files, kind.name) for kind in (Hcs3, Hcs4)}
+    classes = np.arange(1000) // 100
+    for name, published in (("hcs-2", 0.784), ("hcs-3", 0.762), ("hcs-4", 0.801)):
+        descriptor = get_descriptor(name, dimensions=64)
+        rows = features[descriptor.layers][:, : WIDTHS[name]]
+        nearest = feature_distances(descriptor, rows, rows).argsort(axis=1)[:, :20]
+        assert (classes[nearest] == classes[:, None]).mean() >= published, name
 
 
 def test_the_documented_reconstruction_recovers_a_layer():

@@ -1,8 +1,9 @@
 """The paper's four models, `hcs-1` to `hcs-4`."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from cbir_dist.descriptors.hcs.texture import (
     layer_pairs,
 )
 from cbir_dist.descriptors.model import Model
+from cbir_dist.descriptors.projection import Part, Settings, check_dimensions, projected_model
 from cbir_dist.errors import UsageError
 from cbir_dist.metrics.parts import WeightedParts
 
@@ -29,26 +31,51 @@ _TEXTURE_SIZE = 256
 _NORM_POWER = 0.8
 # Each part's distance in Eq. 27, and the factor that suits its columns to 1 / (1 + distance).
 _DISTANCES = {"colour": ("l1", 0.05), "glcm": ("l1", 0.125), "sglcm": ("sqeuclidean", 1.25)}
+# For `dimensions`: the spread of each part as a whole over photographs, and the factor on its λ.
+_PROJECTED = {"colour": (1.05, 1.0), "glcm": (1.9, 4.0), "sglcm": (0.78, 3.75)}
+# The length of all columns' weights together, which `fit_projection` expects to be about this.
+_TOTAL_WEIGHT = 32
+# 4,356 columns of as many images take 140 MB in the fit.
+_SAMPLE_SIZE = 4096
 
 
 @dataclass(frozen=True)
 class Hcs(Descriptor):
-    """The norm of each HSV layer's measurement, and texture. Fields are the λ of Eq. 28."""
+    """The norm of each HSV layer's measurement, and texture. The weights are the λ of Eq. 28."""
 
     dtype = np.float16
     layers: ClassVar[int]
-    model_parameters: ClassVar[tuple[str, ...]] = ("colour_weight", "glcm_weight")
+    settings: ClassVar[Settings] = Settings(noise_floor=1.0, emphasis=0.2)
 
     colour_weight: float = 0.8
     glcm_weight: float = 0.2
+    #: Compare by cosine, after a fitted projection to so many, in place of the paper's similarity.
+    dimensions: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        weights = [getattr(self, key) for key in self.model_parameters]
-        if not (any(weights) and all(0 <= weight <= 1 for weight in weights)):
+        weights = {key: value for key, value in asdict(self).items() if key != "dimensions"}
+        if not (any(weights.values()) and all(0 <= weight <= 1 for weight in weights.values())):
             raise UsageError(
-                f"Parameters {', '.join(self.model_parameters)} must be from 0 to 1 and not all 0, "
-                f"not {', '.join(map(str, weights))}."
+                f"Parameters {', '.join(weights)} must be from 0 to 1 and not all 0, "
+                f"not {', '.join(map(str, weights.values()))}."
             )
+        if self.dimensions is not None:
+            check_dimensions(self.dimensions)
+
+    def spec(self) -> dict[str, Any]:
+        """An unset `dimensions` is left out, as it is in indexes that predate the parameter."""
+        spec = super().spec()
+        if self.dimensions is None:
+            del spec["parameters"]["dimensions"]
+        return spec
+
+    @property
+    def model_parameters(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(self.spec()["parameters"])
+
+    @property
+    def sample_size(self) -> int:  # type: ignore[override]
+        return _SAMPLE_SIZE if self.dimensions else 0
 
     @property
     def working_pixels(self) -> int:
@@ -74,12 +101,15 @@ class Hcs(Descriptor):
     def fit(self, corpus: Corpus, assets: Assets) -> Model:
         parts = self.parts(assets)
         weights = {part: weight for part in parts if (weight := getattr(self, f"{part}_weight"))}
+        columns = np.flatnonzero(np.repeat([p in weights for p in parts], list(parts.values())))
+        if self.dimensions:
+            layout = _projected_parts(parts, weights)
+            return projected_model(corpus.sample, layout, columns, self.dimensions, self.settings)
         widths = tuple(parts[part] for part in weights)
         norms, scales = zip(*(_DISTANCES[part] for part in weights), strict=True)
-        used = np.repeat([part in weights for part in parts], list(parts.values()))
         return Model(
             WeightedParts(widths, tuple(weights.values()), norms),
-            np.flatnonzero(used),
+            columns,
             projection=np.repeat(np.array(scales, np.float32), widths),
         )
 
@@ -97,9 +127,19 @@ class Hcs(Descriptor):
         return np.concatenate(parts)
 
 
+def _projected_parts(widths: dict[str, int], lambdas: dict[str, float]) -> list[Part]:
+    """A part's columns share its spread and its weight, so that its width does not count."""
+    weights = {part: lambdas.get(part, 0) * _PROJECTED[part][1] for part in widths}
+    scale = _TOTAL_WEIGHT / math.hypot(*weights.values())
+    return [
+        Part(width, _PROJECTED[part][0] / width**0.5, scale * weights[part] / width**0.5)
+        for part, width in widths.items()
+    ]
+
+
 @dataclass(frozen=True)
 class _HcsWithSglcm(Hcs):
-    model_parameters = (*Hcs.model_parameters, "sglcm_weight")
+    settings = Settings(noise_floor=0.03, emphasis=0.15)
 
     colour_weight: float = 0.5
     glcm_weight: float = 0.0
