@@ -9,7 +9,7 @@ import cbir_dist
 from benchmarks.harness import CORES, Sample, data_folder, fresh, table
 from cbir_dist.cluster import Cluster
 
-DESCRIPTORS = ("cdh", "fusion")
+DESCRIPTORS = ("cdh", "fusion", "hybrid")
 COLLECTIONS = {
     "Corel-10K": ["corel10k"],
     "Corel-1000": ["corel1k"],
@@ -54,7 +54,8 @@ def found_first(index, originals, copies):
 
 @click.command(help=__doc__)
 @click.option("--queries", default=1000, type=click.IntRange(ROUNDS), show_default=True)
-def main(queries):
+@click.argument("descriptors", nargs=-1, type=click.Choice(DESCRIPTORS))
+def main(queries, descriptors):
     title = f"Originals found first, in %: median and range of {ROUNDS} samples"
     with (
         Cluster(workers=CORES).connect() as client,
@@ -68,7 +69,7 @@ def main(queries):
                 [copy_of(path, edit, number) for number, path in enumerate(originals)]
                 for edit in EDITS.values()
             ]
-            for descriptor in DESCRIPTORS:
+            for descriptor in descriptors or DESCRIPTORS:
                 location = fresh("copies-index")
                 cbir_dist.build(
                     sources, location, descriptor=descriptor, client=client, progress=False

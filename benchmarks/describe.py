@@ -9,7 +9,7 @@ from cbir_dist.descriptors.cdh import Cdh
 from cbir_dist.descriptors.registry import get_descriptor
 from tests.descriptors.cdh_reference import reference_cdh
 
-DESCRIPTORS = ("fusion", "cdh", "hcs-1", "hcs-2", "hcs-3", "hcs-4")
+DESCRIPTORS = ("hybrid", "fusion", "cdh", "hcs-1", "hcs-2", "hcs-3", "hcs-4")
 COLLECTIONS = {"corel10k": "187x126", "corel1k": "384x256"}
 IMAGES, ROUNDS = 50, 7
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.harness import CBIR, CORES, data_folder, fresh, run, side_by_side, table
+from benchmarks.harness import CBIR, CORES, data_folder, fresh, run, seconds, side_by_side, table
 from benchmarks.inputs import collection
 
 PEERS = Path(__file__).parent / "peers"
@@ -22,11 +22,11 @@ COUNTS = {"thumbnails": 100_000, "photos": 50_000, "camera": 500}
 LONG_COUNTS = {"photos": 100_000, "camera": 2_500}
 
 
-def ours(folder, *options, workers=CORES):
+def ours(folder, descriptor="fusion", workers=CORES):
     """Images a second."""
     command = *CBIR, "index", folder, "--to", fresh("index"), "--workers", workers, "--json"
     start = time.perf_counter()
-    report = json.loads(run(*command, *options))
+    report = json.loads(run(*command, "--descriptor", descriptor))
     return report["total"] / (time.perf_counter() - start)
 
 
@@ -54,7 +54,7 @@ def corel():
     """Each race is a run, and each rival's with the ratio that we aim for."""
     folder = data_folder() / "corel10k"
     rivals = {"plain Dask and scikit-image, against `cdh`": (partial(plain_dask, folder), 4)}
-    yield "Corel-10K", partial(ours, folder, "--descriptor", "cdh"), rivals
+    yield "Corel-10K", partial(ours, folder, "cdh"), rivals
 
 
 def photos():
@@ -92,7 +92,32 @@ def camera():
     yield folder.name, partial(ours, folder), {"reading and decoding alone": (floor, 1 / 1.25)}
 
 
-RACES = {races.__name__: races for races in (photos, workers, thumbnails, camera, corel)}
+def hybrid():
+    folder, few = collection("photos", COUNTS["photos"]), collection("photos", 5_000)
+    rivals = {
+        "imagededup CNN (on 5,000, less start-up)": (partial(cnn, few), 5),
+        "`fusion`": (partial(ours, folder), ""),
+    }
+    yield f"{folder.name}, with `hybrid`", partial(ours, folder, "hybrid"), rivals
+    folder = collection("camera", COUNTS["camera"])
+    rivals = {"`fusion`": (partial(ours, folder), 1 / 1.15)}
+    yield f"{folder.name}, with `hybrid`", partial(ours, folder, "hybrid"), rivals
+
+
+def first_query():
+    """`cbir query` as a whole process, which for `hybrid` includes loading the network."""
+    folder, queries = data_folder() / "corel1k", {}
+    for descriptor in ("hybrid", "fusion"):
+        run(*CBIR, "index", folder, "--to", index := fresh(descriptor), "--descriptor", descriptor)
+        queries[descriptor] = partial(seconds, run, *CBIR, "query", index, next(folder.glob("*/*")))
+        queries[descriptor]()
+    with table(
+        "`cbir query` on Corel-1000, seconds", *map("`{}`".format, queries), "target"
+    ) as row:
+        row(*side_by_side(7, **queries).values(), 1.2)
+
+
+RACES = {races.__name__: races for races in (photos, workers, thumbnails, camera, hybrid, corel)}
 
 
 @click.command(help=__doc__)
@@ -101,8 +126,8 @@ RACES = {races.__name__: races for races in (photos, workers, thumbnails, camera
 def main(rounds, only):
     if "CBIR_PEER_PYTHON" not in os.environ and set(only) != {"corel"}:
         sys.exit("Set CBIR_PEER_PYTHON, or give --only corel.")
-    for descriptor in ("cdh", "fusion"):  # kernels compile once for each installation
-        ours(data_folder() / "corel1k", "--descriptor", descriptor)
+    for descriptor in ("cdh", "fusion", "hybrid"):  # kernels compile once for each installation
+        ours(data_folder() / "corel1k", descriptor)
     headings = "input", "against", "theirs", "ours", "ratio", "target"
     with table("Indexing, images a second", *headings) as row:
         for name, our_run, rivals in (race for kind in only for race in RACES[kind]()):
@@ -110,6 +135,8 @@ def main(rounds, only):
             for rival, (_, target) in rivals.items():
                 ratio = rates["ours"].median / rates[rival].median
                 row(name, rival, rates[rival], rates["ours"], ratio, target)
+    if "hybrid" in only:
+        first_query()
 
 
 if __name__ == "__main__":

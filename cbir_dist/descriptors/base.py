@@ -9,11 +9,16 @@ import numpy as np
 
 from cbir_dist.arrays import Array, Floats, Pixels
 from cbir_dist.descriptors.model import Model
+from cbir_dist.errors import CbirError
 
 #: Arrays fixed when an index is created and stored in it, such as Φ or a hash of weights.
 Assets: TypeAlias = Mapping[str, Array]
 #: Decoded images of any shapes to raw features, shape (n, width). Safe to call from threads.
 Extractor: TypeAlias = Callable[[Sequence[Pixels]], Array]
+
+
+class WeightsUnavailableError(CbirError):
+    """A descriptor's pretrained weights cannot be downloaded."""
 
 
 @dataclass(frozen=True)

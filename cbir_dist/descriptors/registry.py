@@ -19,6 +19,7 @@ ENTRY_POINT_GROUP = "cbir_dist.descriptors"
 _BUILT_IN = {
     "cdh": "cbir_dist.descriptors.cdh:Cdh",
     "fusion": "cbir_dist.descriptors.fusion:Fusion",
+    "hybrid": "cbir_dist.descriptors.hybrid:Hybrid",
     "hcs-1": "cbir_dist.descriptors.hcs:Hcs1",
     "hcs-2": "cbir_dist.descriptors.hcs:Hcs2",
     "hcs-3": "cbir_dist.descriptors.hcs:Hcs3",

@@ -11,12 +11,12 @@ import numpy as np
 import cbir_dist
 from cbir_dist.attributes.signature import signature
 from cbir_dist.descriptors import get_descriptor
-from cbir_dist.descriptors.registry import DEFAULT, descriptor_names
+from cbir_dist.descriptors.registry import descriptor_names
 from cbir_dist.images.decode import decode
 
 FOLDER = Path(__file__).with_name("pinned")
 IMAGES = sorted((FOLDER / "images").iterdir())
-#: All descriptors share the decoder, so only the default one is pinned on every format.
+#: All descriptors share the decoder, so only `fusion` is pinned on every format.
 _FEW = ("alpha.png", "grey.jpg", "large.jpg", "medium.jpg", "small.jpg", "strip.jpg")
 #: A descriptor's name and parameters, by the name of the file that pins them.
 VARIANTS = {name: (name, {}) for name in descriptor_names()} | {
@@ -39,10 +39,10 @@ def recorded(variant):
 
 def computed(variant):
     if variant == "signature":
-        area = get_descriptor(DEFAULT).working_pixels
+        area = get_descriptor("fusion").working_pixels
         return {file.name: signature(decode(file.read_bytes(), area).pixels) for file in IMAGES}
     name, parameters = VARIANTS[variant]
-    files = [file for file in IMAGES if name == DEFAULT or file.name in _FEW]
+    files = [file for file in IMAGES if name == "fusion" or file.name in _FEW]
     rows = cbir_dist.describe(files, name, **parameters)
     return {file.name: row for file, row in zip(files, rows, strict=True)}
 

@@ -20,6 +20,7 @@ TOLERANCES = {
     "cdh": {"rtol": 2**-23},
     "hcs": {"rtol": 2**-10},
     "fusion": {"rtol": 2**-10, "atol": 1e-3},
+    "hybrid": {"rtol": 2**-10, "atol": 1e-3},
     "dinov2": {"rtol": 0, "atol": 2e-4},
 }
 

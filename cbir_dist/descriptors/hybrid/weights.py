@@ -1,0 +1,72 @@
+"""The pretrained weights, from a folder or from the Hugging Face hub."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from cbir_dist.arrays import Array
+from cbir_dist.descriptors.base import WeightsUnavailableError
+from cbir_dist.errors import UsageError
+
+REPOSITORY = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+COMMIT = "331fb803779522b685cf942e15f914fb6741c1eb"
+FILE = "model.safetensors"
+SHA256 = "7a7102ec18f62bbfb555b6fe829bbb5af749516b84174926c29ffdfdfc03aec4"
+FOLDER_VARIABLE = "CBIR_HYBRID_WEIGHTS"
+#: Seconds without progress after which a download is given up.
+PATIENCE = 8.0
+_ADDRESS = f"https://huggingface.co/{REPOSITORY}/resolve/{COMMIT}/{FILE}"
+_LARGEST_FILE = 1 << 24
+
+
+def read_tensors(folder: str | None) -> dict[str, Array]:
+    """Only the hub's failure is a `WeightsUnavailableError`; a wrong folder is a mistake."""
+    from safetensors.numpy import load
+
+    if folder := folder or os.environ.get(FOLDER_VARIABLE):
+        path = Path(folder).expanduser()
+        try:
+            data = _checked(path if os.path.isfile(path) else path / FILE)  # noqa: PTH113
+        except OSError as error:
+            raise UsageError(
+                f"Cannot use the weights in {folder}: {error.strerror}; save {_ADDRESS} there."
+            ) from error
+    else:
+        path = downloaded()
+        try:
+            data = _checked(path)
+        except OSError as error:
+            raise WeightsUnavailableError(
+                f"Cannot use hybrid's weights: {error.strerror}; delete {path.resolve()}, so "
+                "that it is downloaded again."
+            ) from error
+    tensors: dict[str, Array] = load(data)
+    return tensors
+
+
+def downloaded() -> Path:
+    """The file in the hub client's cache. Once it is there, the network is not used."""
+    program = Path(__file__).with_name("download.py")
+    process = subprocess.run(
+        [sys.executable, "-P", program, REPOSITORY, FILE, COMMIT, f"{PATIENCE:g}"],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    output = os.fsdecode(process.stdout)
+    if process.returncode:
+        reason = output or process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise WeightsUnavailableError(
+            f"Cannot download hybrid's weights from Hugging Face: {reason}; save {_ADDRESS} in a "
+            f"folder and give --param weights=FOLDER, or use --descriptor fusion."
+        )
+    return Path(output)
+
+
+def _checked(path: Path) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(_LARGEST_FILE)
+    if hashlib.sha256(data).hexdigest() != SHA256:
+        raise OSError(0, f"{path.name} is incomplete or of another model")
+    return data
