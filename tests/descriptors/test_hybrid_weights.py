@@ -1,11 +1,13 @@
 """Getting the weights: from the real hub, from a folder, and from loopback hubs that misbehave."""
 
+import re
 import shutil
 import socket
 import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import psutil
 import pytest
@@ -110,10 +112,13 @@ def test_no_connection_is_explained_without_the_address(hub, monkeypatch):
     assert "secret" not in str(caught.value)
 
 
-def test_other_bytes_from_the_hub_are_refused(hub):
+def test_other_bytes_from_the_hub_are_refused_and_the_advice_works(hub):
     hub.mode = "wrong"
-    with pytest.raises(WeightsUnavailableError, match=r"of another model; delete .*cache"):
+    with pytest.raises(WeightsUnavailableError, match="of another model") as caught:
         Hybrid().create_assets()
+    Path(re.search("delete (.*), so", str(caught.value))[1]).unlink()
+    hub.mode = "well"
+    assert Hybrid().create_assets()["weights"].any()
 
 
 def test_a_folder_gives_the_assets_of_the_hub(real, tmp_path, monkeypatch):

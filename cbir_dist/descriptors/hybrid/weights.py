@@ -19,6 +19,8 @@ FOLDER_VARIABLE = "CBIR_HYBRID_WEIGHTS"
 PATIENCE = 8.0
 _ADDRESS = f"https://huggingface.co/{REPOSITORY}/resolve/{COMMIT}/{FILE}"
 _LARGEST_FILE = 1 << 24
+#: Where the file was, by the hub client's settings. Asking the client takes a quarter of a second.
+_found: dict[frozenset[tuple[str, str]], Path] = {}
 
 
 def read_tensors(folder: str | None) -> dict[str, Array]:
@@ -34,7 +36,7 @@ def read_tensors(folder: str | None) -> dict[str, Array]:
                 f"Cannot use the weights in {folder}: {error.strerror}; save {_ADDRESS} there."
             ) from error
     else:
-        path = downloaded()
+        path = _found_or_downloaded()
         try:
             data = _checked(path)
         except OSError as error:
@@ -44,6 +46,13 @@ def read_tensors(folder: str | None) -> dict[str, Array]:
             ) from error
     tensors: dict[str, Array] = load(data)
     return tensors
+
+
+def _found_or_downloaded() -> Path:
+    settings = frozenset(item for item in os.environ.items() if item[0].startswith("HF_"))
+    if settings not in _found or not _found[settings].exists():
+        _found[settings] = downloaded()
+    return _found[settings]
 
 
 def downloaded() -> Path:
