@@ -79,7 +79,7 @@ class Mixture:
 
 
 def indexed(client, sources, index):
-    cbir_dist.build(sources, index, client=client, progress=False)
+    cbir_dist.build(sources, index, descriptor="fusion", client=client, progress=False)
     return View.open(Store.at(index))
 
 

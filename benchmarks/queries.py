@@ -200,7 +200,12 @@ def while_indexing(derived, count):
 
         times = {"idle": [one() for _ in range(100)], "indexing": []}
         build = background.submit(
-            cbir_dist.build, photos, fresh("index"), client=client, progress=False
+            cbir_dist.build,
+            photos,
+            fresh("index"),
+            descriptor="fusion",
+            client=client,
+            progress=False,
         )
         while not build.done():
             times["indexing"].append(one())

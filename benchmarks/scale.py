@@ -19,7 +19,7 @@ SMALL, MIDDLE = 10_000, 100_000
 
 def build_and_update(row, count):
     root, index = collection("thumbnails", count), fresh(f"scale-{count}")
-    report, elapsed, *memory = watched("index", root, "--to", index)
+    report, elapsed, *memory = watched("index", root, "--to", index, "--descriptor", "fusion")
     assert report["total"] == report["decoded"] == count, report
     row(count, "build", elapsed, elapsed / count * 1e3, *memory)
     for label, changed in (("nothing", 0), ("1%", count // 100)):

@@ -85,7 +85,7 @@ def measure(client, files, folder):
         path = files_in / f"{number}.{Image.open(io.BytesIO(data)).format.lower()}"
         path.write_bytes(data)
         facts[os.fspath(path)] = part, kind, picture
-    cbir_dist.build(files_in, folder / "index", client=client, progress=False)
+    cbir_dist.build(files_in, folder / "index", descriptor="fusion", client=client, progress=False)
     before = sum(client.run(time.process_time).values())
     rows = cbir_dist.open_index(folder / "index", client=client).duplicates().records()
     seconds = sum(client.run(time.process_time).values()) - before

@@ -28,12 +28,15 @@ from benchmarks.inputs import collection, crop, path_of
 from cbir_dist.cluster import Cluster
 from tests.s3 import new_bucket, running_proxy, running_server
 
+FUSION = "--descriptor", "fusion"
+
 BARE_LISTING = """
 import os, sys
 def walk(folder):
     return sum(walk(e.path) if e.is_dir() else e.stat().st_size for e in os.scandir(folder))
 walk(sys.argv[1])
 """
+FUSION = "--descriptor", "fusion"
 
 
 def command(*arguments, expect):
@@ -59,8 +62,8 @@ def edit(root, count, changed):
 
 def update_times(count, rounds):
     root, index, tiny = collection("thumbnails", count), fresh("updated"), fresh("tiny")
-    build = command("index", root, "--to", index, expect={"added": count})
-    command("index", collection("thumbnails", 1), "--to", tiny, expect={"added": 1})
+    build = command("index", root, "--to", index, *FUSION, expect={"added": count})
+    command("index", collection("thumbnails", 1), "--to", tiny, *FUSION, expect={"added": 1})
 
     def unchanged():
         before = files_of(index)
@@ -98,7 +101,7 @@ def after_small_updates(client, updates=300):
     root, worn = fresh("growing"), fresh("worn")
     shutil.copytree(data_folder() / "corel10k", root, copy_function=shutil.copyfile)
     options = {"client": client, "progress": False}
-    cbir_dist.build(root, worn, **options)
+    cbir_dist.build(root, worn, descriptor="fusion", **options)
     old = random.Random(0).sample(sorted(root.rglob("*.jpg")), 3 * updates)
     for step in range(updates):
         path_of(root, 5 * step).parent.mkdir(exist_ok=True)
@@ -108,7 +111,7 @@ def after_small_updates(client, updates=300):
             old.pop().write_bytes(crop("thumbnails", number * 10_000 + step))
         old.pop().unlink()
         cbir_dist.update(worn, **options)
-    cbir_dist.build(root, new := fresh("new"), **options)
+    cbir_dist.build(root, new := fresh("new"), descriptor="fusion", **options)
     indexes = {"new": cbir_dist.open_index(new), "worn": cbir_dist.open_index(worn)}
     queries = random.Random(1).sample(sorted(root.rglob("*.jpg")), 200)
 
@@ -147,7 +150,7 @@ def from_s3(client, rounds, count=10_000):
     def images_a_second(name, source, storage_options=None):
         before = sum(client.run(time.process_time).values())
         options = {"client": client, "progress": False, "storage_options": storage_options}
-        report = cbir_dist.build(source, fresh("index"), **options)
+        report = cbir_dist.build(source, fresh("index"), descriptor="fusion", **options)
         assert report.total == count
         cpu.setdefault(name, []).append(sum(client.run(time.process_time).values()) - before)
         return count / report.seconds

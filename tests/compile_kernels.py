@@ -13,7 +13,7 @@ if __name__ == "__main__":
         photos = write_collection(Path(folder, "photos"), 6)
         shutil.copy(photos / "red/000.jpg", photos / "copy.jpg")
         picture(0).resize((640, 480)).save(photos / "larger.jpg")
-        for descriptor in ("fusion", "cdh", "hcs-4"):
+        for descriptor in ("hybrid", "fusion", "cdh", "hcs-4"):
             location = Path(folder, descriptor)
             cbir_dist.build(photos, location, descriptor=descriptor, client=client, progress=False)
             index = cbir_dist.open_index(location, client=client)

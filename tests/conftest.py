@@ -54,8 +54,8 @@ def photos(tmp_path):
 
 @pytest.fixture
 def build(client):
-    """`cbir_dist.build` on the shared workers."""
-    return partial(cbir_dist.build, client=client, progress=False)
+    """`cbir_dist.build` on the shared workers, with a descriptor that is quicker than the default."""
+    return partial(cbir_dist.build, client=client, progress=False, descriptor="fusion")
 
 
 @pytest.fixture

@@ -24,7 +24,9 @@ def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
 
 _run_options = together(
     click.option(
-        "--descriptor", metavar="NAME", help="fusion (the default), cdh, hcs-1 to hcs-4, or dinov2."
+        "--descriptor",
+        metavar="NAME",
+        help="hybrid (the default), fusion, siglip, dinov2, cdh, or hcs-1 to hcs-4.",
     ),
     click.option(
         "--add-descriptor", multiple=True, metavar="NAME", help="Keep this descriptor as well."

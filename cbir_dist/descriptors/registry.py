@@ -14,6 +14,7 @@ from cbir_dist.descriptors.base import Descriptor
 from cbir_dist.errors import CbirError, NotAnIndexError, UsageError
 from cbir_dist.locations import reason_of
 
+#: For use without an index, where nothing can keep downloaded weights.
 DEFAULT = "fusion"
 ENTRY_POINT_GROUP = "cbir_dist.descriptors"
 _BUILT_IN = {

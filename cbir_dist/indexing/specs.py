@@ -1,14 +1,16 @@
 """Which descriptors a run uses: those of the index, with the changes that the request asks for."""
 
 import json
+import logging
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xxhash import xxh3_128
 
 from cbir_dist.descriptors import Assets, Descriptor, descriptor_from_spec, get_descriptor
-from cbir_dist.descriptors.registry import DEFAULT, canonical_name, parameter_names
+from cbir_dist.descriptors.base import WeightsUnavailableError
+from cbir_dist.descriptors.registry import canonical_name, parameter_names
 from cbir_dist.errors import UsageError
 from cbir_dist.indexing.request import Refit, Request
 from cbir_dist.store import View
@@ -17,6 +19,11 @@ from cbir_dist.store.records import DescriptorRecord, ModelRecord, Stored, featu
 
 #: A model is refitted once the changes since its fit pass this share of the images that it saw.
 REFIT_SHARE = 0.1
+_FALLBACK = (
+    "%s. Building with fusion, which needs none and is less precise. To switch later, run "
+    "`cbir update INDEX --descriptor hybrid --change-descriptor`, with `--param weights=FOLDER` "
+    "if the hub is out of reach."
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,14 @@ def choose_specs(
     held: Sequence[DescriptorRecord], damaged: Collection[str], request: Request
 ) -> tuple[FeatureSpec, ...]:
     """The first is the default for queries."""
+    if not (held or request.descriptor or request.model_from):
+        try:
+            return choose_specs(held, damaged, replace(request, descriptor="hybrid"))
+        except WeightsUnavailableError as error:
+            if "hybrid" in map(canonical_name, request.add_descriptors):
+                raise
+            logging.getLogger("cbir_dist").warning(_FALLBACK, str(error).partition("; ")[0])
+            return choose_specs(held, damaged, replace(request, descriptor="fusion"))
     records = {record.name: record for record in held}
     names = _names(list(records), request)
     parameters = _parameters_by_name(names, request)
@@ -82,7 +97,7 @@ def _names(held: list[str], request: Request) -> list[str]:
         if not request.change_descriptor:
             raise _unconfirmed(held[0])
         del kept[0]
-    first = [default or DEFAULT] if default or not held else []
+    first = [default] if default else []
     if not (names := list(dict.fromkeys(first + kept + added))):
         raise UsageError("An index needs a descriptor; give --add-descriptor NAME as well.")
     return names

@@ -17,6 +17,7 @@ from cbir_dist.descriptors import get_descriptor
 from cbir_dist.descriptors.base import WeightsUnavailableError
 from cbir_dist.descriptors.hybrid import Hybrid, weights
 from cbir_dist.errors import UsageError
+from tests.support import write_image
 
 PATIENCE = 2
 PATH = f"/{weights.REPOSITORY}/resolve/{weights.COMMIT}/{weights.FILE}"
@@ -137,3 +138,25 @@ def test_a_wrong_folder_is_a_mistake_and_no_reason_to_do_without(real, tmp_path,
         (tmp_path / weights.FILE).write_bytes(real.read_bytes()[:size])
     with pytest.raises(UsageError, match=f"{reason}.*save https://"):
         Hybrid(weights=str(tmp_path)).create_assets()
+
+
+def test_the_default_falls_back_only_if_none_was_named(hub, photos, tmp_path, cbir, caplog):
+    def descriptor(name):
+        return cbir("info", tmp_path / name, "--json").records[0]["descriptor"]
+
+    hub.mode = "forbidden"
+    named = cbir("index", photos, "--to", tmp_path / "named", "--descriptor", "hybrid")
+    assert named.status == 1 and "--descriptor fusion" in named.err
+    assert cbir("index", photos, "--to", tmp_path / "first").status == 0
+    assert "--descriptor hybrid --change-descriptor" in caplog.text
+
+    hub.mode = "well"
+    for name in ("first", "second"):
+        assert cbir("index", photos, "--to", tmp_path / name).status == 0
+    assert (descriptor("first"), descriptor("second")) == ("fusion", "hybrid")
+
+    hub.mode = "forbidden"
+    shutil.rmtree(tmp_path / "cache")
+    write_image(photos / "new.jpg", 100)
+    assert cbir("update", tmp_path / "second", "--json").records[0]["added"] == 1
+    assert cbir("query", tmp_path / "second", photos / "new.jpg", "-k", 1).status == 0

@@ -16,9 +16,12 @@ COLLECTIONS = {
     "Corel-10K": ("corel10k", 12, []),
 }
 #: Each takes a few seconds. The pinned features hold `dinov2`, which fits no model.
-QUICK = {("cdh", "Corel-10K"), ("fusion", "Corel-10K"), ("fusion", "Corel-1000")} | {
-    (f"hcs-{number}", "Corel-1000") for number in range(1, 5)
-}
+QUICK = {
+    ("cdh", "Corel-10K"),
+    ("fusion", "Corel-10K"),
+    ("fusion", "Corel-1000"),
+    ("hybrid", "Corel-1000"),
+} | {(f"hcs-{number}", "Corel-1000") for number in range(1, 5)}
 
 
 def documented(page):
