@@ -54,7 +54,7 @@ def photos(tmp_path):
 
 @pytest.fixture
 def build(client):
-    """`cbir_dist.build` on the shared workers, with a descriptor that is quicker than the default."""
+    """`cbir_dist.build` on the shared workers, with a quicker descriptor than the default."""
     return partial(cbir_dist.build, client=client, progress=False, descriptor="fusion")
 
 

@@ -254,7 +254,7 @@ def test_maintenance(client, storage, fault, choose, operation, tmp_path, build,
 
 @cases(["torn"], [])
 @pytest.mark.parametrize("operation", ["add", "drop", "purge", "upgrade"])
-def test_columns(client, storage, fault, operation, tmp_path, build, update, sketch):
+def test_columns(client, storage, fault, choose, operation, tmp_path, build, update, sketch):
     index, photos = storage.index, write_collection(tmp_path / "photos", 8)
     if operation == "upgrade":
         unpack_frozen("cdh", index)
@@ -268,7 +268,7 @@ def test_columns(client, storage, fault, operation, tmp_path, build, update, ske
         "purge": partial(cbir_dist.vacuum, index, purge=True),
         "upgrade": partial(update, index, refit="never"),
     }
-    writes, hits = at_every_write(client, storage, fault, run[operation])
+    writes, hits = interrupt(client, storage, fault, choose, run[operation])
     assert writes >= 3 and len(hits) == {"drop": 7, "upgrade": 11}.get(operation, 14)
 
 
