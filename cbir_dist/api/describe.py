@@ -12,10 +12,27 @@ from cbir_dist.locations import StorageOptions
 def describe(
     images: Any, descriptor: str = DEFAULT, *, storage_options: StorageOptions = None, **params: Any
 ) -> Array:
-    """The raw features of an image or a list of them, a row each, as an index would store them.
+    """Compute the raw features of images, as an index would store them.
 
-    >>> import numpy as np
-    >>> describe(np.zeros((64, 64, 3), np.uint8), "cdh").shape
+    Parameters
+    ----------
+    images : image or list of images
+        A path, URL, bytes, open file, array or PIL image.
+    descriptor : str
+        Its name.
+    storage_options : dict, optional
+        As for `open_index`.
+    **params
+        The descriptor's parameters.
+
+    Returns
+    -------
+    array
+        A row for each image.
+
+    Examples
+    --------
+    >>> cbir_dist.describe("photos/red/000.jpg", "cdh").shape
     (1, 459)
     """
     chosen = get_descriptor(descriptor, **params)

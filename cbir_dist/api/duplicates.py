@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from cbir_dist.cluster import Cluster
 from cbir_dist.locations import PathLike, StorageOptions
-from cbir_dist.search.columns import path_text
 from cbir_dist.store import View
+from cbir_dist.store.user_columns import path_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +21,15 @@ _PATHS = ("path", "copy_of")
 
 
 class Duplicates:
-    """A row for each file that has a copy. A group starts with the copy to keep."""
+    """A row for each file that has a copy. Each group starts with the best copy.
+
+    Iterating gives the `records`, and a notebook shows a gallery.
+
+    Examples
+    --------
+    >>> [row["path"] for row in index.duplicates() if not row["keep"]]
+    []
+    """
 
     def __init__(self, copies: pa.Table, storage_options: Mapping[str, StorageOptions]) -> None:
         """`storage_options` has those of each index, by its name in the column `index`."""
@@ -46,7 +54,7 @@ class Duplicates:
 
     @property
     def groups(self) -> int:
-        """How many there are. They are numbered from 1."""
+        """The number of groups. They are numbered from 1."""
         return int(self._table["group"][-1].as_py()) if len(self) else 0
 
     def records(self) -> list[dict[str, Any]]:
@@ -62,7 +70,7 @@ class Duplicates:
         return pa.table(columns | {"path": path_text(columns["path"])})
 
     def to_pandas(self) -> pd.DataFrame:
-        """Columns: group, path, keep, kind, distance, facts about the image, reason, copy_of."""
+        """Columns: group, path, keep, kind, distance, id, sizes, index, reason, copy_of."""
         import pandas as pd
 
         frame = self._table.to_pandas()
@@ -91,7 +99,7 @@ def find_copies(
 ) -> Duplicates:
     with cluster.starting() as connect:
         # Imported here, while the local workers start.
-        from cbir_dist.duplicates import DEFAULT_THRESHOLD, find_duplicates
+        from cbir_dist.analysis.duplicates import DEFAULT_THRESHOLD, find_duplicates
 
         chosen = DEFAULT_THRESHOLD if threshold is None else threshold
         copies = find_duplicates(connect(), view, against, chosen, prefer, spare)

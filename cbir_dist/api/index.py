@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.api import info as describing
+from cbir_dist.api import info
 from cbir_dist.api.duplicates import Duplicates, find_copies
 from cbir_dist.api.inputs import Embedder, as_list
 from cbir_dist.api.results import Hit, Query, Results
 from cbir_dist.arrays import Floats
 from cbir_dist.cluster import Cluster
-from cbir_dist.cluster.connect import dial
+from cbir_dist.cluster.connect import connect_to_scheduler
 from cbir_dist.descriptors.continuity import with_length
 from cbir_dist.errors import UsageError
 from cbir_dist.images.decode import Region
 from cbir_dist.locations import PathLike, StorageOptions
-from cbir_dist.search import Scan, Searcher, Selection, feedback
+from cbir_dist.search import RowFilter, Searcher, SearchRequest, feedback
 from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.store import Store, View
 from cbir_dist.store.view import cached_view
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     import dask.dataframe as dd
     from distributed import Client
 
-    from cbir_dist.evaluation import Evaluation
+    from cbir_dist.analysis.evaluation import Evaluation
 
 
 def open_index(
@@ -46,25 +46,49 @@ def open_index(
     scheduler: str | None = None,
     workers: int | None = None,
 ) -> Index:
-    """Open the latest snapshot, or an earlier one.
+    """Open an index for reading.
 
-    Queries go to the `client`, the `scheduler` or the active Dask client. With none of them they
-    run in this process, on `workers` threads: by default one for each core.
-    `using` names the descriptor for calls that name none; by default the index's first.
+    Parameters
+    ----------
+    location : str or path
+        The index's folder or URL.
+    snapshot : int, optional
+        An earlier snapshot to open. By default the latest.
+    using : str, optional
+        The descriptor for calls that name none. By default the index's first.
+    storage_options : dict, optional
+        Options of the fsspec file system: flat, or keyed by protocol or by URL prefix.
+    client, scheduler, workers : Client, str or int, optional
+        Where queries run: on a Dask client, at a scheduler's address, or on so many threads of
+        this process. By default on the active Dask client, or else on a thread for each core.
+
+    Returns
+    -------
+    Index
+
+    Examples
+    --------
+    >>> len(cbir_dist.open_index("index"))
+    24
     """
     cluster = Cluster(client, scheduler, workers)
     return Index(View.open(Store.at(location, storage_options), snapshot, using), cluster)
 
 
 class Index:
-    """Its answers stay the same, whatever is written to the index, until `refresh`."""
+    """A read-only handle on one snapshot of an index, made by `open_index`.
+
+    Its answers stay the same, whatever is written to the index, until `refresh`. It can be
+    pickled, so a Dask task can use it. `len(index)` counts its images. The `using` argument of a
+    method names the descriptor to use, where the index has several.
+    """
 
     def __init__(self, view: View, cluster: Cluster) -> None:
         self._threads = cluster.workers or pa.cpu_count()
         self._client = cluster.existing_client()
         self._release = None
         if cluster.scheduler is not None:
-            self._client = dial(cluster.scheduler)
+            self._client = connect_to_scheduler(cluster.scheduler)
             self._release = weakref.finalize(self, self._client.close)
         self._cluster = Cluster(self._client) if self._client else cluster
         self._use(view)
@@ -96,10 +120,12 @@ class Index:
 
     @property
     def location(self) -> str:
+        """The index's absolute path or URL."""
         return self._view.store.location
 
     @property
     def snapshot(self) -> int:
+        """The number of the open snapshot."""
         return self._view.snapshot.number
 
     def __len__(self) -> int:
@@ -121,12 +147,12 @@ class Index:
         self.close()
 
     def close(self) -> None:
-        """Hang up on a `scheduler`. Nothing else needs closing."""
+        """Close the connection to a `scheduler`, as leaving a `with` block does."""
         if self._release is not None:
             self._release()
 
     def refresh(self) -> Self:
-        """Move on to the latest snapshot."""
+        """Move on to the latest snapshot, and return this index."""
         if not self._view.is_latest():
             self._use(View.open(self._view.store, using=self._view.using))
         return self
@@ -147,16 +173,41 @@ class Index:
         skip_bad: bool = False,
         using: str | None = None,
     ) -> Results:
-        """The k images nearest to an image, or to each of a list. Ties are ordered by path.
+        """Find the k indexed images nearest to an image, or to each of a list of images.
 
-        An image is a path, URL, bytes, array or PIL image; or a `Hit` or an id, which is not read.
+        Parameters
+        ----------
+        image : image or list of images
+            A path, URL, bytes, open file, array or PIL image; or a `Hit` or id, which is not read.
+        k : int
+            Results for each query.
+        under : str or path, optional
+            Search only below this folder.
+        where : str, optional
+            Search only where this SQL condition holds.
+        max_distance : float, optional
+            Return nothing farther than this.
+        exclude_self : bool
+            Leave out the indexed image that has the query's path.
+        region : (left, top, right, bottom), optional
+            Use only these pixels of the image.
+        like, unlike : image or list of images, optional
+            Images to move the query towards and away from. Those unlike are never returned.
+        expand : bool
+            Search again with the mean of the query and its first results.
+        skip_bad : bool
+            List unusable images in `Results.failed`, and answer for the others.
 
-        under, where: search only below a folder, or where a SQL condition holds.
-        exclude_self: leave out the indexed image that has the query's path.
-        region: use only (left, top, right, bottom) of the image, in pixels.
-        like, unlike: images to move towards and away from. Those unlike are never returned.
-        expand: search again with the mean of the query and its first results.
-        skip_bad: list unusable images in `Results.failed`, and answer for the others.
+        Returns
+        -------
+        Results
+            Nearest first, with ties ordered by path.
+
+        Examples
+        --------
+        >>> hits = index.query("photos/red/000.jpg", k=3, where="width > 10")
+        >>> len(hits), Path(hits[0].path).name
+        (3, '000.jpg')
         """
         index = self._using(using)
         given = index._embed(image, region, skip_bad)
@@ -166,10 +217,10 @@ class Index:
         vectors = feedback.steer(index._view.metric, given.vectors, liked.vectors, unliked.vectors)
         rejected = _locations(unliked.queries)
         excluded = [rejected | _locations([q] if exclude_self else []) for q in given.queries]
-        scan = self._scan(vectors, k, under, where, max_distance)
+        request = self._request(vectors, k, under, where, max_distance)
         if expand:
-            scan = replace(scan, queries=feedback.expand(index._searcher, scan, excluded))
-        hits = index._searcher.search(scan, excluded)
+            request = replace(request, queries=feedback.expand(index._searcher, request, excluded))
+        hits = index._searcher.search(request, excluded)
         return Results(self._view, given.queries, hits, given.failed)
 
     def search(
@@ -183,9 +234,25 @@ class Index:
         model: str | None = None,
         using: str | None = None,
     ) -> Results:
-        """Like `query`, for search vectors of shape (n, d), such as rows of `vectors()`.
+        """Like `query`, for search vectors.
 
-        model: the `info()["model"]` that the vectors come from. Any other model refuses them.
+        Parameters
+        ----------
+        vectors : array of shape (n, d)
+            From `embed`, or rows of `vectors()`.
+        k, under, where, max_distance
+            As for `query`.
+        model : str, optional
+            The `info()["model"]` that the vectors come from. Any other model refuses them.
+
+        Returns
+        -------
+        Results
+
+        Examples
+        --------
+        >>> len(index.search(index.embed("photos/red/000.jpg"), k=5))
+        5
         """
         index = self._using(using)
         record = index._view.record.model
@@ -209,16 +276,28 @@ class Index:
             )
         if not np.isfinite(queries).all():
             raise UsageError("A search vector holds NaN or infinity; give finite numbers.")
-        scan = self._scan(index._view.metric.canonical(queries), k, under, where, max_distance)
+        request = self._request(
+            index._view.metric.canonical(queries), k, under, where, max_distance
+        )
         labels = [Query(position) for position in range(len(queries))]
-        return Results(self._view, labels, index._searcher.search(scan))
+        return Results(self._view, labels, index._searcher.search(request))
 
     def embed(self, image: Any, *, using: str | None = None) -> Floats:
-        """The search vectors of an image or a list of them, shape (n, d)."""
+        """The search vectors, shape (n, d), of an image or a list, in any form of `query`."""
         return self._using(using)._embed(image).vectors
 
     def find(self, images: PathLike | int | Hit | Iterable[PathLike | int | Hit]) -> Results:
-        """Indexed images by path or id, each as its own only hit, without reading them."""
+        """Look up indexed images without reading them.
+
+        Parameters
+        ----------
+        images : path, id or Hit, or a list of them
+
+        Returns
+        -------
+        Results
+            Each image as its own only hit.
+        """
         items = [item.path if isinstance(item, Hit) else item for item in as_list(images)]
         resolver = self._resolver()
         paths = [resolver.file(item) for item in items if not isinstance(item, Integral)]
@@ -242,13 +321,34 @@ class Index:
         progress: bool = False,
         using: str | None = None,
     ) -> Evaluation:
-        """Precision, recall, F and mAP, with each labelled image as a query.
+        """Measure precision, recall, F and mAP, with each labelled image as a query.
 
-        `labels` is "folder" for the name of each image's folder, a file or DataFrame with the
-        columns path and label, or a dict or Series by path. `count_query` counts an image among
-        its own results, as papers do.
+        Parameters
+        ----------
+        labels : "folder", path, DataFrame, dict or Series
+            Each image's folder name; a table with the columns path and label; or labels by path.
+        k : int
+            Results for each query.
+        count_query : bool
+            Count an image among its own results, as papers do.
+        expand : bool
+            As for `query`.
+        max_queries : int
+            Use an evenly spaced sample of at most so many queries.
+        progress : bool
+            Show progress on stderr.
+
+        Returns
+        -------
+        Evaluation
+            `precision`, `recall`, `f` and `map`, and the same for each of its `classes`.
+
+        Examples
+        --------
+        >>> sorted(index.evaluate(k=4).classes)
+        ['blue', 'green', 'red']
         """
-        from cbir_dist.evaluation import evaluate
+        from cbir_dist.analysis.evaluation import evaluate
 
         _check_count("k", k)
         _check_count("The number of queries", max_queries)
@@ -269,13 +369,23 @@ class Index:
         *,
         spare: str = "copies",
     ) -> Duplicates:
-        """Groups of exact and near copies, and which files to keep. Nothing is deleted.
+        """Group exact and near copies, and mark the files to keep. Nothing is deleted.
 
-        against: another index; only groups with a file in each of the two are returned.
-        threshold: the greatest distance of a near copy, from 0 to 1.
-        prefer: folders whose copies are kept first, in order.
-        spare: "copies" marks a file as spare only if a kept file, read now, shows all that it
-            shows. "all" keeps one file of each group, as for a training set.
+        Parameters
+        ----------
+        against : Index or location, optional
+            Another index. Only groups with a file in each of the two are returned.
+        threshold : float, optional
+            The greatest distance of a near copy, from 0 to 1.
+        prefer : path or list of paths
+            Folders whose copies are kept first, in order.
+        spare : {"copies", "all"}
+            "copies" marks a file as spare only if a kept file, read now, shows all that it shows.
+            "all" keeps one file of each group, as for a training set.
+
+        Returns
+        -------
+        Duplicates
         """
         if against is not None and not isinstance(against, Index):
             against = open_index(against, storage_options=self._view.store.storage_options)
@@ -283,62 +393,70 @@ class Index:
         return find_copies(self._cluster, self._view, other, threshold, prefer, spare)
 
     def images(self) -> dd.DataFrame:
-        """A lazy frame of the images and their metadata, row for row with the arrays below."""
-        from cbir_dist.api import collections
+        """A Dask DataFrame of the images, row for row with `features` and `vectors`."""
+        from cbir_dist.export import collections
 
         return collections.images(self._view)
 
     def features(self, *, using: str | None = None) -> da.Array:
-        """A lazy array of the descriptor's raw features."""
-        from cbir_dist.api import collections
+        """A Dask array of the descriptor's raw features, a row for each image."""
+        from cbir_dist.export import collections
 
         return collections.features(self._using(using)._view)
 
     def vectors(self, *, using: str | None = None) -> da.Array:
-        """A lazy array of the search vectors."""
-        from cbir_dist.api import collections
+        """A Dask array of the search vectors, a row for each image."""
+        from cbir_dist.export import collections
 
         return collections.vectors(self._using(using)._view)
 
     def neighbours(self, k: int = 12, *, using: str | None = None) -> dd.DataFrame:
-        """A lazy frame of each image's k nearest others. Its cost grows with the images squared."""
-        from cbir_dist.api import collections
+        """A Dask DataFrame of each image's k nearest others. Its cost is quadratic."""
+        from cbir_dist.export import collections
 
         _check_count("k", k)
         return collections.neighbours(self._using(using)._view, k)
 
     def export(self, folder: PathLike, *, features: bool = False, using: str | None = None) -> None:
-        """Write the images and their search vectors to a new folder as plain Parquet."""
-        from cbir_dist.api.export import export
+        """Write the images and their search vectors as plain Parquet.
+
+        Parameters
+        ----------
+        folder : str or path
+            A new or empty folder, or its URL.
+        features : bool
+            Add the raw features.
+        """
+        from cbir_dist.export.parquet import export
 
         export(self._using(using)._view, folder, features, self._client, self._threads)
 
     def info(self, *, using: str | None = None) -> dict[str, Any]:
         """A summary of the snapshot, as plain data."""
-        return describing.summary(self._using(using)._view)
+        return info.summary(self._using(using)._view)
 
     def skipped(self) -> list[dict[str, str]]:
         """The path and reason of each file that is not a usable image."""
-        return describing.skipped(self._view)
+        return info.skipped(self._view)
 
     def history(self) -> list[dict[str, Any]]:
         """The snapshots that can still be opened, oldest first."""
-        return describing.snapshots(self._view.store)
+        return info.snapshots(self._view.store)
 
-    def _scan(
+    def _request(
         self,
         vectors: Floats,
         k: int,
         under: PathLike | None,
         where: str | None,
         max_distance: float | None,
-    ) -> Scan:
+    ) -> SearchRequest:
         _check_count("k", k)
         if max_distance is not None and not max_distance >= 0:
             raise UsageError(f"The greatest distance must be 0 or more, not {max_distance}.")
         limit = float("inf") if max_distance is None else float(max_distance)
         folder = None if under is None else self._resolver().folder(under)
-        return Scan(vectors, int(k), limit, Selection.of(self._view, folder, where))
+        return SearchRequest(vectors, int(k), limit, RowFilter.of(self._view, folder, where))
 
     def _resolver(self) -> PathResolver:
         return PathResolver(source.root for source in self._view.snapshot.sources)
@@ -348,7 +466,7 @@ def _reopened(store: Store, number: int, run: str, using: str | None) -> Index:
     return Index(cached_view(store, number, run, using), Cluster(workers=1))
 
 
-def view_of(index: Index | PathLike, storage_options: StorageOptions) -> View:
+def view_of(index: Index | PathLike, storage_options: StorageOptions = None) -> View:
     """The snapshot that an open index shows, or the latest one at a location."""
     if isinstance(index, Index):
         return index._view

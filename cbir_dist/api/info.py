@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cbir_dist.search.columns import metadata_types
 from cbir_dist.store import Store, View, history
 from cbir_dist.store.records import Header, StoredArray
+from cbir_dist.store.user_columns import metadata_types
 
 
 def summary(view: View) -> dict[str, Any]:

@@ -12,12 +12,12 @@ import numpy as np
 
 from cbir_dist.api.results import Hit, Query
 from cbir_dist.arrays import Array, Floats, Pixels
+from cbir_dist.cluster.threads import thread_pool
 from cbir_dist.descriptors import Extractor
 from cbir_dist.errors import BadImageError, SourceError, UsageError
 from cbir_dist.images.decode import Region, decode, decode_object
 from cbir_dist.locations import StorageOptions, absolute, redact
 from cbir_dist.search import Searcher
-from cbir_dist.search.scan import thread_pool
 from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.storage.files import read_file
 
@@ -28,7 +28,7 @@ _PREVIEWS = 50
 
 def as_list(images: Any) -> list[Any]:
     """One image or many, as a list."""
-    if hasattr(images, "columns"):  # it would yield its headings
+    if hasattr(images, "columns"):  # iterating over it would yield its column names
         raise UsageError("A table is not a list of images; give its column of paths.")
     if isinstance(images, np.ndarray) and images.ndim > 1:
         return list(images) if images.ndim == 4 else [images]
@@ -84,6 +84,8 @@ class Embedded:
 
 
 class Embedder:
+    """Turns the queries of one snapshot and descriptor into search vectors."""
+
     def __init__(self, searcher: Searcher, threads: int) -> None:
         self._searcher, self._view, self._threads = searcher, searcher.view, threads
         self._extractor: Extractor | None = None
@@ -128,7 +130,7 @@ class Embedder:
         rest = [i for i in range(len(items)) if i not in indexed]
         batches = [rest[start : start + _BATCH] for start in range(0, len(rest), _BATCH)]
         if batches:
-            describe(batches[0])  # alone, so that what it loads is loaded once
+            describe(batches[0])  # alone, so that the model and kernels load only once
             list(thread_pool(self._threads).map(describe, batches[1:]))
         usable = sorted(queries)
         return Embedded([queries[i] for i in usable], vectors[usable], failed)
@@ -143,7 +145,7 @@ class Embedder:
         return self._extractor(list(images))
 
     def _ids(self, items: list[Any]) -> list[int]:
-        """A hit may come from another snapshot, so it goes by its path."""
+        """A hit is looked up by its path, as its id may belong to another snapshot."""
         by_path = iter(self._searcher.ids([item.path for item in items if isinstance(item, Hit)]))
         return [next(by_path) if isinstance(item, Hit) else int(item) for item in items]
 

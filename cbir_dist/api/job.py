@@ -11,9 +11,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, get_args
 
+from msgspec import structs
+
 import cbir_dist
 from cbir_dist.api.job_config import JobConfig, load_config
-from cbir_dist.api.saving import FileKind, save_output, write_errors
 from cbir_dist.cluster import Cluster
 from cbir_dist.errors import CbirError
 from cbir_dist.locations import (
@@ -24,11 +25,10 @@ from cbir_dist.locations import (
     reason_of,
     redact,
 )
+from cbir_dist.storage.output_file import FileKind, save_output, write_errors
 
 if TYPE_CHECKING:
     from distributed import Client
-
-    from cbir_dist.api.writing import Options
 
 Status = Literal["running", "ok", "incomplete", "failed"]
 _MAX_REPORT_BYTES = 64 * 2**20
@@ -85,10 +85,23 @@ def run_job(
     workers: int | None = None,
     storage_options: StorageOptions = None,
 ) -> JobReport:
-    """Run the job that a TOML file describes, and write its JSON report to `report`.
+    """Run the update, and the vacuum, that a TOML file describes.
 
-    A `CbirError` is not raised but recorded, so check that the result's `status` is "ok".
-    A cluster given here replaces the file's, and `storage_options` add to the file's.
+    Parameters
+    ----------
+    config : str or path
+        The job file.
+    report : str or path, optional
+        A file or URL for the JSON report.
+    client, scheduler, workers : optional
+        As for `build`. They replace the file's cluster.
+    storage_options : dict, optional
+        They add to the file's.
+
+    Returns
+    -------
+    JobReport
+        A `CbirError` is recorded here and not raised, so check that `status` is "ok".
     """
     given = Cluster(client, scheduler, workers)
     outcome = JobReport("running", cbir_dist.__version__, _now())
@@ -115,19 +128,8 @@ def run_job(
 
 
 def _perform(job: JobConfig, cluster: Cluster, outcome: JobReport) -> None:
-    options: Options = {
-        "exclude": job.exclude,
-        "descriptor": job.descriptor,
-        "add_descriptor": job.add_descriptor,
-        "drop_descriptor": job.drop_descriptor,
-        "params": job.params,
-        "refit": job.refit,
-        "partition_size": job.partition_size,
-        "storage_options": job.storage_options,
-        "client": cluster.client,
-        "scheduler": cluster.scheduler,
-        "workers": cluster.workers,
-    }
+    options = structs.asdict(job) | vars(cluster)  # the other keys are arguments of `update`
+    del options["index"], options["sources"], options["vacuum"]
     if job.sources:
         update = cbir_dist.build(job.sources, job.index, **options)
     else:

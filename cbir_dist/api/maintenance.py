@@ -27,7 +27,19 @@ if TYPE_CHECKING:
 def move_source(
     index: PathLike, old: PathLike, new: PathLike, *, storage_options: StorageOptions = None
 ) -> int:
-    """Record that a source is now somewhere else. Returns the new snapshot's number."""
+    """Record that a source is now somewhere else.
+
+    Parameters
+    ----------
+    index : str or path
+    old, new : str or path
+        The source's recorded location, and where it is now.
+
+    Returns
+    -------
+    int
+        The new snapshot's number.
+    """
     store = Store.at(index, storage_options)
     return history.until_committed(lambda: edits.move_source(store, old, new)).number
 
@@ -35,13 +47,37 @@ def move_source(
 def remove_source(
     index: PathLike, source: PathLike, *, storage_options: StorageOptions = None
 ) -> int:
-    """Drop a source and its images from the index. Returns the new snapshot's number."""
+    """Drop a source and its images from the index. The files themselves are untouched.
+
+    Parameters
+    ----------
+    index : str or path
+    source : str or path
+        Its location, as `Index.info()["sources"]` gives it.
+
+    Returns
+    -------
+    int
+        The new snapshot's number.
+    """
     store = Store.at(index, storage_options)
     return history.until_committed(lambda: edits.remove_source(store, source)).number
 
 
 def rollback(index: PathLike, snapshot: int, *, storage_options: StorageOptions = None) -> int:
-    """Commit an earlier snapshot again. Returns the new snapshot's number."""
+    """Make an earlier snapshot the latest, by committing a copy of it.
+
+    Parameters
+    ----------
+    index : str or path
+    snapshot : int
+        One of `Index.history()`.
+
+    Returns
+    -------
+    int
+        The new snapshot's number.
+    """
     store = Store.at(index, storage_options)
 
     def attempt() -> int:
@@ -73,8 +109,23 @@ def vacuum(
 ) -> vacuuming.VacuumReport:
     """Delete the index's own files that are older than `keep_days` and that no snapshot needs.
 
-    Every snapshot that was current in that time stays readable. `purge` first rewrites the files
-    that hold deleted rows, so that those rows are gone once the earlier snapshots expire.
+    Parameters
+    ----------
+    index : str or path
+    keep_days : float
+        Every snapshot that was the latest in so many past days stays readable.
+    purge : bool
+        First rewrite the files that hold deleted rows, so that those rows are gone once the
+        earlier snapshots expire.
+    dry_run : bool
+        Only count what would be deleted.
+    client, scheduler, workers : optional
+        As for `build`, for `purge`. With none and no active client, it runs in this process.
+
+    Returns
+    -------
+    VacuumReport
+        The `files` and `bytes` deleted, and the `oldest` snapshot that can still be opened.
     """
     if not 0 <= keep_days <= timedelta.max.days:
         raise UsageError(f"The days to keep must be 0 or more, not {keep_days}.")
@@ -93,7 +144,24 @@ def verify(
     scheduler: str | None = None,
     workers: int | None = None,
 ) -> list[str]:
-    """Check the latest snapshot. Returns a message, with the repair, for each damaged file."""
+    """Check every file of the latest snapshot against its checksum.
+
+    Parameters
+    ----------
+    index : str or path
+    client, scheduler, workers : optional
+        As for `build`. With none and no active client, it runs in this process.
+
+    Returns
+    -------
+    list of str
+        A message, with the repair, for each damaged file.
+
+    Examples
+    --------
+    >>> cbir_dist.verify("index")
+    []
+    """
     store = Store.at(index, storage_options)
     with _cluster_if_any(Cluster(client, scheduler, workers)) as connected:
         if connected is None:

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from cbir_dist.arrays import Pixels
-from cbir_dist.search.columns import metadata_types, readable
-from cbir_dist.search.scan import ranks
+from cbir_dist.search.nearest import ranks
 from cbir_dist.store import View
+from cbir_dist.store.user_columns import metadata_types, to_user_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,13 +34,30 @@ class Query:
 
 @dataclass(frozen=True)
 class Hit:
-    """An indexed image. Given to `Index.query`, it is searched for without being read again."""
+    """One result. Given to `Index.query`, it is searched for without being read again.
+
+    Attributes
+    ----------
+    query : str or int
+        The query's path as given, or else its position in the list of queries.
+    rank, distance : int, float
+        The place among the query's results, from 1, and the distance from the query.
+    path : str
+        An absolute path or a URL.
+    id : int
+        Names the image within the snapshot that it came from.
+    size, sha256 : int, str
+        Of the file.
+    width, height, taken : int, int, datetime or None
+        The size as displayed, and the EXIF time.
+    metadata : dict
+        The image's columns in its catalogue.
+    """
 
     query: str | int
     rank: int
     path: str
     distance: float
-    #: Names the image within the snapshot that it came from.
     id: int
     size: int
     width: int
@@ -51,7 +68,18 @@ class Hit:
 
 
 class Results(Sequence[Hit]):
-    """The hits of one or more queries, in the order of query and rank."""
+    """A sequence of `Hit`s in the order of query and rank. A notebook shows it as a gallery.
+
+    Attributes
+    ----------
+    failed : dict
+        With `skip_bad`, the reason for each query image that could not be used.
+
+    Examples
+    --------
+    >>> list(index.query("photos/red/000.jpg").to_pandas().columns[:4])
+    ['query', 'rank', 'path', 'distance']
+    """
 
     def __init__(
         self,
@@ -62,7 +90,6 @@ class Results(Sequence[Hit]):
     ) -> None:
         self._view, self._table = view, hits
         self.queries = queries
-        #: With `skip_bad`, the reason for each query image that could not be used.
         self.failed = failed or {}
 
     def __len__(self) -> int:
@@ -91,6 +118,7 @@ class Results(Sequence[Hit]):
 
     @property
     def paths(self) -> list[str]:
+        """The path of each hit."""
         return list(map(os.fsdecode, self._table["path"].to_pylist()))
 
     def records(self) -> list[dict[str, Any]]:
@@ -101,7 +129,7 @@ class Results(Sequence[Hit]):
         return records
 
     def to_pandas(self) -> pd.DataFrame:
-        """Columns: query, rank, path, distance, facts about the image, then its metadata."""
+        """Columns: query, rank, path, distance, the other fields of `Hit`, then metadata."""
         import pandas as pd
 
         frame = self._columns().to_pandas()
@@ -129,7 +157,7 @@ class Results(Sequence[Hit]):
         return hits_gallery(self.queries, self._table, self.failed, options, limit, title)
 
     def _columns(self) -> pa.Table:
-        table = readable(self._table, metadata_types(self._view.snapshot.sources))
+        table = to_user_columns(self._table, metadata_types(self._view.snapshot.sources))
         table = table.append_column("rank", pa.array(ranks(table["query"].to_numpy()) + 1))
         return table.select([*_LEADING, *(n for n in table.column_names if n not in _LEADING)])
 

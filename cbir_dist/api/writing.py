@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal
 
 from cbir_dist.cluster import Cluster
 from cbir_dist.errors import UsageError
@@ -18,71 +18,121 @@ if TYPE_CHECKING:
 
     from cbir_dist.api.index import Index
     from cbir_dist.indexing.report import Report
-    from cbir_dist.indexing.request import Refit
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of `build` and `update`."""
-
-    #: The descriptor's name, and its parameters. By default those of the index.
-    descriptor: str | None
-    params: Mapping[str, Any] | None
-    #: Further descriptors to keep beside those, and ones to stop keeping.
-    add_descriptor: str | Iterable[str]
-    drop_descriptor: str | Iterable[str]
-    #: Confirms that an existing index may describe all its images anew.
-    change_descriptor: bool
-    #: Another index, whose descriptor and model this one takes, so that distances compare.
-    model_from: Index | PathLike | None
-    #: Patterns of files to leave out. They add to those recorded; "" or [] clears those.
-    exclude: Iterable[str] | None
-    refit: Refit
-    #: Confirms that most of a source's images may be removed.
-    allow_removal: bool
-    #: Check every file of the index first, and make the damaged ones again.
-    repair: bool
-    dry_run: bool
-    #: Files in a partition. By default chosen from the files' sizes and the cluster's.
-    partition_size: int | None
-    progress: bool
-    storage_options: StorageOptions
-    #: Where to compute; see `Cluster`.
-    client: Client | None
-    scheduler: str | None
-    workers: int | None
-
-
-def build(sources: Any, index: PathLike, **options: Unpack[Options]) -> Report:
+def build(
+    sources: Any,
+    index: PathLike,
+    *,
+    descriptor: str | None = None,
+    params: Mapping[str, Any] | None = None,
+    add_descriptor: str | Iterable[str] = (),
+    drop_descriptor: str | Iterable[str] = (),
+    change_descriptor: bool = False,
+    model_from: Index | PathLike | None = None,
+    exclude: str | Iterable[str] | None = None,
+    refit: Literal["auto", "now", "never"] = "auto",
+    allow_removal: bool = False,
+    repair: bool = False,
+    dry_run: bool = False,
+    partition_size: int | None = None,
+    progress: bool = True,
+    storage_options: StorageOptions = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+) -> Report:
     """Index images. If the index exists, add the sources to its own and update it.
 
-    `sources` is a folder, a catalogue file or a DataFrame of paths; or a list of those; or a dict
-    of DataFrames by name. See `Options` for the keyword arguments.
+    Parameters
+    ----------
+    sources : path, URL or DataFrame, a list of those, or a dict of DataFrames by name
+        Folders of images, and catalogues: tables with a column of paths.
+    index : str or path
+        The index's folder or URL.
+    descriptor : str, optional
+        The descriptor that queries use by default: "fusion" for a new index.
+    params : dict, optional
+        Parameters of the descriptors, by "KEY" or "NAME.KEY". The others keep their values.
+    add_descriptor, drop_descriptor : str or list of str
+        Further descriptors to keep, and ones to stop keeping.
+    change_descriptor : bool
+        Confirms that an existing index may describe all its images anew.
+    model_from : Index or location, optional
+        Take the descriptor and model of that index, so that distances compare.
+    exclude : str or list of str, optional
+        Patterns of files to leave out. They add to those recorded; "" or [] clears those.
+    refit : {"auto", "now", "never"}
+        When to fit the model again. "auto": once 10% of the images have changed.
+    allow_removal : bool
+        Confirms that most of a source's images may be removed.
+    repair : bool
+        Check every file of the index first, and make the damaged ones again.
+    dry_run : bool
+        Only report the plan: read no image and write nothing.
+    partition_size : int, optional
+        Files in each task. By default chosen from the files' sizes and the cluster's.
+    progress : bool
+        Show progress on stderr.
+    storage_options : dict, optional
+        Options of the fsspec file system: flat, or keyed by protocol or by URL prefix.
+    client, scheduler, workers : Client, str or int, optional
+        Where to compute: on a Dask client, at a scheduler's address, or in so many local
+        processes. By default on the active Dask client, or else on every local core.
 
-    >>> report = build("s3://photos/raw", "s3://photos/index")  # doctest: +SKIP
+    Returns
+    -------
+    Report
+        Check its `complete`: a run goes on past files that it cannot read.
+
+    Examples
+    --------
+    >>> cbir_dist.build("photos", "new-index", descriptor="cdh").added
+    24
     """
-    if isinstance(sources, Mapping) and sources:
-        return _run([], {str(name): frame for name, frame in sources.items()}, index, options)
-    items = list(sources) if isinstance(sources, list | tuple | Mapping | Iterator) else [sources]
-    locations = [recordable(item) for item in items if isinstance(item, str | os.PathLike)]
-    frames = [item for item in items if not isinstance(item, str | os.PathLike)]
-    if not items:
-        raise UsageError("There is no source; give a folder, a catalogue or a DataFrame.")
-    if len(frames) > 1:
-        raise UsageError("Several DataFrames need names to tell them apart; give them in a dict.")
-    return _run(locations, dict(zip(["default"], frames, strict=False)), index, options)
+    return _run(**locals())
 
 
-def update(index: PathLike, **options: Unpack[Options]) -> Report:
-    """Bring an index up to date with its sources. See `Options` for the keyword arguments."""
-    return _run([], {}, index, options)
+def update(
+    index: PathLike,
+    *,
+    descriptor: str | None = None,
+    params: Mapping[str, Any] | None = None,
+    add_descriptor: str | Iterable[str] = (),
+    drop_descriptor: str | Iterable[str] = (),
+    change_descriptor: bool = False,
+    model_from: Index | PathLike | None = None,
+    exclude: str | Iterable[str] | None = None,
+    refit: Literal["auto", "now", "never"] = "auto",
+    allow_removal: bool = False,
+    repair: bool = False,
+    dry_run: bool = False,
+    partition_size: int | None = None,
+    progress: bool = True,
+    storage_options: StorageOptions = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+) -> Report:
+    """Bring an index up to date with its sources. The parameters are those of `build`.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> cbir_dist.update("index").unchanged
+    24
+    """
+    return _run([], is_update=True, **locals())
 
 
-def _run(sources: list[str], frames: dict[str, Any], index: PathLike, options: Options) -> Report:
+def _run(sources: Any, index: PathLike, is_update: bool = False, **options: Any) -> Report:
+    """`options` are the keyword arguments of `build`. Most are fields of `Request` as they are."""
     started = time.monotonic()
-    if unknown := sorted(options.keys() - Options.__optional_keys__):
-        known = ", ".join(sorted(Options.__optional_keys__))
-        raise UsageError(f"There is no option {unknown[0]!r}; choose from {known}.")
-    cluster = Cluster(options.get("client"), options.get("scheduler"), options.get("workers"))
+    locations, frames = ([], {}) if is_update else _locations_and_frames(sources)
+    cluster = Cluster(options.pop("client"), options.pop("scheduler"), options.pop("workers"))
     with cluster.starting() as connect:
         # Imported here, while the local workers start.
         from cbir_dist.api.index import view_of
@@ -91,27 +141,20 @@ def _run(sources: list[str], frames: dict[str, Any], index: PathLike, options: O
         from cbir_dist.sources.catalogue import load_catalogue
         from cbir_dist.store import Store, history
 
-        store = Store.at(index, options.get("storage_options"))
-        exclude, lender = options.get("exclude"), options.get("model_from")
+        store = Store.at(index, options.pop("storage_options"))
+        exclude, other = options.pop("exclude"), options.pop("model_from")
         request = Request(
-            sources=tuple(sources),
+            sources=tuple(locations),
             dataframes={name: load_catalogue(frame) for name, frame in frames.items()},
             exclude=None if exclude is None else _texts(exclude),
-            descriptor=options.get("descriptor"),
-            add_descriptors=_texts(options.get("add_descriptor", ())),
-            drop_descriptors=_texts(options.get("drop_descriptor", ())),
-            params=dict(options.get("params") or {}),
-            change_descriptor=options.get("change_descriptor", False),
-            model_from=None if lender is None else view_of(lender, store.storage_options),
-            refit=options.get("refit", "auto"),
-            allow_removal=options.get("allow_removal", False),
-            repair=options.get("repair", False),
-            dry_run=options.get("dry_run", False),
-            partition_size=options.get("partition_size"),
-            progress=options.get("progress", True),
+            add_descriptors=_texts(options.pop("add_descriptor")),
+            drop_descriptors=_texts(options.pop("drop_descriptor")),
+            params=dict(options.pop("params") or {}),
+            model_from=None if other is None else view_of(other, store.storage_options),
+            **options,
         )
         if not history.latest_number(store):
-            if not (sources or frames):
+            if not (locations or frames):
                 raise history.no_index(store)
             store.check_unused()
         report = pipeline.run(connect(), store, request)
@@ -124,6 +167,19 @@ def _run(sources: list[str], frames: dict[str, Any], index: PathLike, options: O
             reason,
         )
     return replace(report, seconds=round(time.monotonic() - started, 3))
+
+
+def _locations_and_frames(sources: Any) -> tuple[list[str], dict[str, Any]]:
+    if isinstance(sources, Mapping) and sources:
+        return [], {str(name): frame for name, frame in sources.items()}
+    items = list(sources) if isinstance(sources, list | tuple | Mapping | Iterator) else [sources]
+    locations = [recordable(item) for item in items if isinstance(item, str | os.PathLike)]
+    frames = [item for item in items if not isinstance(item, str | os.PathLike)]
+    if not items:
+        raise UsageError("There is no source; give a folder, a catalogue or a DataFrame.")
+    if len(frames) > 1:
+        raise UsageError("Several DataFrames need names to tell them apart; give them in a dict.")
+    return locations, dict(zip(["default"], frames, strict=False))
 
 
 def _texts(given: str | Iterable[str] | None) -> tuple[str, ...]:

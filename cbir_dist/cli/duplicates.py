@@ -70,7 +70,7 @@ def duplicates(
 
 
 def _summarise(found: "Duplicates") -> None:
-    from cbir_dist.duplicates.reasons import STALE
+    from cbir_dist.analysis.duplicates.reasons import STALE
 
     if not found:
         say("No copies found.")

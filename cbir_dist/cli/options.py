@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 import cbir_dist
-from cbir_dist.api.saving import FileKind, check_output
 from cbir_dist.cli.output import PAGE
 from cbir_dist.cli.storage_option import given_storage_options, storage_option
+from cbir_dist.storage.output_file import FileKind, check_output
 
 Command = Callable[..., Any]
 

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, TypeVar
 
 import click
 
-from cbir_dist.api.saving import FileKind, save_output
 from cbir_dist.cli.storage_option import given_storage_options
+from cbir_dist.storage.output_file import FileKind, save_output
 
 Record = Mapping[str, Any]
 T = TypeVar("T")

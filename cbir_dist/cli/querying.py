@@ -125,12 +125,7 @@ def query(
 @using_option
 @snapshot_option
 @cluster_options
-def evaluate(
-    index: str,
-    as_json: bool,
-    html: str | None,
-    **options: Any,
-) -> None:
+def evaluate(index: str, as_json: bool, html: str | None, **options: Any) -> None:
     """Measure precision, recall, F and mAP on labelled images."""
     with open_index(index, options) as opened:
         result = opened.evaluate(progress=True, **options)

@@ -35,16 +35,12 @@ def serve(
     port: int,
     allowed_hosts: tuple[str, ...],
     no_token: bool,
-    using: str | None,
-    workers: int | None,
-    scheduler: str | None,
-    storage_options: dict[str, Any],
+    **options: Any,
 ) -> None:
     """Search and browse an index in a web browser.
 
     Requests need a token: CBIR_TOKEN if that is set, or else a random one in the printed address.
     """
-    from cbir_dist.cluster import Cluster
     from cbir_dist.web import server
     from cbir_dist.web.access import TOKEN_VARIABLE, new_secret
 
@@ -59,5 +55,4 @@ def serve(
             say("This is plain HTTP: on a network that you do not trust, put TLS in front of it.")
         say("Open that address in a browser. Ctrl-C stops the server.")
 
-    cluster = Cluster(None, scheduler, workers)
-    server.serve(index, cluster, host, port, allowed_hosts, token, announce, storage_options, using)
+    server.serve(index, host, port, allowed_hosts, token, announce, **options)

@@ -67,7 +67,9 @@ class Cluster:
                 if local:
                     client = local.connect()
                 else:
-                    client = existing or stack.enter_context(dial(str(self.scheduler)))
+                    client = existing or stack.enter_context(
+                        connect_to_scheduler(str(self.scheduler))
+                    )
                 stack.enter_context(cluster_errors(client))
                 if not local:
                     _check_cluster(client)
@@ -92,7 +94,7 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
-def dial(scheduler: str) -> Client:
+def connect_to_scheduler(scheduler: str) -> Client:
     from distributed import Client
 
     logging.getLogger("distributed.client").addFilter(_is_worth_logging)

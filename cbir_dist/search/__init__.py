@@ -1,7 +1,7 @@
 """Exact top-k: resident partitions, one call to each worker, and the merge of their replies."""
 
-from cbir_dist.search.scan import Scan
+from cbir_dist.search.nearest import SearchRequest
+from cbir_dist.search.row_filter import RowFilter
 from cbir_dist.search.searcher import Searcher
-from cbir_dist.search.selection import Selection
 
-__all__ = ["Scan", "Searcher", "Selection"]
+__all__ = ["RowFilter", "SearchRequest", "Searcher"]

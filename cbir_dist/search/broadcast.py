@@ -17,8 +17,8 @@ from cbir_dist.cluster.connect import check_workers, cluster_errors, version_mis
 from cbir_dist.cluster.limits import limits_of
 from cbir_dist.cluster.tasks import WorkerWatch
 from cbir_dist.errors import CbirError, ClusterError
-from cbir_dist.search.resident import MEMORY_SHARE, RESIDENT
-from cbir_dist.search.scan import Scan, first_k, scan_partitions
+from cbir_dist.search.nearest import SearchRequest, first_k, search_partitions
+from cbir_dist.search.partition_cache import MEMORY_SHARE, PARTITION_CACHE
 from cbir_dist.store import Partition, Store, View
 from cbir_dist.store.view import cached_view
 from cbir_dist.version import __version__
@@ -39,7 +39,7 @@ class _Call:
     run: str
     using: str
     version: str
-    scan: Scan
+    request: SearchRequest
     shares: Shares
 
 
@@ -50,12 +50,12 @@ class Broadcaster:
         self._client, self._view = client, view
         self._shares: Shares = {}
 
-    def __call__(self, scan: Scan) -> pa.Table:
+    def __call__(self, request: SearchRequest) -> pa.Table:
         with cluster_errors(self._client):
-            answers = self._ask_until_covered(scan)
-        return answers[0] if len(answers) == 1 else first_k(pa.concat_tables(answers), scan.k)
+            answers = self._ask_until_covered(request)
+        return answers[0] if len(answers) == 1 else first_k(pa.concat_tables(answers), request.k)
 
-    def _ask_until_covered(self, scan: Scan) -> list[pa.Table]:
+    def _ask_until_covered(self, request: SearchRequest) -> list[pa.Table]:
         view, answers = self._view, []
         shares = self._shares or self._share_out(self._workers())
         for _ in range(_ROUNDS):
@@ -65,7 +65,7 @@ class Broadcaster:
                 view.snapshot.run,
                 view.record.name,
                 __version__,
-                scan,
+                request,
                 shares,
             )
             replies = self._client.run(_answer, call, on_error="return")
@@ -128,14 +128,14 @@ async def _answer(call: _Call, dask_worker: Any) -> pa.Table | CbirError | None:
         return None
     limits = limits_of(dask_worker)
     if limits.memory:
-        RESIDENT.budget = int(MEMORY_SHARE * limits.memory)
+        PARTITION_CACHE.budget = int(MEMORY_SHARE * limits.memory)
     try:
-        return await asyncio.to_thread(_scan_share, call, share, limits.threads)
+        return await asyncio.to_thread(_search_share, call, share, limits.threads)
     except CbirError as error:
         return error
 
 
-def _scan_share(call: _Call, share: list[int], threads: int) -> pa.Table:
+def _search_share(call: _Call, share: list[int], threads: int) -> pa.Table:
     view = cached_view(call.store, call.snapshot, call.run, call.using)
     partitions = [view.partitions[position] for position in share]
-    return scan_partitions(view.metric, partitions, call.scan, threads)
+    return search_partitions(view.metric, partitions, call.request, threads)

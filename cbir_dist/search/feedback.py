@@ -7,7 +7,7 @@ import numpy as np
 
 from cbir_dist.arrays import Floats
 from cbir_dist.metrics import Metric
-from cbir_dist.search.scan import Scan
+from cbir_dist.search.nearest import SearchRequest
 from cbir_dist.search.searcher import Searcher
 
 #: Both were chosen on the even-numbered classes of Corel-10K.
@@ -25,10 +25,10 @@ def steer(metric: Metric, queries: Floats, liked: Floats, unliked: Floats) -> Fl
     return metric.canonical(centres)
 
 
-def expand(searcher: Searcher, scan: Scan, excluded: Sequence[set[bytes]]) -> Floats:
+def expand(searcher: Searcher, request: SearchRequest, excluded: Sequence[set[bytes]]) -> Floats:
     """The mean of each query and its first results."""
-    first = searcher.search(replace(scan, k=EXPANSION_RESULTS, columns=("id", "path")), excluded)
-    owners, sums = first["query"].to_numpy(), scan.queries.copy()
+    first = searcher.search(replace(request, k=EXPANSION_RESULTS, columns=("id", "path")), excluded)
+    owners, sums = first["query"].to_numpy(), request.queries.copy()
     np.add.at(sums, owners, searcher.vectors(first["id"].to_pylist()))
     counts = 1 + np.bincount(owners, minlength=len(sums)).astype(np.float32)
     return searcher.view.metric.canonical(sums / counts[:, None])

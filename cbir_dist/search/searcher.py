@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Floats
 from cbir_dist.errors import UsageError
-from cbir_dist.search.resident import RESIDENT
-from cbir_dist.search.scan import Scan, ranks, scan_partitions
+from cbir_dist.search.nearest import SearchRequest, ranks, search_partitions
+from cbir_dist.search.partition_cache import PARTITION_CACHE
 from cbir_dist.store import Partition, View
 from cbir_dist.store.view import IMAGES
 
@@ -31,34 +31,34 @@ _QUERIES_AT_ONCE, _HITS_AT_ONCE = 1024, 1 << 20
 class Searcher:
     def __init__(self, view: View, client: Client | None = None, threads: int = 1) -> None:
         self.view, self._on_cluster = view, client is not None
-        self._scan: Callable[[Scan], pa.Table]
+        self._run: Callable[[SearchRequest], pa.Table]
         if client is None:
-            self._scan = partial(scan_partitions, view.metric, view.partitions, threads=threads)
+            self._run = partial(search_partitions, view.metric, view.partitions, threads=threads)
         else:
             from cbir_dist.search.broadcast import Broadcaster
 
-            self._scan = Broadcaster(client, view)
+            self._run = Broadcaster(client, view)
 
-    def search(self, scan: Scan, excluded: Sequence[set[bytes]] = ()) -> pa.Table:
+    def search(self, request: SearchRequest, excluded: Sequence[set[bytes]] = ()) -> pa.Table:
         """The hits of every query. `excluded` has, for each, the paths that it must not return."""
-        if not len(scan.queries):
-            return scan_partitions(self.view.metric, [], scan)
+        if not len(request.queries):
+            return search_partitions(self.view.metric, [], request)
         spare = max(map(len, excluded), default=0)
-        k = min(scan.k + spare, self.view.images)
+        k = min(request.k + spare, self.view.images)
         step = max(min(_QUERIES_AT_ONCE, _HITS_AT_ONCE // k), 1)
         batches = []
-        for start in range(0, len(scan.queries), step):
-            hits = self._scan(replace(scan, queries=scan.queries[start : start + step], k=k))
+        for start in range(0, len(request.queries), step):
+            hits = self._run(replace(request, queries=request.queries[start : start + step], k=k))
             if start:
                 position = hits.schema.get_field_index("query")
                 hits = hits.set_column(position, "query", pc.add(hits["query"], start))
-            batches.append(_without(hits, excluded, scan.k) if spare else hits)
+            batches.append(_without(hits, excluded, request.k) if spare else hits)
         return pa.concat_tables(batches)
 
     def rows(self, ids: Sequence[int]) -> pa.Table:
         """The stored rows of images, in the order given."""
-        visit = RESIDENT.visit()
-        rows = [visit.table(partition).slice(row, 1) for partition, row in map(self._locate, ids)]
+        session = PARTITION_CACHE.session()
+        rows = [session.table(partition).slice(row, 1) for partition, row in map(self._locate, ids)]
         return pa.concat_tables(rows) if rows else IMAGES.empty_table()
 
     def vectors(self, ids: Sequence[int]) -> Floats:
@@ -66,23 +66,23 @@ class Searcher:
         wanted = defaultdict(list)
         for place, (partition, row) in enumerate(map(self._locate, ids)):
             wanted[partition].append((place, row))
-        visit = RESIDENT.visit()
+        session = PARTITION_CACHE.session()
         vectors = np.empty((len(ids), self.view.record.model.dimensions), np.float32)
         for partition, pairs in wanted.items():
             places, rows = np.array(pairs).T
             if self._on_cluster:  # the partition is resident on a worker, and not here
                 vectors[places] = partition.vectors(rows)
             else:
-                vectors[places] = self.view.metric.vectors(visit.block(partition), rows.copy())
+                vectors[places] = self.view.metric.vectors(session.block(partition), rows.copy())
         return vectors
 
     def ids(self, paths: Sequence[str]) -> list[int]:
         """The ids of images by absolute path."""
-        wanted, visit = sorted({os.fsencode(path) for path in paths}), RESIDENT.visit()
+        wanted, session = sorted({os.fsencode(path) for path in paths}), PARTITION_CACHE.session()
         found: dict[bytes, int] = {}
         for partition in self.view.partitions:
             if possible := partition.may_hold(wanted):
-                table = visit.table(partition)
+                table = session.table(partition)
                 matches = pc.is_in(table["path"], pa.array(possible, pa.binary())).to_numpy()
                 rows = table.filter(matches & partition.live)
                 found.update(zip(rows["path"].to_pylist(), rows["id"].to_pylist(), strict=True))

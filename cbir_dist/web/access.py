@@ -27,7 +27,7 @@ class Access:
     names: frozenset[str]
     #: Whether other machines can reach the server, directly or through a proxy.
     shared: bool
-    #: None admits everyone.
+    #: None if requests need no token.
     token: str | None = field(repr=False)
     #: An <img> cannot send a header, and a cookie would also go to every other port of the host.
     #: So the URL of a picture carries this second secret, which opens nothing but pictures.

@@ -9,7 +9,7 @@ from tornado.web import HTTPError, RequestHandler, stream_request_body
 from cbir_dist.display.text import visible
 from cbir_dist.errors import BadImageError, CbirError, UsageError
 from cbir_dist.web.access import Access, is_cross_site
-from cbir_dist.web.library import GoneError
+from cbir_dist.web.service import GoneError
 
 MAX_UPLOAD_BYTES = 64_000_000
 

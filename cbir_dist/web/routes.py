@@ -10,9 +10,9 @@ from tornado.web import Application, HTTPError
 
 from cbir_dist.errors import BadImageError, UsageError
 from cbir_dist.web.access import Access
-from cbir_dist.web.copies import Copies
+from cbir_dist.web.duplicates import DuplicatesService
 from cbir_dist.web.guard import MAX_UPLOAD_BYTES, Guarded
-from cbir_dist.web.library import Library
+from cbir_dist.web.service import IndexService
 
 T = TypeVar("T")
 
@@ -45,9 +45,9 @@ class _Api(Guarded):
     pool = _ANSWERS
 
     @property
-    def library(self) -> Library:
-        library: Library = self.settings["library"]
-        return library
+    def service(self) -> IndexService:
+        service: IndexService = self.settings["service"]
+        return service
 
     def prepare(self) -> None:
         super().prepare()
@@ -71,7 +71,7 @@ class _Api(Guarded):
 class _Info(_Api):
     async def get(self) -> None:
         limits = {"upload_bytes": MAX_UPLOAD_BYTES, "results": MAX_RESULTS, "marks": MAX_MARKS}
-        info = await self.compute(self.library.info)
+        info = await self.compute(self.service.info)
         self.answer(info | {"limits": limits, "picture_key": self.access.picture_key})
 
 
@@ -80,9 +80,9 @@ class _Sample(_Api):
 
     async def get(self) -> None:
         count, seed = self.number("count", 60, 1, MAX_RESULTS), self.number("seed", 0, 0, 10**12)
-        edition = await self.compute(self.library.latest)
-        images = await self.compute(edition.sample, count, seed)
-        self.answer({"snapshot": edition.number, "images": images})
+        snapshot = await self.compute(self.service.latest)
+        images = await self.compute(snapshot.sample, count, seed)
+        self.answer({"snapshot": snapshot.number, "images": images})
 
 
 class _Search(_Api):
@@ -105,7 +105,7 @@ class _Search(_Api):
         like, unlike = self.get_query_arguments("like"), self.get_query_arguments("unlike")
         if len(like) + len(unlike) > MAX_MARKS:
             raise UsageError(f"Mark at most {MAX_MARKS} images.")
-        self.answer(await self.compute(self.library.search, query, k, like, unlike))
+        self.answer(await self.compute(self.service.search, query, k, like, unlike))
 
 
 class _Picture(_Api):
@@ -117,7 +117,7 @@ class _Picture(_Api):
         return super().is_authorised() or self.access.shows_pictures(key)
 
     async def get(self, image_id: str, size: str) -> None:
-        jpeg = await self.compute(self.library.picture, image_id, _SIDES[size])
+        jpeg = await self.compute(self.service.picture, image_id, _SIDES[size])
         self.set_header("Content-Type", "image/jpeg")
         # An id never comes to mean another picture, so the browser may keep this one.
         self.set_header("Cache-Control", "private, max-age=3600")
@@ -128,7 +128,7 @@ class _Duplicates(_Api):
     parameters = ("offset", "limit")
 
     async def get(self) -> None:
-        page = await self.compute(self.settings["copies"].page, *self.window())
+        page = await self.compute(self.settings["duplicates"].page, *self.window())
         if page is None:
             self.set_status(202)
         self.answer(page or {"running": True})
@@ -139,13 +139,13 @@ class _Skipped(_Api):
 
     async def get(self) -> None:
         offset, limit = self.window()
-        edition = await self.compute(self.library.latest)
-        rows = await self.compute(lambda: edition.skipped)
+        snapshot = await self.compute(self.service.latest)
+        rows = await self.compute(lambda: snapshot.skipped)
         shown = rows[offset : offset + limit]
-        self.answer({"snapshot": edition.number, "total": len(rows), "files": shown})
+        self.answer({"snapshot": snapshot.number, "total": len(rows), "files": shown})
 
 
-def application(library: Library, access: Access) -> Application:
+def application(service: IndexService, access: Access) -> Application:
     assets = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
     return Application(
         [
@@ -157,8 +157,8 @@ def application(library: Library, access: Access) -> Application:
             ("/api/skipped", _Skipped),
             ("/(.*)", _Asset),
         ],
-        library=library,
-        copies=Copies(library),
+        service=service,
+        duplicates=DuplicatesService(service),
         access=access,
         assets=assets,
         log_function=lambda handler: None,

@@ -5,17 +5,17 @@ import signal
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from tornado.httpserver import HTTPServer
 from tornado.netutil import bind_sockets
 
 from cbir_dist.cluster import Cluster
 from cbir_dist.errors import CbirError, UsageError
-from cbir_dist.locations import PathLike, StorageOptions, reason_of
-from cbir_dist.store import Store
+from cbir_dist.locations import PathLike, reason_of
 from cbir_dist.web.access import Access
-from cbir_dist.web.library import Library
 from cbir_dist.web.routes import application
+from cbir_dist.web.service import IndexService
 
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -28,9 +28,9 @@ class Address:
 
 @asynccontextmanager
 async def listening(
-    library: Library, host: str, port: int, allowed_hosts: Iterable[str], token: str | None
+    service: IndexService, host: str, port: int, allowed_hosts: Iterable[str], token: str | None
 ) -> AsyncIterator[Address]:
-    """Answer requests on the running loop. Port 0 is any free one; token None admits all."""
+    """Answer requests on the running loop. Port 0 is any free one; token None needs none."""
     if not host:
         raise UsageError("The host is empty; give an address such as 127.0.0.1.")
     try:
@@ -45,7 +45,7 @@ async def listening(
         access = Access.of(host, [name[0] for name in bound], allowed_hosts, token)
         port = bound[0][1]
         server = HTTPServer(
-            application(library, access),
+            application(service, access),
             max_body_size=0,  # `Guarded.prepare` raises it for a request that passes the checks
             idle_connection_timeout=120,
             body_timeout=300,
@@ -62,27 +62,27 @@ async def listening(
 
 def serve(
     index: PathLike,
-    cluster: Cluster,
     host: str,
     port: int,
     allowed_hosts: Iterable[str],
     token: str | None,
     announce: Callable[[Address], None],
-    storage_options: StorageOptions = None,
-    using: str | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    **options: Any,
 ) -> None:
-    """Run until SIGINT or SIGTERM."""
+    """Run until SIGINT or SIGTERM. The keyword arguments are those of `open_index`."""
 
-    async def run(library: Library) -> None:
+    async def run(service: IndexService) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             with suppress(NotImplementedError):  # on Windows, Ctrl-C raises KeyboardInterrupt
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with listening(library, host, port, allowed_hosts, token) as address:
+        async with listening(service, host, port, allowed_hosts, token) as address:
             announce(address)
             await stop.wait()
 
     with ExitStack() as stack:
-        if cluster.scheduler is not None:  # connect once, not again for each new snapshot
-            cluster = Cluster(stack.enter_context(cluster.connect()))
-        asyncio.run(run(Library(Store.at(index, storage_options), cluster, using)))
+        if scheduler is not None:  # connect once, not again for each new snapshot
+            options["client"] = stack.enter_context(Cluster(None, scheduler, workers).connect())
+        asyncio.run(run(IndexService(index, workers=workers, **options)))

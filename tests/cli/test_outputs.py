@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import cbir_dist
-from cbir_dist.api.data_set import new_data_set
 from cbir_dist.cli.output import save
 from cbir_dist.errors import CbirError, UsageError
+from cbir_dist.export.data_set import new_data_set
 from cbir_dist.store.store import parquet_bytes
 from tests.support import write_collection
 
@@ -142,7 +142,7 @@ def test_a_failed_export_leaves_nothing(here, monkeypatch, exists):
     before, parts = contents(here), iter([PART])
     index = cbir_dist.open_index("index", workers=1)
     with monkeypatch.context() as patch:
-        patch.setattr("cbir_dist.api.export.parquet_bytes", lambda _: next(parts, "not bytes"))
+        patch.setattr("cbir_dist.export.parquet.parquet_bytes", lambda _: next(parts, "not bytes"))
         with pytest.raises(CbirError, match="Cannot write the export"):
             index.export("out")
     assert contents(here) == before

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
-from cbir_dist.duplicates.picture import Picture
-from cbir_dist.duplicates.reasons import Reason
+from cbir_dist.analysis.duplicates.picture import Picture
+from cbir_dist.analysis.duplicates.reasons import Reason
 from tests.duplicates.samples import COPIES, cropped, file_of, form, scaled, scene, shirt
 
 

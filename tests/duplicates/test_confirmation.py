@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 import cbir_dist
-from cbir_dist.duplicates import confirmation, find_duplicates
-from cbir_dist.duplicates.aliases import needed
+from cbir_dist.analysis.duplicates import confirmation, find_duplicates
+from cbir_dist.analysis.duplicates.aliases import needed
 from cbir_dist.errors import UsageError
 from cbir_dist.store import Store, View
 from tests.duplicates.samples import file_of, form, scaled, scene
@@ -131,7 +131,7 @@ def test_a_file_seen_through_a_bind_mount_is_needed(tmp_path):
     for name in "real/a", "real/b", "file":
         (tmp_path / name).write_text("the same")
     ask = (
-        "import json; from cbir_dist.duplicates.aliases import needed; print(json.dumps(["
+        "import json; from cbir_dist.analysis.duplicates.aliases import needed; print(json.dumps(["
         "needed([kept, 'real/a', 'real/b'], [True, False, False]) for kept in ('mounted/a', 'file')"
         "]))"
     )

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from cbir_dist.duplicates import DEFAULT_THRESHOLD
-from cbir_dist.duplicates.distance import distances
-from cbir_dist.duplicates.keys import ORIGINS, SIGNS, keys_of
-from cbir_dist.duplicates.plain import plainness
+from cbir_dist.analysis.duplicates import DEFAULT_THRESHOLD
+from cbir_dist.analysis.duplicates.distance import distances
+from cbir_dist.analysis.duplicates.keys import ORIGINS, SIGNS, keys_of
+from cbir_dist.analysis.duplicates.plain import plainness
 from tests.duplicates.samples import EDITS, cropped, recompressed, scene, shirt, signatures_of
 
 

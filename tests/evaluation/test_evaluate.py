@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import cbir_dist
+from cbir_dist.analysis.evaluation.scores import score
 from cbir_dist.errors import SourceError, UsageError
-from cbir_dist.evaluation.scores import score
 from tests.support import write_image
 
 

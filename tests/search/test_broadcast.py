@@ -25,9 +25,9 @@ def answer(index):
 
 
 def resident_bytes():
-    from cbir_dist.search.resident import RESIDENT
+    from cbir_dist.search.partition_cache import PARTITION_CACHE
 
-    return RESIDENT.size
+    return PARTITION_CACHE.size
 
 
 def test_a_query_is_no_task_and_clients_share_one_copy(index, client):
@@ -70,7 +70,7 @@ def test_an_index_larger_than_the_workers_memory_streams(index):
 def die_in_next_scan():
     from cbir_dist.search import broadcast
 
-    broadcast._scan_share = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    broadcast._search_share = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 
 
 def test_workers_may_die_in_a_query_and_come_back(index):

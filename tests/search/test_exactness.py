@@ -10,8 +10,8 @@ from cbir_dist.cluster import Cluster
 from cbir_dist.descriptors import descriptor_names
 from cbir_dist.descriptors.entropy import column_counts, entropies
 from cbir_dist.errors import DamagedIndexError
-from cbir_dist.search import scan
-from cbir_dist.search.resident import RESIDENT
+from cbir_dist.search import nearest
+from cbir_dist.search.partition_cache import PARTITION_CACHE
 from cbir_dist.store import Store, View
 from tests.support import picture, write_collection
 
@@ -82,7 +82,7 @@ def test_same_for_any_workers_and_partitions(collection, tmp_path, descriptor):
 
 def test_threads_give_the_same_answer(collection, tmp_path, build, monkeypatch):
     build(collection, tmp_path, partition_size=7)
-    monkeypatch.setattr(scan, "_LEAST_PER_THREAD", 1)
+    monkeypatch.setattr(nearest, "_LEAST_PER_THREAD", 1)
     for k in (1, 2, 30):
         one, four = (cbir_dist.open_index(tmp_path, workers=threads) for threads in (1, 4))
         assert ranking(one, k) == ranking(four, k)
@@ -93,7 +93,7 @@ def test_an_index_larger_than_memory_streams(collection, tmp_path, build, monkey
     build(collection, tmp_path / "b", partition_size=7)
     expected = ranking(cbir_dist.open_index(tmp_path / "a"))
     budget = cbir_dist.open_index(tmp_path / "b").info()["dimensions"] * 4 * 20
-    monkeypatch.setattr(scan, "RESIDENT", small := type(RESIDENT)(budget))
+    monkeypatch.setattr(nearest, "PARTITION_CACHE", small := type(PARTITION_CACHE)(budget))
     index = cbir_dist.open_index(tmp_path / "b")
     assert ranking(index) == ranking(index) == expected
     assert 0 < small.size <= budget
@@ -101,7 +101,7 @@ def test_an_index_larger_than_memory_streams(collection, tmp_path, build, monkey
 
 def test_streaming_checks_each_local_file_once(collection, tmp_path, build, monkeypatch):
     build(collection, tmp_path / "a", partition_size=30)
-    monkeypatch.setattr(scan, "RESIDENT", type(RESIDENT)(0))
+    monkeypatch.setattr(nearest, "PARTITION_CACHE", type(PARTITION_CACHE)(0))
     index, read, checked = cbir_dist.open_index(tmp_path / "a"), Store.read, []
     monkeypatch.setattr(Store, "read", lambda s, file: checked.append(file.name) or read(s, file))
     assert ranking(index) == ranking(index)

@@ -10,10 +10,8 @@ from http.client import HTTPConnection
 from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
-from cbir_dist.cluster import Cluster
-from cbir_dist.store import Store
-from cbir_dist.web.library import Library
 from cbir_dist.web.server import listening
+from cbir_dist.web.service import IndexService
 
 
 class Answer(NamedTuple):
@@ -64,10 +62,10 @@ class Site(NamedTuple):
 
 @contextmanager
 def serving(index, client, allowed_hosts=(), token="a+token/of=some.length"):
-    library, started, stop = Library(Store.at(index, None), Cluster(client)), Future(), Future()
+    service, started, stop = IndexService(index, client=client), Future(), Future()
 
     async def run():
-        async with listening(library, "127.0.0.1", 0, allowed_hosts, token) as address:
+        async with listening(service, "127.0.0.1", 0, allowed_hosts, token) as address:
             started.set_result(address)
             await asyncio.wrap_future(stop)
 

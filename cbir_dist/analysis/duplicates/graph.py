@@ -16,16 +16,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from cbir_dist.analysis.duplicates import candidates
+from cbir_dist.analysis.duplicates.collection import Collection, Contents, Summary
+from cbir_dist.analysis.duplicates.confirmation import verdicts
+from cbir_dist.analysis.duplicates.distance import DEFAULT_THRESHOLD, distances
+from cbir_dist.analysis.duplicates.grouping import BOTH, FIRST, SECOND, components, sides_by_label
+from cbir_dist.analysis.duplicates.keeping import under
+from cbir_dist.analysis.duplicates.keys import keys_of
+from cbir_dist.analysis.duplicates.table import finished, groups_among, numbered, sides_of
 from cbir_dist.arrays import Array
 from cbir_dist.cluster import gather, tree_reduce
-from cbir_dist.duplicates import candidates
-from cbir_dist.duplicates.collection import Collection, Contents, Summary
-from cbir_dist.duplicates.confirmation import verdicts
-from cbir_dist.duplicates.distance import DEFAULT_THRESHOLD, distances
-from cbir_dist.duplicates.grouping import BOTH, FIRST, SECOND, components, sides_by_label
-from cbir_dist.duplicates.keeping import under
-from cbir_dist.duplicates.keys import keys_of
-from cbir_dist.duplicates.report import finished, groups_among, numbered, sides_of
 from cbir_dist.errors import UsageError
 from cbir_dist.locations import PathLike, absolute, redact
 from cbir_dist.store import Store, View

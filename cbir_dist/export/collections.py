@@ -10,13 +10,13 @@ import pandas as pd
 import pyarrow as pa
 from dask.delayed import delayed
 
-from cbir_dist.api.export import image_table, live_features, live_vectors
 from cbir_dist.arrays import Array
-from cbir_dist.search import Scan, Searcher
-from cbir_dist.search.columns import metadata_types, path_text, readable
-from cbir_dist.search.scan import ranks
+from cbir_dist.export.parquet import image_table, live_features, live_vectors
+from cbir_dist.search import Searcher, SearchRequest
+from cbir_dist.search.nearest import ranks
 from cbir_dist.store import Partition, View
 from cbir_dist.store.records import features_column
+from cbir_dist.store.user_columns import metadata_types, path_text, to_user_columns
 from cbir_dist.store.view import IMAGES, live_starts
 
 _NEIGHBOURS = pa.schema(
@@ -50,7 +50,7 @@ class _Opaque:
 
 def images(view: View) -> dd.DataFrame:
     types = metadata_types(view.snapshot.sources)
-    schema = readable(IMAGES.empty_table(), types).schema
+    schema = to_user_columns(IMAGES.empty_table(), types).schema
     # A row's label is its position in the arrays, and not one that each partition repeats.
     *starts, end = live_starts(view.partitions).tolist()
     tasks = _tasks(view, "images", partial(image_table, types=types))
@@ -116,8 +116,8 @@ def _call(task: _Opaque) -> Any:
 
 def _neighbours(view: View, k: int, partition: Partition) -> pa.Table:
     paths = partition.table()["path"].filter(partition.live)
-    scan = Scan(live_vectors(partition, view.metric), k, columns=("path",))
-    hits = Searcher(view).search(scan, [{path} for path in paths.to_pylist()])
+    request = SearchRequest(live_vectors(partition, view.metric), k, columns=("path",))
+    hits = Searcher(view).search(request, [{path} for path in paths.to_pylist()])
     queries = hits["query"].to_numpy()
     columns = [path_text(paths).take(queries), ranks(queries) + 1, path_text(hits["path"])]
     return pa.table([*columns, hits["distance"]], schema=_NEIGHBOURS)

@@ -26,7 +26,7 @@ class _Entry:
     used: int
 
 
-class Resident:
+class PartitionCache:
     """A cache bounded in bytes. A query never evicts what it has itself just used.
 
     Plain LRU would evict every partition just before the next scan needs it. This way a larger
@@ -42,8 +42,8 @@ class Resident:
         self._lock = threading.Lock()
         self._clock = count()
 
-    def visit(self) -> "Visit":
-        return Visit(self, next(self._clock))
+    def session(self) -> "CacheSession":
+        return CacheSession(self, next(self._clock))
 
     def get(self, key: Hashable, now: int) -> Any:
         with self._lock:
@@ -66,22 +66,22 @@ class Resident:
 
 
 @dataclass(frozen=True)
-class Visit:
+class CacheSession:
     """One query's use of the cache. Files are never rewritten, so their names are sound keys."""
 
-    resident: Resident
+    cache: PartitionCache
     now: int
 
     def cached(self, key: Hashable, load: Callable[[], T], size: Callable[[T], int]) -> T:
-        value: T | None = self.resident.get(key, self.now)
+        value: T | None = self.cache.get(key, self.now)
         if value is None:
             value = load()
-            self.resident.offer(key, value, size(value), self.now)
+            self.cache.offer(key, value, size(value), self.now)
         return value
 
     def block(self, partition: Partition) -> Block:
         key = partition.arrays["vectors"].name
-        return self.cached(key, lambda: partition.block(self.resident.checked), _block_size)
+        return self.cached(key, lambda: partition.block(self.cache.checked), _block_size)
 
     def table(self, partition: Partition) -> pa.Table:
         key = partition.segment.folder, partition.source.root, partition.first_id
@@ -92,4 +92,4 @@ def _block_size(block: Block) -> int:
     return sum(array.nbytes for array in block.values())
 
 
-RESIDENT = Resident(int(MEMORY_SHARE * psutil.virtual_memory().total))
+PARTITION_CACHE = PartitionCache(int(MEMORY_SHARE * psutil.virtual_memory().total))

@@ -8,6 +8,7 @@ from itertools import product
 
 import numpy as np
 
+from cbir_dist.analysis.duplicates.alignment import ORIENTATIONS
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.attributes.signature import (
     CHROMA_BYTES,
@@ -16,7 +17,6 @@ from cbir_dist.attributes.signature import (
     LUMA_SIDE,
     SIGNATURE_BYTES,
 )
-from cbir_dist.duplicates.alignment import ORIENTATIONS
 from cbir_dist.jit import kernel
 
 KEY_BYTES = 64

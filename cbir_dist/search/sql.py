@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from cbir_dist.arrays import Mask
 from cbir_dist.errors import UsageError
-from cbir_dist.search.columns import readable
 from cbir_dist.sources.metadata import RESERVED
+from cbir_dist.store.user_columns import to_user_columns
 from cbir_dist.store.view import IMAGES
 
 #: A node of the syntax tree, as DuckDB's `json_serialize_sql` gives it.
@@ -65,11 +65,11 @@ class Filter:
             tree = self._parse(cursor)
             for names in _columns_in(tree):
                 self._check_name(names)
-            empty = _relation(cursor, readable(IMAGES.empty_table(), types))
+            empty = _relation(cursor, to_user_columns(IMAGES.empty_table(), types))
             for node in list(_nodes(tree, stop_at=("LAMBDA", "SUBQUERY"))):
                 self._check_comparison(cursor, empty, node)
             self._condition = _sql(cursor, tree) if self._operands else where
-            empty = self._with_operands(cursor, readable(IMAGES.empty_table(), types))
+            empty = self._with_operands(cursor, to_user_columns(IMAGES.empty_table(), types))
             for term in (_sql(cursor, term) for term in _terms(tree)):
                 if _type(empty, term) != "BOOLEAN":
                     raise UsageError(
@@ -84,7 +84,7 @@ class Filter:
 
         if "sha256" not in self._where.lower():  # spelling out the hashes is the slow part
             rows = rows.drop_columns("sha256")
-        table = readable(rows, self._types)
+        table = to_user_columns(rows, self._types)
         with self._cursor() as cursor:
             relation = self._with_operands(cursor, table)
             passing = pa.table(relation.filter(duckdb.SQLExpression(self._condition)).select("id"))

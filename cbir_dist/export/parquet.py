@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.api.data_set import DataSet, new_data_set
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import Cluster, map_tasks
+from cbir_dist.export.data_set import DataSet, new_data_set
 from cbir_dist.locations import PathLike
 from cbir_dist.metrics import Metric
-from cbir_dist.search.columns import metadata_types, readable
 from cbir_dist.store import Partition, View
 from cbir_dist.store.store import parquet_bytes
+from cbir_dist.store.user_columns import metadata_types, to_user_columns
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
 def image_table(partition: Partition, types: Mapping[str, str]) -> pa.Table:
-    return readable(partition.table().filter(partition.live), types)
+    return to_user_columns(partition.table().filter(partition.live), types)
 
 
 def live_features(partition: Partition) -> Array:

@@ -6,53 +6,53 @@ from concurrent.futures import Future
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.web.library import Edition, Library, Record
+from cbir_dist.web.service import IndexService, OpenSnapshot, Record
 
 
-class _Job:
-    def __init__(self, edition: Edition) -> None:
-        self.edition, self.delivered = edition, False
+class _DuplicatesTask:
+    def __init__(self, snapshot: OpenSnapshot) -> None:
+        self.snapshot, self.delivered = snapshot, False
         self.table: Future[pa.Table] = Future()
-        # Not in a pool, which Ctrl-C would have to wait for.
+        # A daemon thread, as Python would wait for a pool's threads after Ctrl-C.
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
         try:
-            self.table.set_result(self.edition.index.duplicates().to_arrow())
+            self.table.set_result(self.snapshot.index.duplicates().to_arrow())
         except Exception as error:
             self.table.set_exception(error)
 
 
-class Copies:
-    """One job at a time, started by the first request."""
+class DuplicatesService:
+    """One task at a time, started by the first request."""
 
-    def __init__(self, library: Library) -> None:
-        self._library, self._lock = library, threading.Lock()
-        self._job: _Job | None = None
+    def __init__(self, service: IndexService) -> None:
+        self._library, self._lock = service, threading.Lock()
+        self._task: _DuplicatesTask | None = None
 
     def page(self, offset: int, limit: int) -> Record | None:
-        """None while the job runs.
+        """Some rows of the result, or None while the task runs.
 
         Only a first page starts again on a newer snapshot, and only once the last result has
         been seen: otherwise an index that is updated often would never show one.
         """
         latest = self._library.latest()
         with self._lock:
-            job = self._job
-            if job is None or (job.delivered and not offset and job.edition is not latest):
-                job = self._job = _Job(latest)
-            if not job.table.done():
+            task = self._task
+            if task is None or (task.delivered and not offset and task.snapshot is not latest):
+                task = self._task = _DuplicatesTask(latest)
+            if not task.table.done():
                 return None
-            job.delivered = True
-            if job.table.exception():
-                self._job = None  # the next request tries again
-        table = job.table.result()
+            task.delivered = True
+            if task.table.exception():
+                self._task = None  # the next request tries again
+        table = task.table.result()
         sizes = np.bincount(table["group"].to_numpy())
         columns = ["id", "group", "keep", "kind", "distance", "reason", "copy_of"]
         rows = table.select(columns)[offset:][:limit]
-        records = job.edition.records(rows["id"].to_pylist())
+        records = task.snapshot.records(rows["id"].to_pylist())
         return {
-            "snapshot": job.edition.number,
+            "snapshot": task.snapshot.number,
             "total": len(table),
             "groups": int(np.count_nonzero(sizes)),
             "files": [

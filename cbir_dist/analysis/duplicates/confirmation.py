@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from cbir_dist.duplicates.aliases import needed
-from cbir_dist.duplicates.picture import Picture
-from cbir_dist.duplicates.reasons import SPARE, STALE, Reason, Verdict
-from cbir_dist.duplicates.shortlist import Shortlist
+from cbir_dist.analysis.duplicates.aliases import needed
+from cbir_dist.analysis.duplicates.picture import Picture
+from cbir_dist.analysis.duplicates.reasons import SPARE, STALE, Reason, Verdict
+from cbir_dist.analysis.duplicates.shortlist import Shortlist
 from cbir_dist.errors import BadImageError
 from cbir_dist.locations import StorageOptions
 from cbir_dist.storage.files import read_files

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from cbir_dist.errors import UsageError
-from cbir_dist.search.filters import filter_text, parse_filter
+from cbir_dist.search.sql import filter_text, parse_filter
 from cbir_dist.sources.catalogue import catalogue_files, load_catalogue
 from cbir_dist.store.view import IMAGES
 

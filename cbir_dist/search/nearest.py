@@ -1,9 +1,7 @@
 """The scan of some partitions, as a worker runs it on its share, or a lone process on all."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -11,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.arrays import Array, Floats, Mask
+from cbir_dist.cluster.threads import thread_pool
 from cbir_dist.metrics import Block, Candidates, Metric
-from cbir_dist.search.resident import RESIDENT, Visit
-from cbir_dist.search.selection import Selection
+from cbir_dist.search.partition_cache import PARTITION_CACHE, CacheSession
+from cbir_dist.search.row_filter import RowFilter
 from cbir_dist.store import Partition
 from cbir_dist.store.view import IMAGES
 
@@ -22,44 +21,44 @@ _LEAST_PER_THREAD = 50_000
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
-    """A question to the partitions. Its answer has `query`, `distance` and `columns`."""
+class SearchRequest:
+    """A top-k search. Its answer is a table of `query`, `distance` and `columns`."""
 
     queries: Floats = field(repr=False)
     k: int
     max_distance: float = float("inf")
-    selection: Selection = field(default_factory=Selection)
+    row_filter: RowFilter = field(default_factory=RowFilter)
     #: Of `IMAGES`; they must include `path`, which orders ties.
     columns: tuple[str, ...] = tuple(IMAGES.names)
 
 
-def scan_partitions(
-    metric: Metric, partitions: Sequence[Partition], scan: Scan, threads: int = 1
+def search_partitions(
+    metric: Metric, partitions: Sequence[Partition], request: SearchRequest, threads: int = 1
 ) -> pa.Table:
     """Each query's k nearest images, in the order of query, distance and path."""
-    visit = RESIDENT.visit()
+    session = PARTITION_CACHE.session()
 
     def nearest(share: range) -> Candidates:
         def blocks() -> Iterator[tuple[Block, Mask | None]]:
             for position in share:
-                allowed = scan.selection.allowed(partitions[position], visit)
+                allowed = request.row_filter.allowed(partitions[position], session)
                 if allowed is None or allowed.any():
                     scanned.append(position)
-                    yield visit.block(partitions[position]), allowed
+                    yield session.block(partitions[position]), allowed
 
         scanned: list[int] = []
-        found = metric.nearest(scan.queries, blocks(), scan.k, scan.max_distance)
+        found = metric.nearest(request.queries, blocks(), request.k, request.max_distance)
         return found._replace(block=np.array(scanned, np.int64)[found.block])
 
     if threads > 1:
-        distances = len(scan.queries) * sum(partition.segment.images for partition in partitions)
+        distances = len(request.queries) * sum(partition.segment.images for partition in partitions)
         threads = min(threads, len(partitions), distances // _LEAST_PER_THREAD)
     if threads > 1:
         shares = [range(start, len(partitions), threads) for start in range(threads)]
-        found = _trimmed(list(thread_pool(threads).map(nearest, shares)), scan.k)
+        found = _trimmed(list(thread_pool(threads).map(nearest, shares)), request.k)
     else:
         found = nearest(range(len(partitions)))
-    return first_k(_with_rows(found, partitions, scan.columns, visit), scan.k)
+    return first_k(_with_rows(found, partitions, request.columns, session), request.k)
 
 
 def first_k(hits: pa.Table, k: int) -> pa.Table:
@@ -74,11 +73,6 @@ def ranks(queries: Array) -> Array:
     return places
 
 
-@cache
-def thread_pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, "cbir")
-
-
 def _trimmed(parts: Sequence[Candidates], k: int) -> Candidates:
     """Several threads' candidates, without those beyond the k-th distance. Ties stay."""
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
@@ -89,14 +83,17 @@ def _trimmed(parts: Sequence[Candidates], k: int) -> Candidates:
 
 
 def _with_rows(
-    found: Candidates, partitions: Sequence[Partition], columns: Sequence[str], visit: Visit
+    found: Candidates,
+    partitions: Sequence[Partition],
+    columns: Sequence[str],
+    session: CacheSession,
 ) -> pa.Table:
     order = np.argsort(found.block, kind="stable")
     blocks, rows = found.block[order], found.row[order]
     edges = np.flatnonzero(np.diff(blocks, prepend=-1, append=-1)).tolist()
     pieces = []
     for start, stop in pairwise(edges):
-        table = visit.table(partitions[blocks[start]])
+        table = session.table(partitions[blocks[start]])
         if len(columns) < table.num_columns:
             table = table.select(columns)
         # A slice costs a tenth of a take, and most partitions hold one hit of a lone query.

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from cbir_dist.analysis.evaluation.labels import load_labels, some
+from cbir_dist.analysis.evaluation.scores import Evaluation, curves, score
 from cbir_dist.arrays import Array
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.errors import UsageError
-from cbir_dist.evaluation.labels import load_labels, some
-from cbir_dist.evaluation.scores import Evaluation, curves, score
-from cbir_dist.search import Scan, Searcher, feedback
+from cbir_dist.search import Searcher, SearchRequest, feedback
 from cbir_dist.store import View
 
 #: mAP and the curves look at this many results, or at k if that is more.
@@ -82,11 +82,13 @@ def _ranked(
     searcher: Searcher, ids: Array, paths: list[str], depth: int, count_query: bool, expand: bool
 ) -> Array:
     """The ids of each query's results, shape (queries, depth)."""
-    scan = Scan(searcher.vectors(ids.tolist()), depth + (not count_query), columns=("id", "path"))
+    request = SearchRequest(
+        searcher.vectors(ids.tolist()), depth + (not count_query), columns=("id", "path")
+    )
     if expand:
         left_out = [] if count_query else [{os.fsencode(path)} for path in paths]
-        scan = replace(scan, queries=feedback.expand(searcher, scan, left_out))
-    ranked: Array = searcher.search(scan)["id"].to_numpy().reshape(len(ids), scan.k)
+        request = replace(request, queries=feedback.expand(searcher, request, left_out))
+    ranked: Array = searcher.search(request)["id"].to_numpy().reshape(len(ids), request.k)
     if count_query:
         return ranked
     others_first = np.argsort(ranked == ids[:, None], axis=1, kind="stable")

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from cbir_dist.analysis.duplicates.distance import distance
 from cbir_dist.arrays import Array, Mask
-from cbir_dist.duplicates.distance import distance
 from cbir_dist.jit import kernel
 
 #: Bits that say which of two indexes hold something.

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cbir_dist.analysis.duplicates.collection import Collection, Contents
+from cbir_dist.analysis.duplicates.grouping import BOTH, FIRST, SECOND, group, sides_by_label
+from cbir_dist.analysis.duplicates.keeping import best_first
+from cbir_dist.analysis.duplicates.keys import keys_of
+from cbir_dist.analysis.duplicates.reasons import SPARE, Verdict
 from cbir_dist.arrays import Array
-from cbir_dist.duplicates.collection import Collection, Contents
-from cbir_dist.duplicates.grouping import BOTH, FIRST, SECOND, group, sides_by_label
-from cbir_dist.duplicates.keeping import best_first
-from cbir_dist.duplicates.keys import keys_of
-from cbir_dist.duplicates.reasons import SPARE, Verdict
 from cbir_dist.store.view import IMAGES
 
 _FROM_INDEX = ["path", "id", "width", "height", "size"]

@@ -8,10 +8,16 @@ import math
 
 import numpy as np
 
+from cbir_dist.analysis.duplicates.alignment import (
+    ORIENTATIONS,
+    align,
+    least_squares,
+    oriented,
+    window,
+)
+from cbir_dist.analysis.duplicates.keys import ALIKE, similarities
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.attributes.signature import CHROMA_BYTES, CHROMA_SIDE, LUMA_BYTES, LUMA_SIDE
-from cbir_dist.duplicates.alignment import ORIENTATIONS, align, least_squares, oriented, window
-from cbir_dist.duplicates.keys import ALIKE, similarities
 from cbir_dist.jit import kernel
 
 DEFAULT_THRESHOLD = 0.22

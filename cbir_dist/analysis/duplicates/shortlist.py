@@ -4,8 +4,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from cbir_dist.analysis.duplicates.picture import THUMBNAIL_BYTES, Picture
 from cbir_dist.arrays import Array
-from cbir_dist.duplicates.picture import THUMBNAIL_BYTES, Picture
 from cbir_dist.jit import kernel
 
 T = TypeVar("T")

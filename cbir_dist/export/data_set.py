@@ -14,9 +14,9 @@ from uuid import uuid4
 
 from xxhash import xxh3_64_hexdigest
 
-from cbir_dist.api.saving import write_errors
 from cbir_dist.errors import CbirError, ClusterError, UsageError
 from cbir_dist.locations import PathLike, StorageOptions, protocol_of, recordable
+from cbir_dist.storage.output_file import write_errors
 from cbir_dist.store.backends import Backend
 
 MARKER = "export-unfinished.parquet"

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image, ImageChops, ImageFilter, ImageStat
 from scipy.ndimage import maximum_filter
 
+from cbir_dist.analysis.duplicates.reasons import Reason
 from cbir_dist.arrays import Array
-from cbir_dist.duplicates.reasons import Reason
 from cbir_dist.images.decode import frames
 from cbir_dist.jit import kernel
 

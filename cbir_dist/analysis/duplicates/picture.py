@@ -11,9 +11,9 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile, get_sampling
 from tifffile import TiffFile
 
+from cbir_dist.analysis.duplicates.comparison import difference
+from cbir_dist.analysis.duplicates.reasons import Reason
 from cbir_dist.arrays import Array
-from cbir_dist.duplicates.comparison import difference
-from cbir_dist.duplicates.reasons import Reason
 from cbir_dist.images import containers, jpeg
 from cbir_dist.images.decode import frames
 

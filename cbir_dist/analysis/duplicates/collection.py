@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from cbir_dist.analysis.duplicates import plain
+from cbir_dist.analysis.duplicates.keys import keys_of
 from cbir_dist.arrays import Array, Mask
 from cbir_dist.attributes.signature import SIGNATURE_BYTES
-from cbir_dist.duplicates import plain
-from cbir_dist.duplicates.keys import keys_of
 from cbir_dist.store import Partition, View
 from cbir_dist.store.segments import hash_words
 from cbir_dist.store.view import live_starts

@@ -10,18 +10,18 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Mask
 from cbir_dist.locations import PathLike, absolute, join
-from cbir_dist.search.columns import metadata_types
-from cbir_dist.search.filters import filter_text, parse_filter
 from cbir_dist.search.folders import check_folder
-from cbir_dist.search.resident import Visit
+from cbir_dist.search.partition_cache import CacheSession
+from cbir_dist.search.sql import filter_text, parse_filter
 from cbir_dist.store import Partition, View
+from cbir_dist.store.user_columns import metadata_types
 
 #: A filter that may use the clock or random numbers is run again for each query, not cached.
 _VOLATILE = re.compile(r"now|today|current_|_timestamp|local|age\s*\(|ago|random|uuid", re.I)
 
 
 @dataclass(frozen=True)
-class Selection:
+class RowFilter:
     #: A prefix of paths, which ends with a slash.
     under: bytes | None = None
     where: str | None = None
@@ -29,7 +29,7 @@ class Selection:
     types: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def of(cls, view: View, under: PathLike | None, where: str | None) -> "Selection":
+    def of(cls, view: View, under: PathLike | None, where: str | None) -> "RowFilter":
         """Checked here, so that a mistake is reported before any scan."""
         prefix = None
         if under is not None:
@@ -41,19 +41,19 @@ class Selection:
         parse_filter(where, types)
         return cls(prefix, where, types)
 
-    def allowed(self, partition: Partition, visit: Visit) -> Mask | None:
+    def allowed(self, partition: Partition, session: CacheSession) -> Mask | None:
         """Which of the partition's rows a query may return; None for all."""
         segment = partition.segment
         if self.under is None and self.where is None:
             return partition.live if segment.deleted_images else None
 
         def choose() -> Mask:
-            return self._choose(visit.table(partition), partition.live)
+            return self._choose(session.table(partition), partition.live)
 
         if self.where and _VOLATILE.search(self.where):
             return choose()
         key = self, segment.folder, segment.deleted, partition.source.root, partition.first_id
-        return visit.cached(key, choose, len)
+        return session.cached(key, choose, len)
 
     def _choose(self, rows: pa.Table, live: Mask) -> Mask:
         chosen = np.array(live)

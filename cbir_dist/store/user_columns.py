@@ -18,7 +18,7 @@ def metadata_types(sources: Iterable[Source]) -> dict[str, str]:
     return types
 
 
-def readable(rows: pa.Table, types: Mapping[str, str]) -> pa.Table:
+def to_user_columns(rows: pa.Table, types: Mapping[str, str]) -> pa.Table:
     """Paths and hashes as text, and a typed column for each kind of metadata."""
     columns = dict(zip(rows.column_names, rows.columns, strict=True))
     columns["path"] = path_text(rows["path"])

@@ -1,6 +1,0 @@
-"""How well an index ranks labelled images."""
-
-from cbir_dist.evaluation.run import evaluate
-from cbir_dist.evaluation.scores import Evaluation, Scores
-
-__all__ = ["Evaluation", "Scores", "evaluate"]

@@ -1,0 +1,1 @@
+"""A snapshot for other tools: as Dask collections, or as plain Parquet."""
