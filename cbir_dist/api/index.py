@@ -286,12 +286,16 @@ class Index:
         """The search vectors, shape (n, d), of an image or a list, in any form of `query`."""
         return self._using(using)._embed(image).vectors
 
-    def find(self, images: PathLike | int | Hit | Iterable[PathLike | int | Hit]) -> Results:
+    def find(
+        self, images: PathLike | int | Hit | Iterable[PathLike | int | Hit] = (), *, key: Any = None
+    ) -> Results:
         """Look up indexed images without reading them.
 
         Parameters
         ----------
         images : path, id or Hit, or a list of them
+        key : str or int, or a list of them, optional
+            Values of the column that was given to `build` as `key`.
 
         Returns
         -------
@@ -299,6 +303,8 @@ class Index:
             Each image as its own only hit.
         """
         items = [item.path if isinstance(item, Hit) else item for item in as_list(images)]
+        if key is not None:
+            items += self._searcher.ids_by_key(as_list(key))
         resolver = self._resolver()
         paths = [resolver.file(item) for item in items if not isinstance(item, Integral)]
         by_path = iter(self._searcher.ids(paths))

@@ -33,6 +33,7 @@ def summary(view: View) -> dict[str, Any]:
                 "location": source.location,
                 "kind": source.kind,
                 "images": sum(s.live_images for s in snapshot.segments if s.source == source.id),
+                "key": source.key,
                 "exclude": list(source.exclude),
             }
             for source in snapshot.sources

@@ -31,6 +31,7 @@ def build(
     change_descriptor: bool = False,
     model_from: Index | PathLike | None = None,
     exclude: str | Iterable[str] | None = None,
+    key: str | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
     allow_removal: bool = False,
     repair: bool = False,
@@ -51,7 +52,7 @@ def build(
     index : str or path
         The index's folder or URL.
     descriptor : str, optional
-        The descriptor that queries use by default: "fusion" for a new index.
+        The descriptor that queries use by default: "hybrid" for a new index.
     params : dict, optional
         Parameters of the descriptors, by "KEY" or "NAME.KEY". The others keep their values.
     add_descriptor, drop_descriptor : str or list of str
@@ -62,6 +63,8 @@ def build(
         Take the descriptor and model of that index, so that distances compare.
     exclude : str or list of str, optional
         Patterns of files to leave out. They add to those recorded; "" or [] clears those.
+    key : str, optional
+        The catalogue column that identifies each row. It is recorded; "" goes back to paths.
     refit : {"auto", "now", "never"}
         When to fit the model again. "auto": once 10% of the images have changed.
     allow_removal : bool
@@ -103,6 +106,7 @@ def update(
     change_descriptor: bool = False,
     model_from: Index | PathLike | None = None,
     exclude: str | Iterable[str] | None = None,
+    key: str | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
     allow_removal: bool = False,
     repair: bool = False,
@@ -145,7 +149,9 @@ def _run(sources: Any, index: PathLike, is_update: bool = False, **options: Any)
         exclude, other = options.pop("exclude"), options.pop("model_from")
         request = Request(
             sources=tuple(locations),
-            dataframes={name: load_catalogue(frame) for name, frame in frames.items()},
+            dataframes={
+                name: load_catalogue(frame, distinct=False) for name, frame in frames.items()
+            },
             exclude=None if exclude is None else _texts(exclude),
             add_descriptors=_texts(options.pop("add_descriptor")),
             drop_descriptors=_texts(options.pop("drop_descriptor")),

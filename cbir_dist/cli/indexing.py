@@ -47,6 +47,7 @@ _run_options = together(
         metavar="GLOB",
         help="Also leave out matching files, now and in updates. '' clears earlier patterns.",
     ),
+    click.option("--key", metavar="COLUMN", help="Identify a catalogue's rows by this column."),
     click.option(
         "--model-from", metavar="INDEX", help="Use that index's model, so that distances compare."
     ),

@@ -47,6 +47,7 @@ def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 @_k_option
 @click.option("--from", "listed", metavar="FILE", help="A text, CSV or Parquet list of queries.")
 @click.option("--indexed", is_flag=True, help="The images are in the index: do not read them.")
+@click.option("--by-key", multiple=True, metavar="VALUE", help="Query with the image of this key.")
 @click.option("--under", metavar="PREFIX", help="Search only below this folder.")
 @click.option("--where", metavar="FILTER", help="Search only where this SQL condition holds.")
 @click.option("--max-distance", type=float, help="Return nothing farther than this.")
@@ -67,6 +68,7 @@ def query(
     images: tuple[str, ...],
     listed: str | None,
     indexed: bool,
+    by_key: tuple[str, ...],
     as_json: bool,
     as_csv: bool,
     html: str | None,
@@ -75,7 +77,7 @@ def query(
 ) -> None:
     """Find the indexed images that look most like each IMAGE."""
     at_most_one(json=as_json, csv=as_csv, html=html, out=out)
-    if not images and not listed:
+    if not (images or listed or by_key):
         raise click.UsageError("Give an IMAGE, or a list of them with --from.")
     if out and not out.lower().endswith(HITS.extensions):
         raise click.UsageError("--out writes Parquet; end its name with .parquet, or use --csv.")
@@ -86,6 +88,7 @@ def query(
         if indexed:
             given = opened.find(given)
             options.update({name: opened.find(options[name]) for name in ("like", "unlike")})
+        given = [*given, *opened.find(key=by_key or None)]
         results = opened.query(given, skip_bad=len(given) > 1, **options)
     if out:
         from cbir_dist.store.store import parquet_bytes

@@ -62,7 +62,8 @@ def search_partitions(
 
 
 def first_k(hits: pa.Table, k: int) -> pa.Table:
-    keys = [(name, "ascending") for name in ("query", "distance", "path")]
+    names = ("query", "distance", "path", "metadata")  # rows that share a path differ in their key
+    keys = [(name, "ascending") for name in names if name in hits.column_names]
     order = pc.sort_indices(hits, keys).to_numpy()
     return hits.take(order[ranks(hits["query"].to_numpy()[order]) < k])
 

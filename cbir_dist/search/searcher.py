@@ -18,6 +18,7 @@ from cbir_dist.arrays import Floats
 from cbir_dist.errors import UsageError
 from cbir_dist.search.nearest import SearchRequest, ranks, search_partitions
 from cbir_dist.search.partition_cache import PARTITION_CACHE
+from cbir_dist.sources.keys import key_text
 from cbir_dist.store import Partition, View
 from cbir_dist.store.view import IMAGES
 
@@ -31,6 +32,7 @@ _QUERIES_AT_ONCE, _HITS_AT_ONCE = 1024, 1 << 20
 class Searcher:
     def __init__(self, view: View, client: Client | None = None, threads: int = 1) -> None:
         self.view, self._on_cluster = view, client is not None
+        self._has_keys = any(source.key for source in view.snapshot.sources)
         self._run: Callable[[SearchRequest], pa.Table]
         if client is None:
             self._run = partial(search_partitions, view.metric, view.partitions, threads=threads)
@@ -44,6 +46,9 @@ class Searcher:
         if not len(request.queries):
             return search_partitions(self.view.metric, [], request)
         spare = max(map(len, excluded), default=0)
+        if spare and self._has_keys:  # a path can then have several rows
+            ids = self._ids_at(set().union(*excluded))
+            spare = max(sum(len(ids.get(path, ())) for path in paths) for paths in excluded)
         k = min(request.k + spare, self.view.images)
         step = max(min(_QUERIES_AT_ONCE, _HITS_AT_ONCE // k), 1)
         batches = []
@@ -77,19 +82,40 @@ class Searcher:
         return vectors
 
     def ids(self, paths: Sequence[str]) -> list[int]:
-        """The ids of images by absolute path."""
-        wanted, session = sorted({os.fsencode(path) for path in paths}), PARTITION_CACHE.session()
-        found: dict[bytes, int] = {}
+        """The ids of images by absolute path. Of the rows that share a path, the first."""
+        found = self._ids_at(set(map(os.fsencode, paths)))
+        for path in paths:
+            if os.fsencode(path) not in found:
+                raise UsageError(f"{path} is not in the index; query with the file itself.")
+        return [found[os.fsencode(path)][0] for path in paths]
+
+    def ids_by_key(self, keys: Sequence[object]) -> list[int]:
+        if not self._has_keys:
+            raise UsageError("The index has no keys; run `cbir update INDEX --key COLUMN`.")
+        texts = [os.fsencode(key_text(key)) for key in keys]
+        found, wanted = defaultdict(list), sorted(set(texts))
+        for partition in self.view.partitions:
+            for text, image_id in partition.ids_by_key(wanted).items():
+                found[text].append(image_id)
+        for key, text in zip(keys, texts, strict=True):
+            if not found[text]:
+                raise UsageError(f"No image has the key {key!r}; check it, or update the index.")
+            if len(found[text]) > 1:
+                raise UsageError(f"Several sources have the key {key!r}; find it by its path.")
+        return [found[text][0] for text in texts]
+
+    def _ids_at(self, paths: set[bytes]) -> dict[bytes, list[int]]:
+        wanted, session, found = sorted(paths), PARTITION_CACHE.session(), defaultdict(list)
         for partition in self.view.partitions:
             if possible := partition.may_hold(wanted):
                 table = session.table(partition)
                 matches = pc.is_in(table["path"], pa.array(possible, pa.binary())).to_numpy()
                 rows = table.filter(matches & partition.live)
-                found.update(zip(rows["path"].to_pylist(), rows["id"].to_pylist(), strict=True))
-        for path in paths:
-            if os.fsencode(path) not in found:
-                raise UsageError(f"{path} is not in the index; query with the file itself.")
-        return [found[os.fsencode(path)] for path in paths]
+                for path, image_id in zip(
+                    rows["path"].to_pylist(), rows["id"].to_pylist(), strict=True
+                ):
+                    found[path].append(image_id)
+        return dict(found)
 
     def _locate(self, image_id: int) -> tuple[Partition, int]:
         partitions = self.view.partitions
