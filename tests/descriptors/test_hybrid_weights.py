@@ -147,8 +147,9 @@ def test_the_default_falls_back_only_if_none_was_named(hub, photos, tmp_path, cb
     hub.mode = "forbidden"
     named = cbir("index", photos, "--to", tmp_path / "named", "--descriptor", "hybrid")
     assert named.status == 1 and "--descriptor fusion" in named.err
-    first = cbir("index", photos, "--to", tmp_path / "first")
-    assert "--descriptor hybrid --change-descriptor" in first.err + caplog.text, first
+    caplog.set_level("WARNING")
+    assert cbir("index", photos, "--to", tmp_path / "first").status == 0
+    assert "--descriptor hybrid --change-descriptor" in caplog.text
 
     hub.mode = "well"
     for name in ("first", "second"):
