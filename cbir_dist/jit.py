@@ -1,4 +1,8 @@
-"""The one way that this package compiles a hot loop."""
+"""The one way that this package compiles a hot loop, and all its uses of Numba's private API.
+
+Those are the disk cache, the `_nrt` option, `trailing_zeros` and the CPU's features.
+tests/test_jit.py tests each, and pyproject.toml bounds Numba's version.
+"""
 
 import getpass
 import os
@@ -11,8 +15,13 @@ from typing import Any, TypeVar, cast, overload
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.runtime.nrt import rtsys
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+#: In a kernel, the position of an integer's lowest set bit.
+first_bit = cast(Callable[[int], int], trailing_zeros)
 
 
 class _Cache(FunctionCache):
@@ -35,9 +44,14 @@ def kernel(function: F, /) -> F: ...
 @overload
 def kernel(**options: Any) -> Callable[[F], F]: ...
 def kernel(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]:
-    """Compile with Numba: cached on disk, without the GIL, and with NumPy's division."""
+    """Compile with Numba: cached on disk, without the GIL, and with NumPy's division.
+
+    With `allocates=False` the kernel cannot make arrays, and counts no references to those it has.
+    """
     if function is None:
         return cast(Callable[[F], F], partial(kernel, **options))
+    if not options.pop("allocates", True):
+        options["_nrt"] = False
     compiled: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
     try:
         compiled._cache = _Cache(function)
@@ -49,6 +63,16 @@ def kernel(function: F | None = None, /, **options: Any) -> F | Callable[[F], F]
         finally:
             config.CACHE_DIR = usual
     return cast(F, compiled)
+
+
+def inline(function: F) -> F:
+    """Make a function part of the kernels that call it. It may not allocate arrays."""
+    return register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function)
+
+
+def cpu_features(context: Any) -> list[str]:
+    """The features, such as "+avx2", of the CPU that an intrinsic is being compiled for."""
+    return list(context.codegen().magic_tuple()[2].split(","))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Start-up savings for the processes that this package owns: the command and local workers.
 
 Two libraries import a third only to see whether it is installed, and remember the answer.
+Neither documents this, so tests/test_startup.py checks that each saving holds and does no harm.
 """
 
 import sys
@@ -13,9 +14,9 @@ from typing import Any
 def spare_imports() -> None:
     import pyarrow as pa
 
-    with _hidden("pandas"):  # Arrow wonders if its first array comes from pandas: 0.4 s
+    with _hidden("pandas"):  # Arrow looks for pandas when it makes its first array: 0.4 s
         pa.array([0])
-    with _hidden("scipy.linalg"):  # Numba wonders if its `convolve` could use BLAS: 0.2 s
+    with _hidden("scipy.linalg"):  # Numba looks for BLAS, for its `convolve`: 0.2 s
         import_module("numba.np.arraymath")
 
 

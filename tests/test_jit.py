@@ -1,10 +1,15 @@
-"""Kernels compile once for an installation."""
+"""Each use of Numba's private API. Run these before allowing a new release of it."""
 
 import os
 import subprocess
 import sys
 
+import numba
+import numpy as np
 import pytest
+from numba.core.registry import cpu_target
+
+from cbir_dist.jit import cpu_features, first_bit, inline, kernel
 
 SCRIPT = """
 from cbir_dist.jit import kernel
@@ -35,3 +40,22 @@ def test_a_second_process_compiles_nothing(tmp_path, writable):
     ]
     assert outputs == ["8 0\n", "8 1\n"]
     assert any(tmp_path.glob("cbir-dist-kernels-*")) != writable
+
+
+def test_inlined_functions_and_first_bit():
+    @inline
+    def lowest(bits):
+        return first_bit(bits)
+
+    compiled = numba.njit(lambda bits: lowest(bits))
+    assert list(map(compiled, [1, 12, -(2**63)])) == [0, 2, 63]
+
+
+def test_a_kernel_that_counts_no_references_cannot_allocate():
+    with pytest.raises(numba.NumbaError, match="NRT"):
+        kernel(allocates=False)(lambda size: np.empty(size).size)(3)
+
+
+def test_cpu_features_are_llvms():
+    features = cpu_features(cpu_target.target_context)
+    assert features and all(feature[:1] in "+-" for feature in features)

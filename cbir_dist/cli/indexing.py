@@ -8,7 +8,7 @@ import click
 
 import cbir_dist
 from cbir_dist.cli.options import cluster_options, index_argument, json_option, together
-from cbir_dist.cli.output import counted, print_json, say
+from cbir_dist.cli.output import print_json, say
 from cbir_dist.cli.storage_option import storage_option
 
 if TYPE_CHECKING:
@@ -98,16 +98,20 @@ def print_report(report: Report, as_json: bool) -> None:
         print_json([report.to_dict()])
     else:
         names = ("added", "changed", "moved", "removed", "unchanged", "skipped", "failed")
-        counts = counted({name: getattr(report, name) for name in names})
-        heading = "Would hold" if report.dry_run else f"Snapshot {report.snapshot} holds"
-        click.echo(f"{heading} {report.total:,} images: {counts}. Took {report.seconds:.1f} s.")
+        counts = _counts_text({name: getattr(report, name) for name in names})
+        subject = "Would hold" if report.dry_run else f"Snapshot {report.snapshot} holds"
+        click.echo(f"{subject} {report.total:,} images: {counts}. Took {report.seconds:.1f} s.")
         if report.refitted and report.snapshot > 1:
             say("The model was fitted again, so distances have changed.")
         if report.ignored:
-            say(f"Left out: {counted(report.ignored)}.")
+            say(f"Left out: {_counts_text(report.ignored)}.")
         if report.skipped:
             say("`cbir info INDEX --skipped` lists the skipped files and why.")
     for place, reason in report.failures.items():
         say(f"Could not read {place}: {reason}.")
     if not report.complete:
         raise click.exceptions.Exit(1)
+
+
+def _counts_text(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)

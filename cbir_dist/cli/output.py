@@ -85,10 +85,6 @@ def cell(value: Any) -> str:
     return "" if value is None else printable(str(value))
 
 
-def counted(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-
-
 def _batches(items: Iterable[T]) -> Iterator[list[T]]:
     """So that a million rows are never all text at once."""
     rest = iter(items)

@@ -26,7 +26,7 @@ from cbir_dist.cli.output import say
     metavar="NAME",
     help="Also answer under this host name, as behind a proxy.",
 )
-@click.option("--no-token", is_flag=True, help="Admit every user of this machine. Loopback only.")
+@click.option("--no-token", is_flag=True, help="Let in every user of this machine. Loopback only.")
 @using_option
 @cluster_options
 def serve(

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cbir_dist.cluster.local import LocalWorkers
-from cbir_dist.cluster.tasks import gather
+from cbir_dist.cluster.tasks import gather, submit
 from cbir_dist.errors import ClusterError, UnreadableSourceError, UsageError
 from cbir_dist.locations import reason_of
 from cbir_dist.version import __version__
@@ -151,7 +151,7 @@ def _check_cluster(client: Client) -> None:
         ) from error
     if not client.nthreads():
         # Wait for a worker to check. An adaptive cluster starts one only when it has a task.
-        gather(client, [client.submit(int, pure=False)])
+        gather(client, [submit(client, int)])
     check_workers(client)
 
 

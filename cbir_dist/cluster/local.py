@@ -1,4 +1,4 @@
-"""A Dask cluster on this machine, on loopback only, that admits no other user.
+"""A Dask cluster on this machine, on loopback only, that no other user can connect to.
 
 Workers are plain subprocesses and not Dask's nannies: `multiprocessing` would run the user's
 script again in each of them, and these start while the client is still importing Dask.

@@ -67,7 +67,7 @@ class Progress:
 
 @contextmanager
 def worker_progress(client: Client, label: str, files: int, shown: bool) -> Iterator[str | None]:
-    """The topic on which tasks report with `counted_for`, if anybody is looking."""
+    """Show progress. Yields the Dask event topic for `counted_for`, or None if not `shown`."""
     if not (shown and files):
         yield None
         return

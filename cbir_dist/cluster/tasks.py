@@ -65,7 +65,7 @@ def completed(client: Client, futures: list[Future[Any]]) -> Iterator[Future[Any
 
 
 def submit(client: Client, task: Callable[..., T], *arguments: Any, **futures: Any) -> Future[T]:
-    """One task. Dask looks for futures only in the keywords, and hashes nothing."""
+    """Submit one task. Pass futures as keywords: Dask neither searches nor hashes `arguments`."""
     return client.submit(partial(task, *arguments), pure=False, **futures)
 
 

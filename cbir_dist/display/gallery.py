@@ -18,7 +18,7 @@ from cbir_dist.locations import StorageOptions
 
 #: The most thumbnails in a notebook's cell.
 CELL_LIMIT = 130
-#: However many sections there are, each one shown has room for this many thumbnails.
+#: However many sections there are, each one that is shown may have this many thumbnails.
 _LEAST_SHARE = 25
 _FAILURES_SHOWN = 20
 
@@ -38,7 +38,7 @@ class Card:
     value: str
     path: str
     thumbnail: Thumbnail
-    facts: str = ""
+    details: str = ""
     stands_out: bool = False
     note: str = ""
 
@@ -80,7 +80,11 @@ def hits_gallery(
         Section(
             [
                 Card(
-                    f"#{rank}", f"{r['distance']:.4f}", r["path"], thumbnails[r["path"]], _facts(r)
+                    f"#{rank}",
+                    f"{r['distance']:.4f}",
+                    r["path"],
+                    thumbnails[r["path"]],
+                    _details(r),
                 )
                 for rank, r in enumerate(rows, 1)
             ],
@@ -143,16 +147,16 @@ def duplicates_gallery(
 def _first_rows(
     table: pa.Table, counts: Array, limit: int, extra: int
 ) -> Iterator[list[dict[str, Any]]]:
-    """The start of each run of rows, while there is room. A run costs `extra` more thumbnails."""
+    """The first rows of each section, up to `limit` thumbnails. A section costs `extra` more."""
     if not isinstance(limit, Integral) or limit < 2:
         raise UsageError(f"The limit must be a whole number of at least 2, not {limit!r}.")
     fits = counts.sum() + extra * len(counts) <= limit
     share = limit if fits else min(max(limit // len(counts), _LEAST_SHARE), limit)
-    start, room = 0, limit
+    start, budget = 0, limit
     for count in counts:
         taken = min(count, share - extra)
-        room -= taken + extra
-        if room < 0:
+        budget -= taken + extra
+        if budget < 0:
             return
         rows = table.slice(start, taken).to_pylist()
         yield [row | {"path": os.fsdecode(row["path"])} for row in rows]
@@ -167,7 +171,7 @@ def _sizes(runs: Iterable[list[dict[str, Any]]]) -> dict[str, int]:
     return {row["path"]: row["size"] for rows in runs for row in rows}
 
 
-def _facts(row: dict[str, Any]) -> str:
+def _details(row: dict[str, Any]) -> str:
     return f"{row['width']}×{row['height']} · {byte_size(row['size'])}"
 
 
@@ -186,5 +190,5 @@ def _copy_card(row: dict[str, Any], thumbnail: Thumbnail) -> Card:
     value = f"{row['distance']:.4f}" if row["kind"] == "near" and not row["keep"] else ""
     side = " · other index" if _side(row) == "against" else ""
     original = f": {split_path(os.fsdecode(row['copy_of']))[1]}" if row["copy_of"] else ""
-    facts, note = _facts(row) + side, row["reason"] + original
-    return Card(badge, value, row["path"], thumbnail, facts, row["keep"], note)
+    details, note = _details(row) + side, row["reason"] + original
+    return Card(badge, value, row["path"], thumbnail, details, row["keep"], note)

@@ -74,7 +74,7 @@ def new_data_set(folder: PathLike, storage_options: StorageOptions) -> Iterator[
     with write_errors("the export", location):
         draft = _hidden_folder(location)
         target = DataSet(location, Backend(str(draft or location), storage_options), token)
-        _make_room(target)
+        _prepare_folder(target)
     try:
         with write_errors("the export", location):
             target.backend.write(MARKER, token)
@@ -100,7 +100,7 @@ def _hidden_folder(location: str) -> Path | None:
     return path.with_name(f".export-{xxh3_64_hexdigest(ascii(path.name).encode())}.tmp")
 
 
-def _make_room(target: DataSet) -> None:
+def _prepare_folder(target: DataSet) -> None:
     occupied = UsageError(f"{target.location} is not an empty folder; export to a new one.")
     try:
         names = set(target.backend.children(""))

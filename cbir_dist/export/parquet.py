@@ -71,16 +71,16 @@ def _write(
     arrays = {"vector": live_vectors(partition, metric)}
     if features:
         arrays["features"] = live_features(partition).astype(np.float32)
-    for heading, array in arrays.items():
-        table = _without_heading(table, heading)
+    for column, array in arrays.items():
+        table = _free_name(table, column)
         lists = pa.FixedSizeListArray.from_arrays(array.reshape(-1), array.shape[1])
-        table = table.append_column(heading, lists)
+        table = table.append_column(column, lists)
     target.write_part(number, parquet_bytes(table.replace_schema_metadata(about)))
 
 
-def _without_heading(table: pa.Table, heading: str) -> pa.Table:
-    """The user's own column gives way, as in a catalogue. SQL ignores the case of a name."""
-    for own in [name for name in table.column_names if name.lower() == heading]:
+def _free_name(table: pa.Table, column: str) -> pa.Table:
+    """Rename any metadata column called `column`, in any letter case, to meta_ and its name."""
+    for own in [name for name in table.column_names if name.lower() == column]:
         new = own
         while new.lower() in map(str.lower, table.column_names):
             new = f"meta_{new}"

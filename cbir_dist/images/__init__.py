@@ -1,1 +1,1 @@
-"""List, read and decode image files."""
+"""From the bytes of an image file to its pixels."""

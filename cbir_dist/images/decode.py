@@ -12,23 +12,14 @@ from PIL import Image
 from cbir_dist.arrays import Array, Pixels
 from cbir_dist.errors import BadImageError, UsageError
 from cbir_dist.images import geometry, jpeg, loaders, pillow
-from cbir_dist.images.colour import changes_colours, to_srgb
+from cbir_dist.images.colour_profiles import changes_colours, to_srgb
 from cbir_dist.images.decoder_errors import blaming_the_file
 from cbir_dist.images.exif import Exif, read_exif
 from cbir_dist.images.flatten import flatten, image_from_array, split_alpha
 from cbir_dist.images.formats import MAX_BYTES, MAX_PIXELS
-from cbir_dist.images.geometry import Region
-from cbir_dist.images.memory import memory_needed, telling_shortage_from_damage
-
-__all__ = [
-    "DecodedImage",
-    "Region",
-    "decode",
-    "decode_object",
-    "decode_sizes",
-    "frames",
-    "memory_needed",
-]
+from cbir_dist.images.geometry import Region as Region
+from cbir_dist.images.memory import memory_needed as memory_needed
+from cbir_dist.images.memory import telling_shortage_from_damage
 
 
 @dataclass(frozen=True, eq=False)

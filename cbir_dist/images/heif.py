@@ -13,7 +13,7 @@ from cbir_dist.images.formats import check_size
 def load_frames(data: bytes) -> Iterator[Image.Image]:
     """The primary image, then the others. Thumbnails and depth maps are not among them."""
     images = _open(data)
-    while images:  # an image keeps its pixels, so let go of each
+    while images:  # an image keeps its pixels, so free each one
         check_size(*images[0].size)
         yield images.pop(0).to_pillow()  # which resets the EXIF orientation
 

@@ -38,7 +38,7 @@ def stretch(values: Array, no_data: str | None = None, *, inverted: bool = False
     if low in _USUAL_NO_DATA:
         with_lowest = [*markers, values.dtype.type(low)]
         next_low, _ = _extremes(values, with_lowest)
-        if 0 < high - next_low < next_low - low:  # far below all the rest, so no measurement
+        if 0 < high - next_low < next_low - low:  # so far below the others, it means "no data"
             low, markers = next_low, with_lowest
     black, white = min(low, 0.0), max(high, 1.0)
     result = scale(values, white, black) if inverted else scale(values, black, white)

@@ -9,8 +9,8 @@ import numpy as np
 from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.errors import DamagedIndexError, UsageError
 from cbir_dist.metrics.scan import Kernels, needs_codes
-from cbir_dist.metrics.selection import Candidates as Candidates
-from cbir_dist.metrics.selection import Selection
+from cbir_dist.metrics.top_k import Candidates as Candidates
+from cbir_dist.metrics.top_k import TopKBuffer
 
 #: One partition's search vectors in a metric's layout. The arrays may be read-only memory maps.
 Block: TypeAlias = Mapping[str, Array]
@@ -76,7 +76,7 @@ class Metric:
         queries = _read_only(queries, np.float32)
         _check_columns(queries, queries)
         parameters, plain_probes = self._parameters(queries.shape[1]), self._probes(queries)
-        best = Selection(len(queries), int(k), float(max_distance))
+        best = TopKBuffer(len(queries), int(k), float(max_distance))
         state = np.zeros((4, len(queries)), np.int64)
         for number, (block, mask) in enumerate(blocks):
             arrays = self._checked(queries, block, mask)
@@ -90,7 +90,7 @@ class Metric:
                 )
                 if row < 0:
                     break
-                best.make_room()
+                best.shrink()
         return best.candidates()
 
     def _checked(self, queries: Floats, block: Block, mask: Mask | None) -> tuple[Array, ...]:

@@ -1,6 +1,6 @@
 """The modified Canberra distance of AlyanNezhadi et al. (2020), Eq. 12.
 
-It is bounded from one byte a column. docs/search.md proves the bound.
+Its lower bound uses a logarithmic 8-bit quantisation. docs/search.md proves the bound.
 """
 
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
+from cbir_dist.jit import first_bit, inline
 from cbir_dist.metrics.base import Metric
 from cbir_dist.metrics.lanes import (
     Lanes,
@@ -20,20 +21,20 @@ from cbir_dist.metrics.lanes import (
     total,
     zeros,
 )
-from cbir_dist.metrics.scan import TILE, first_bit, inline, kernels, summed
+from cbir_dist.metrics.scan import TILE, kernels, summed
 
 #: Sums of values up to this cannot overflow.
 _LARGEST = 1e30
-#: A value x has the code `_SCALE` · ln(1 + 2x/μ) / 2, where μ is about twice its row's mean.
-_SCALE = 128
-#: μ is 2 ** (rung / `_RUNGS_AN_OCTAVE`), so a query needs only a few sets of codes.
-_RUNGS_AN_OCTAVE = 3
-#: A query is coded for this many rungs above and below its own. Other rows get no bound.
-_RUNGS_AROUND = 12
-#: tanh(t / `_SCALE`) ≥ `_SLOPE` · (min(t, `_KNEE`) + min(t, `_CAP`)), with 0.05% to spare.
-_KNEE, _CAP, _SLOPE = 77, 166, 0.447 / _SCALE
-#: A row's codes are padded to whole runs of this many, after three float32 facts.
-_RUN, _FACTS = 32, 12
+#: A value x has the code `_RESOLUTION` · ln(1 + 2x/μ) / 2, where μ is about twice its row's mean.
+_RESOLUTION = 128
+#: μ is 2 ** (scale / `_SCALES_AN_OCTAVE`), so a query needs only a few sets of codes.
+_SCALES_AN_OCTAVE = 3
+#: A query is coded for this many scales above and below its own. Other rows get no bound.
+_SCALES_AROUND = 12
+#: tanh(t / `_RESOLUTION`) ≥ `_SLOPE` · (min(t, `_KNEE`) + min(t, `_CAP`)), with 0.05% to spare.
+_KNEE, _CAP, _SLOPE = 77, 166, 0.447 / _RESOLUTION
+#: A row's codes are padded to whole runs of this many, after a header of three float32.
+_RUN, _HEADER_BYTES = 32, 12
 _PAIRS = _RUN // 2
 
 
@@ -57,34 +58,34 @@ def _distance(a: Floats, b: Floats, _: Any, cutoff: Any) -> Any:
 
 
 @inline
-def _facts(codes: Array) -> tuple[Any, Any, Any]:
-    rung, error = total(load(codes, 0, np.float32, 1)), total(load(codes, 1, np.float32, 1))
-    return rung, error, total(load(codes, 2, np.float32, 1))
+def _header(codes: Array) -> tuple[Any, Any, Any]:
+    scale, error = total(load(codes, 0, np.float32, 1)), total(load(codes, 1, np.float32, 1))
+    return scale, error, total(load(codes, 2, np.float32, 1))
 
 
 @inline
 def _shortlist(
-    probes: Array, query: int, codes: Array, tile: int, is_new: bool, rows: int, reach: float
+    probes: Array, query: int, codes: Array, tile: int, is_new: bool, rows: int, radius: float
 ) -> int:
     """With μ for the sum of the means, a term is the tanh of the difference of two codes."""
-    lowest_rung, unseen = _facts(probes[query, 0])[0], rows
+    lowest_scale, unseen = _header(probes[query, 0])[0], rows
     while unseen:
         lane = first_bit(unseen)
         unseen &= unseen - 1
         theirs = codes[tile * TILE + lane]
-        rung, their_error, their_mean = _facts(theirs)
-        if not 0 <= rung - lowest_rung <= 2 * _RUNGS_AROUND:
+        scale, their_error, their_mean = _header(theirs)
+        if not 0 <= scale - lowest_scale <= 2 * _SCALES_AROUND:
             continue
-        ours = probes[query, np.uint64(rung - lowest_rung)]
-        _, our_error, our_mean = _facts(ours)
-        sums = zeros(np.int16, _PAIRS)  # to wrap round only lowers the bound
-        for start in range(_FACTS, len(theirs), _RUN):
+        ours = probes[query, np.uint64(scale - lowest_scale)]
+        _, our_error, our_mean = _header(ours)
+        sums = zeros(np.int16, _PAIRS)  # an overflow would only lower the bound
+        for start in range(_HEADER_BYTES, len(theirs), _RUN):
             a, b = load(ours, start, np.uint8, _RUN), load(theirs, start, np.uint8, _RUN)
             prefetch(theirs, start + 8 * len(theirs))  # eight rows on
             apart = max(a, b) - min(a, b)
             sums = sums + pair_products(min(apart, _KNEE) + min(apart, _CAP), 0x01010101)
         bound = _SLOPE * (total(to_float(sums)) - 2 * (our_error + their_error))
-        rows ^= (bound > reach * max(1, our_mean + their_mean)) << lane
+        rows ^= (bound > radius * max(1, our_mean + their_mean)) << lane
     return rows
 
 
@@ -99,35 +100,35 @@ class Canberra(Metric):
         return np.ascontiguousarray(vectors, np.float32).clip(0, _LARGEST)
 
     def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
-        return rows, _FACTS + columns + -columns % _RUN
+        return rows, _HEADER_BYTES + columns + -columns % _RUN
 
     def _encode(self, vectors: Floats) -> Array:
-        return self._codes(vectors, _rungs(vectors))
+        return self._codes(vectors, _scales(vectors))
 
     def _probes(self, queries: Floats) -> Array:
-        around = np.arange(-_RUNGS_AROUND, _RUNGS_AROUND + 1)
+        around = np.arange(-_SCALES_AROUND, _SCALES_AROUND + 1)
         shape = self._codes_shape(len(around), queries.shape[1])
         probes = np.empty((len(queries), *shape), np.uint8)
-        for probe, query, rung in zip(probes, queries, _rungs(queries), strict=True):
-            probe[:] = self._codes(query, rung + around)
+        for probe, query, scale in zip(probes, queries, _scales(queries), strict=True):
+            probe[:] = self._codes(query, scale + around)
         return probes
 
-    def _codes(self, vectors: Floats, rungs: Array) -> Array:
-        """Per rung: itself, the codes' total rounding error and mean / μ; then the codes."""
-        ratios = vectors * (2 / 2 ** (rungs / _RUNGS_AN_OCTAVE)).astype(np.float32)[:, None]
+    def _codes(self, vectors: Floats, scales: Array) -> Array:
+        """A row for each scale: a header (scale, total rounding error, mean / μ), then codes."""
+        ratios = vectors * (2 / 2 ** (scales / _SCALES_AN_OCTAVE)).astype(np.float32)[:, None]
         columns = ratios.shape[1]
-        exact = np.minimum(np.log1p(ratios) * (_SCALE / 2), 255)
+        exact = np.minimum(np.log1p(ratios) * (_RESOLUTION / 2), 255)
         rounded = np.rint(exact)
         # A thousandth of a level a column covers the rounding of `exact` itself.
         errors = np.abs(exact - rounded).sum(axis=1, dtype=np.float64) + columns / 1000
-        facts = np.column_stack([rungs, errors, ratios.mean(axis=1, dtype=np.float64) / 2])
-        codes = np.zeros(self._codes_shape(len(rungs), columns), np.uint8)
-        codes[:, :_FACTS] = facts.astype(np.float32).view(np.uint8)
-        codes[:, _FACTS : _FACTS + columns] = rounded
+        header = np.column_stack([scales, errors, ratios.mean(axis=1, dtype=np.float64) / 2])
+        codes = np.zeros(self._codes_shape(len(scales), columns), np.uint8)
+        codes[:, :_HEADER_BYTES] = header.astype(np.float32).view(np.uint8)
+        codes[:, _HEADER_BYTES : _HEADER_BYTES + columns] = rounded
         return codes
 
 
-def _rungs(vectors: Floats) -> Array:
-    """The rungs nearest to twice the means, short of where float32 underflows."""
+def _scales(vectors: Floats) -> Array:
+    """For each vector, the scale whose μ is nearest twice its mean and does not underflow."""
     means = np.maximum(vectors.mean(axis=1, dtype=np.float64), 1 / _LARGEST)
-    return np.asarray(np.rint(_RUNGS_AN_OCTAVE * np.log2(2 * means)))
+    return np.asarray(np.rint(_SCALES_AN_OCTAVE * np.log2(2 * means)))

@@ -1,4 +1,4 @@
-"""The cosine distance, bounded from four bits a column. docs/search.md proves the bound."""
+"""The cosine distance, with a lower bound from 4-bit scalar quantisation. See docs/search.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
+from cbir_dist.jit import inline
 from cbir_dist.metrics.base import Metric
 from cbir_dist.metrics.lanes import (
     Lanes,
@@ -18,18 +19,18 @@ from cbir_dist.metrics.lanes import (
     to_float,
     zeros,
 )
-from cbir_dist.metrics.scan import TILE, count_bits, inline, kernels, summed
+from cbir_dist.metrics.scan import TILE, count_bits, kernels, summed
 
 #: Row x is near step·(code - 8), for codes from 0 to 15.
 _ZERO = 8
 #: A query's integer levels have at most this L1 norm, so that its products fit in int16.
 _LEVELS = (2**15 - 1) // _ZERO
 #: The bytes of a row's step, squared norm and error.
-_FACTS = 12
+_HEADER_BYTES = 12
 #: Errors are stored this much too large and squared norms this much too small, to cover rounding.
 _MARGIN = 2.0**-18
-#: Plain codes cannot tell apart rows this near to their mean, so they are coded from that mean, if
-#: there are enough of them to repay coding each query anew.
+#: Codes cannot tell apart rows this near to their mean, so such a block codes its residuals from
+#: the mean, if it has enough rows to repay coding each query again.
 _TIGHT, _LEAST_CENTRED = 0.3, 2048
 
 
@@ -49,7 +50,7 @@ def _distance(a: Floats, b: Floats, _: Any, cutoff: Any) -> Any:
 @inline
 def _packed(data: Array, group: int) -> tuple[Lanes, Lanes]:
     """Four columns of a stored tile, with a byte for each code."""
-    start = (_FACTS // 2 + group) * TILE
+    start = (_HEADER_BYTES // 2 + group) * TILE
     prefetch(data, len(data) + 2 * start)  # the same place in the next tile
     prefetch(data, len(data) + 2 * start + 64)
     nibbles = load(data, start, np.uint16, TILE)
@@ -57,17 +58,17 @@ def _packed(data: Array, group: int) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def _unpacked(room: Array, group: int) -> tuple[Lanes, Lanes]:
+def _unpacked(scratch: Array, group: int) -> tuple[Lanes, Lanes]:
     start = 2 * group * TILE
-    return load(room, start, np.uint16, TILE), load(room, start + TILE, np.uint16, TILE)
+    return load(scratch, start, np.uint16, TILE), load(scratch, start + TILE, np.uint16, TILE)
 
 
 @inline
-def _unpack(data: Array, room: Array) -> None:
-    for group in range(len(room) // (4 * TILE)):
+def _unpack(data: Array, scratch: Array) -> None:
+    for group in range(len(scratch) // (4 * TILE)):
         low, high = _packed(data, group)
-        store(room, 2 * group * TILE, low)
-        store(room, (2 * group + 1) * TILE, high)
+        store(scratch, 2 * group * TILE, low)
+        store(scratch, (2 * group + 1) * TILE, high)
 
 
 def _products_with(columns: Callable[..., Any]) -> Callable[..., Lanes]:
@@ -88,23 +89,23 @@ _packed_products, _unpacked_products = _products_with(_packed), _products_with(_
 
 @inline
 def _shortlist(
-    probes: Any, query: int, codes: Array, tile: int, is_new: bool, rows: int, reach: float
+    probes: Any, query: int, codes: Array, tile: int, is_new: bool, rows: int, radius: float
 ) -> int:
     """|q - x| ≥ |q' - x'| - |q - q'| - |x - x'|, where q' and x' are the rounded vectors."""
     if count_bits(rows) <= 4:  # their floats are fewer bytes than the tile's codes
         return rows
-    factors, facts, data = probes[0][query], probes[1][query], codes[tile]
-    step, square, error, offset = facts[0], facts[1], facts[2], facts[3]
-    room = probes[2]
+    factors, header, data = probes[0][query], probes[1][query], codes[tile]
+    step, square, error, offset = header[0], header[1], header[2], header[3]
+    scratch = probes[2]
     if is_new:
-        for line in range(0, _FACTS * TILE, 64):
+        for line in range(0, _HEADER_BYTES * TILE, 64):
             prefetch(data, len(data) + line)
-        _unpack(data, room)
-    sums = _unpacked_products(room, factors) if len(room) else _packed_products(data, factors)
+        _unpack(data, scratch)
+    sums = _unpacked_products(scratch, factors) if len(scratch) else _packed_products(data, factors)
     products = sums - np.int64(offset)
     steps, squares = load(data, 0, np.float32, TILE), load(data, TILE, np.float32, TILE)
     apart = squares + square - to_float(products) * steps * (2 * step)
-    radii = load(data, 2 * TILE, np.float32, TILE) + (np.sqrt(2 * reach) + error)
+    radii = load(data, 2 * TILE, np.float32, TILE) + (np.sqrt(2 * radius) + error)
     return rows & ~int(above(apart, radii * radii))
 
 
@@ -125,7 +126,7 @@ class Cosine(Metric):
         return (wide / norms).astype(np.float32, order="C")
 
     def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
-        return -(-rows // TILE), TILE * (_FACTS + 2 * -(-columns // 4))
+        return -(-rows // TILE), TILE * (_HEADER_BYTES + 2 * -(-columns // 4))
 
     def _centre(self, vectors: Floats) -> Floats | None:
         if len(vectors) < _LEAST_CENTRED:
@@ -143,14 +144,14 @@ class Cosine(Metric):
         steps = tries[np.argmin(errors, axis=0), np.arange(len(vectors))]
         levels = _levels(vectors, steps, -8, 7)
         tiles = len(vectors) // TILE
-        facts = _facts(vectors, levels, steps).reshape(3, tiles, TILE).swapaxes(0, 1)
+        header = _header(vectors, levels, steps).reshape(3, tiles, TILE).swapaxes(0, 1)
         nibbles = (levels + _ZERO).astype(np.uint8).reshape(tiles, TILE, -1, 4)
         words = (nibbles[..., :2] | nibbles[..., 2:] << 4).swapaxes(1, 2)
-        parts = (np.ascontiguousarray(part).reshape(tiles, -1) for part in (facts, words))
+        parts = (np.ascontiguousarray(part).reshape(tiles, -1) for part in (header, words))
         return np.hstack([part.view(np.uint8) for part in parts])
 
     def _probes(self, queries: Floats) -> tuple[Array, Floats, Array]:
-        """Each query's levels in pairs; its facts, then what `_ZERO` adds; and room for a tile."""
+        """The queries' levels in pairs, their headers and `_ZERO` offsets, and scratch space."""
         queries = _padded(queries, 1)
         sizes = np.abs(queries)
         # Rounding adds at most 0.5 to a level, and at most doubles it.
@@ -160,10 +161,10 @@ class Cosine(Metric):
         levels = _levels(queries, steps, -127, 127)
         factors = levels.astype(np.int8).view(np.uint16) * np.uint32(0x10001)
         offsets = _ZERO * levels.sum(axis=1, dtype=np.float32)
-        facts = np.vstack([_facts(queries, levels, steps), offsets])
-        # A batch unpacks each tile once. For a lone query, that would be a detour.
-        room = _aligned_bytes(TILE * queries.shape[1] if len(queries) > 1 else 0)
-        return factors.reshape(len(queries), queries.shape[1] // 4, 2), facts.T.copy(), room
+        header = np.vstack([_header(queries, levels, steps), offsets])
+        # A batch unpacks each tile once. A single query is faster on the packed codes.
+        scratch = _aligned_bytes(TILE * queries.shape[1] if len(queries) > 1 else 0)
+        return factors.reshape(len(queries), queries.shape[1] // 4, 2), header.T.copy(), scratch
 
 
 def _aligned_bytes(count: int) -> Array:
@@ -185,7 +186,7 @@ def _levels(vectors: Floats, steps: Floats, lowest: int, highest: int) -> Array:
     return levels.clip(lowest, highest, out=levels)
 
 
-def _facts(vectors: Floats, levels: Array, steps: Floats) -> Floats:
+def _header(vectors: Floats, levels: Array, steps: Floats) -> Floats:
     """Three rows: the steps, the squared norms of the rounded vectors, and their errors."""
     rounded = levels * steps[:, None].astype(np.float64)
     errors = np.sqrt(_squares(vectors - rounded))

@@ -4,6 +4,8 @@ Numba vectorises a float sum only if it may reorder it, which would make a dista
 CPU, and it widens small integers to 64 bits. Lanes do neither. All support ``+ - *``, floats
 ``/``, and unsigned integers ``& >>``, `min` and `max`. The right side may be a scalar. Integers
 wrap round.
+
+This is the only file that emits LLVM code, through Numba's low-level extension API.
 """
 
 import operator
@@ -12,12 +14,14 @@ from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from cbir_dist.jit import cpu_features
 
 #: Inside a kernel, a value of `_LanesType`.
 Lanes = Any
-#: LLVM does not find these by itself. Each has its CPU feature and its int16 lanes; widest first.
+_INT32 = ir.IntType(32)
+#: x86 multiply-add instructions that LLVM does not choose itself: CPU feature, int16 lanes, name.
 _PAIR_PRODUCTS = (
     ("+avx512bw", 32, "llvm.x86.avx512.pmaddubs.w.512"),
     ("+avx2", 16, "llvm.x86.avx2.pmadd.ub.sw"),
@@ -75,7 +79,7 @@ def load_until(_: Any, array: Any, start: Any, stop: Any, count: Any) -> Any:
         wanted = builder.icmp_signed("<", lane, _spread(builder, left, kind.count))
         zeros = context.get_value_type(kind)(None)
         name = f"llvm.masked.load.v{kind.count}{zeros.type.element.intrinsic_name}.p0"
-        return _call(builder, name, zeros.type, pointer, cgutils.int32_t(1), wanted, zeros)
+        return _call(builder, name, zeros.type, pointer, _INT32(1), wanted, zeros)
 
     return kind(array, types.intp, types.intp, count), emit
 
@@ -86,8 +90,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         item = _address(context, builder, array, values, _LanesType(array.dtype, 1))
-        pointer = builder.bitcast(item, cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *map(cgutils.int32_t, (0, 3, 1)))
+        pointer = builder.bitcast(item, ir.IntType(8).as_pointer())
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *map(_INT32, (0, 3, 1)))
         return context.get_dummy_value()
 
     return types.none(array, types.intp), emit
@@ -119,7 +123,7 @@ def total(_: Any, lanes: Any) -> Any:
         sums = values[0]
         while half := sums.type.count // 2:
             sums = add(*(_pick(builder, sums, range(at, at + half)) for at in (0, half)))
-        return builder.extract_element(sums, cgutils.int32_t(0))
+        return builder.extract_element(sums, _INT32(0))
 
     return lanes.dtype(lanes), emit
 
@@ -146,7 +150,7 @@ def pair_products(_: Any, lanes: Any, factors: Any) -> Any:
         words = context.get_value_type(kind)
         left = builder.bitcast(values[0], words)
         right = builder.bitcast(_spread(builder, values[1], kind.count // 2), words)
-        features = context.codegen().magic_tuple()[2].split(",")
+        features = cpu_features(context)
         for feature, width, name in _PAIR_PRODUCTS:
             if feature in features and kind.count >= width:
                 return _in_registers(builder, name, width, left, right)
@@ -224,11 +228,12 @@ def _address(context: Any, builder: Any, array: Any, values: Any, kind: Any) -> 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return builder.call(function, arguments)
 
 
 def _indices(numbers: Sequence[int]) -> Any:
-    return ir.VectorType(cgutils.int32_t, len(numbers))(list(numbers))
+    return ir.VectorType(_INT32, len(numbers))(list(numbers))
 
 
 def _pick(builder: Any, lanes: Any, numbers: Sequence[int]) -> Any:
@@ -236,5 +241,5 @@ def _pick(builder: Any, lanes: Any, numbers: Sequence[int]) -> Any:
 
 
 def _spread(builder: Any, scalar: Any, count: int) -> Any:
-    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, cgutils.int32_t(0))
+    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, _INT32(0))
     return _pick(builder, one, [0] * count)

@@ -8,10 +8,11 @@ import numpy as np
 
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.errors import UsageError
+from cbir_dist.jit import inline
 from cbir_dist.metrics.base import Metric
 from cbir_dist.metrics.cosine import squared_distance
 from cbir_dist.metrics.lanes import Lanes, magnitude
-from cbir_dist.metrics.scan import inline, kernels, summed
+from cbir_dist.metrics.scan import kernels, summed
 
 _NORMS = ("l1", "sqeuclidean")
 
@@ -43,7 +44,7 @@ def _distance(a: Floats, b: Floats, parameters: Any, cutoff: Any) -> Any:
 
 @inline
 def _shortlist(
-    probes: Any, query: int, codes: Array, tile: int, is_new: bool, rows: int, reach: float
+    probes: Any, query: int, codes: Array, tile: int, is_new: bool, rows: int, radius: float
 ) -> int:
     return rows
 

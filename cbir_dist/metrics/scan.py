@@ -1,39 +1,33 @@
-"""The compiled loops that every metric shares. A metric fills in two small functions."""
+"""The exact k-nearest-neighbour scan that every metric shares, compiled with Numba.
+
+A metric supplies its distance, and a lower bound on it from the rows' codes: quantised copies of
+the vectors. The scan computes the distance only for the rows that the bound cannot rule out.
+"""
 
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import register_jitable
 
 from cbir_dist.arrays import Array, Floats, Mask
-from cbir_dist.jit import kernel
+from cbir_dist.jit import first_bit, inline, kernel
 from cbir_dist.metrics.lanes import above, load, load_until, prefetch, to_float, total, zeros
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 #: Rows go in tiles of 64, so that a set of rows is the bits of one integer.
 TILE = 64
-#: A distance is added up in this many interleaved sums.
+#: A distance is added up in this many interleaved sums, one in each SIMD lane.
 SUMS = 16
-#: A float scan fetches the rows that follow from this far ahead. Less leaves it waiting for memory.
+#: How many floats ahead the scan prefetches. With fewer, it waits for memory.
 _FLOATS_AHEAD = 1536
-#: While codes rule out few rows, a query does without them for 0, 1, 3... tiles, up to this many.
-_LONGEST_REST = 1023
+#: Exponential backoff: while the codes rule out few rows, a query skips them for 0, 1, 3... tiles.
+_MAX_BACKOFF = 1023
 
-# Numba checks only the file that defines a kernel for changes, and these take code from others.
+# Numba's cache notices edits only in the file that defines a kernel. These kernels inline code
+# from the whole folder, so the folder's checksum goes into the names of their cache files.
 _FILES = sorted(Path(__file__).parent.glob("[a-z]*.py"))
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, _FILES)))
-
-first_bit = cast(Callable[[int], int], trailing_zeros)
-
-
-def inline(function: F) -> F:
-    """Make a function part of the kernels that call it. It may not allocate arrays."""
-    return register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function)
 
 
 def summed(term: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,8 +58,8 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
 
     ``distance(a, b, parameters, cutoff)`` is the float32 distance of two vectors. If that is above
     `cutoff`, any value above it will do.
-    ``shortlist(probes, query, codes, tile, is_new, rows, reach)`` is `rows` less some that, by
-    their codes, are farther than `reach` in exact arithmetic. Unless the tile `is_new`, the last
+    ``shortlist(probes, query, codes, tile, is_new, rows, radius)`` is `rows` less some that, by
+    their codes, are farther than `radius` in exact arithmetic. Unless the tile `is_new`, the last
     call had the same tile and rows.
     """
 
@@ -89,10 +83,10 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
         Stops when another tile might not fit. Returns the row to go on from, or -1 at the end,
         and the new size. `state` is four integers a query, zero at first, kept between calls.
         """
-        ties, waiting, rest, next_rest = state[0], state[1], state[2], state[3]
+        ties, waiting, backoff, next_backoff = state[0], state[1], state[2], state[3]
         for query in range(len(queries)):
             ties[query] = 0
-        # More than rounding and underflow can take from a distance.
+        # A factor that covers the rounding error of a float32 distance.
         slack = 1 + (vectors.shape[1] + 64) * 2.0**-23
         while start - TILE < len(vectors) and size + TILE * len(queries) <= len(found):
             live, is_new = _live_rows(mask, start, len(vectors)), True
@@ -100,16 +94,16 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
                 cutoff, rows = cutoffs[query], live
                 if cutoff == 0 and ties[query] >= k:
                     rows = 0
-                elif live and rest[query]:
-                    rest[query] -= 1
+                elif live and backoff[query]:
+                    backoff[query] -= 1
                 elif live and cutoff < np.inf:
-                    reach = cutoff * slack + 1e-30
-                    rows = shortlist(probes, query, codes, start // TILE, is_new, live, reach)
+                    radius = cutoff * slack + 1e-30
+                    rows = shortlist(probes, query, codes, start // TILE, is_new, live, radius)
                     is_new = False
-                    crowded = 4 * count_bits(rows) > 3 * count_bits(live)
-                    rest[query] = next_rest[query] if crowded else 0
-                    next_rest[query] = min(2 * rest[query] + crowded, _LONGEST_REST)
-                # Rows wait for one tile, while their floats come from memory.
+                    most_left = 4 * count_bits(rows) > 3 * count_bits(live)
+                    backoff[query] = next_backoff[query] if most_left else 0
+                    next_backoff[query] = min(2 * backoff[query] + most_left, _MAX_BACKOFF)
+                # Distances are computed one tile late, so that their rows can be prefetched.
                 if count_bits(rows) <= TILE // 4:
                     _fetch(vectors, start, rows)
                 rows, waiting[query] = waiting[query], rows
@@ -135,17 +129,17 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
 
     for loop in scan, fill:  # the name of its cache files
         loop.__qualname__ = f"{distance.__module__}.{loop.__name__}_{_SOURCES:x}"
-    return Kernels(kernel(_nrt=False)(scan), kernel(_nrt=False)(fill))
+    return Kernels(kernel(allocates=False)(scan), kernel(allocates=False)(fill))
 
 
 def needs_codes(state: Array, rows: int) -> bool:
-    """False if every query will rest from the codes for all of a block's tiles."""
-    return bool(state[2].min(initial=_LONGEST_REST) * TILE < rows)
+    """False if every query's backoff outlasts a block of so many rows, so none uses its codes."""
+    return bool(state[2].min(initial=_MAX_BACKOFF) * TILE < rows)
 
 
 @inline
 def _live_rows(mask: Mask, start: int, stop: int) -> int:
-    """The rows of a tile that exist and count. An empty mask stands for all."""
+    """A bit for each row of a tile that exists and is in the mask. An empty mask allows all."""
     count = max(0, min(TILE, stop - start))
     if len(mask) == 0:
         return -1 if count == TILE else (1 << count) - 1
@@ -159,7 +153,7 @@ def _live_rows(mask: Mask, start: int, stop: int) -> int:
 
 @inline
 def _fetch(vectors: Floats, start: int, rows: int) -> None:
-    """Start to bring scattered rows into the cache. `summed` does that for a dense run."""
+    """Prefetch scattered rows. `summed` prefetches consecutive ones."""
     while rows:
         for column in range(0, vectors.shape[1], 16):
             prefetch(vectors[start + first_bit(rows)], column)

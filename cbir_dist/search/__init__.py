@@ -1,4 +1,4 @@
-"""Exact top-k: resident partitions, one call to each worker, and the merge of their replies."""
+"""Exact top-k search: cached partitions, one call to each worker, and a merge of the replies."""
 
 from cbir_dist.search.nearest import SearchRequest
 from cbir_dist.search.row_filter import RowFilter

@@ -1,4 +1,4 @@
-"""A scan on a cluster: one call to each worker, outside Dask's task scheduling."""
+"""A search on a cluster (scatter and gather): one call to each worker, outside Dask's queue."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ class Broadcaster:
 def assign(partitions: Sequence[Partition], positions: Sequence[int], workers: list[str]) -> Shares:
     """Rendezvous hashing with a cap on load.
 
-    Every client arrives at the same shares, so they use one resident copy, and few partitions
+    Every client arrives at the same shares, so they use one cached copy, and few partitions
     change hands when a worker or a segment comes or goes.
     """
     workers = sorted(workers)

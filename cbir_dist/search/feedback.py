@@ -1,4 +1,4 @@
-"""Moving a query: towards and away from marked images, or towards its own first results."""
+"""Relevance feedback and query expansion: moving a query's vector before it is searched for."""
 
 from collections.abc import Sequence
 from dataclasses import replace

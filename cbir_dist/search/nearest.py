@@ -1,4 +1,4 @@
-"""The scan of some partitions, as a worker runs it on its share, or a lone process on all."""
+"""The nearest images in some partitions: a worker's share, or all of them in one process."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What a process keeps in memory between queries, for every client and snapshot that shares it."""
+"""The partitions that a process keeps in memory between queries, for all clients and snapshots."""
 
 import threading
 from collections import OrderedDict
@@ -30,13 +30,13 @@ class PartitionCache:
     """A cache bounded in bytes. A query never evicts what it has itself just used.
 
     Plain LRU would evict every partition just before the next scan needs it. This way a larger
-    index keeps its first part resident, and the rest streams past.
+    index keeps its first part in memory, and only the rest is loaded each time.
     """
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self.size = 0
-        #: Files that have passed their checksums, which cost more than a scan of their codes.
+        #: Files whose checksums have passed. Checking again would cost more than the search.
         self.checked: set[Hashable] = set()
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._lock = threading.Lock()
@@ -67,7 +67,7 @@ class PartitionCache:
 
 @dataclass(frozen=True)
 class CacheSession:
-    """One query's use of the cache. Files are never rewritten, so their names are sound keys."""
+    """One query's use of the cache. Files are never rewritten, so a name is a safe key."""
 
     cache: PartitionCache
     now: int

@@ -75,7 +75,7 @@ class Searcher:
         vectors = np.empty((len(ids), self.view.record.model.dimensions), np.float32)
         for partition, pairs in wanted.items():
             places, rows = np.array(pairs).T
-            if self._on_cluster:  # the partition is resident on a worker, and not here
+            if self._on_cluster:  # a worker has the partition in memory, so read only these rows
                 vectors[places] = partition.vectors(rows)
             else:
                 vectors[places] = self.view.metric.vectors(session.block(partition), rows.copy())

@@ -82,7 +82,7 @@ class Filter:
         """Which of some rows, in the schema `IMAGES`, meet the condition."""
         import duckdb
 
-        if "sha256" not in self._where.lower():  # spelling out the hashes is the slow part
+        if "sha256" not in self._where.lower():  # turning the hashes into text is the slow part
             rows = rows.drop_columns("sha256")
         table = to_user_columns(rows, self._types)
         with self._cursor() as cursor:
@@ -110,7 +110,7 @@ class Filter:
     def _parse(self, cursor: Any) -> Node:
         if mark := re.search(r"--|/\*|;|\x00", _QUOTED.sub(" ", self._where)):
             raise self._error(f"SQL would ignore what follows {mark[0]!r}")
-        # Brackets rule out a further clause, such as LIMIT 5; their absence, a list or `a) OR (b`.
+        # Parse in brackets, to refuse a clause such as LIMIT 5, and bare, to refuse `a) OR (b`.
         for condition in (f"({self._where})", self._where):
             parsed = _syntax_tree(cursor, f"SELECT 1 WHERE {condition}")
             if parsed["error"]:

@@ -17,7 +17,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.columns import column
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.locations import (
     PathLike,
@@ -110,9 +109,9 @@ def load_catalogue(
     written = _with_slashes(table["path"].to_pylist())
     paths = [_located(path, folder, name, row) for row, path in enumerate(written, 1)]
     try:
-        columns = {"path": column(paths, pa.string())}
+        columns = {"path": pa.array(paths, pa.string())}
     except UnicodeEncodeError:
-        columns = {"path": column(list(map(os.fsencode, paths)), pa.binary())}
+        columns = {"path": pa.array(list(map(os.fsencode, paths)), pa.binary())}
     others, notices = _other_columns(without_row_numbers(table).drop_columns("path"), name)
     columns |= others
     notes = {_NOTICES: "\n".join(notices).encode(errors="backslashreplace")} if notices else None
@@ -177,7 +176,7 @@ def catalogue_files(
     tokens = pa.nulls(len(table), pa.string())
     if "version" in table.column_names:
         versions = table["version"].to_pylist()
-        tokens = column([f"version:{text}" if text else None for text in versions], pa.string())
+        tokens = pa.array([f"version:{text}" if text else None for text in versions], pa.string())
     others = [name for name in table.column_names if name not in ("path", "version")]
     metadata, types = metadata_json(table.select(others))
     arrays = [table["path"].cast(pa.binary()), pa.nulls(len(table), pa.int64()), tokens, metadata]
@@ -208,7 +207,7 @@ def fill_tokens(files: pa.Table, storage_options: StorageOptions = None) -> List
         unlisted[path] += f"; {cause}"
     for name, values in (("size", sizes), ("token", tokens)):
         kind = FILES.field(name)
-        files = files.set_column(files.column_names.index(name), kind, column(values, kind.type))
+        files = files.set_column(files.column_names.index(name), kind, pa.array(values, kind.type))
     return Listing(files.filter(files["token"].is_valid()), unlisted=unlisted)
 
 
@@ -261,7 +260,7 @@ def _from_frame(frame: Any) -> pa.Table:
     for name, (_, values) in zip(names, frame.items(), strict=True):
         if name == "path":
             paths = [os.fsencode(v) if isinstance(v, _PATHS) else None for v in values]
-            arrays.append(column(paths, pa.binary()))
+            arrays.append(pa.array(paths, pa.binary()))
             continue
         try:
             arrays.append(pa.array(values, from_pandas=True))
@@ -292,7 +291,7 @@ def _without_repeats(table: pa.Table, name: str) -> pa.Table:
     firsts = np.array([first_rows.setdefault(path, row) for row, path in enumerate(paths)])
     repeats = np.flatnonzero(firsts != np.arange(len(paths)))
     earlier, later = (
-        metadata_json(table.take(column(rows, pa.int64())).drop_columns("path"))[0].to_pylist()
+        metadata_json(table.take(pa.array(rows, pa.int64())).drop_columns("path"))[0].to_pylist()
         for rows in (firsts[repeats], repeats)
     )
     for row, one, other in zip(repeats, earlier, later, strict=True):
@@ -301,4 +300,4 @@ def _without_repeats(table: pa.Table, name: str) -> pa.Table:
                 f"{name} lists {redact(paths[row])} in rows {firsts[row] + 1} and {row + 1} with "
                 "different values; keep one of them, or name a column of ids with --key."
             )
-    return table.take(column(list(first_rows.values()), pa.int64()))
+    return table.take(pa.array(list(first_rows.values()), pa.int64()))

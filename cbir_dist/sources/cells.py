@@ -12,8 +12,6 @@ from functools import lru_cache, partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.columns import column
-
 ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 #: A decimal fraction in some countries, and a whole number in others.
 THOUSANDS_OR_FRACTION = r"^-?[1-9]\d{0,2}[.,]\d{3}$"
@@ -127,7 +125,7 @@ def _times(texts: pa.ChunkedArray, order: str) -> pa.ChunkedArray | None:
     if len(zones) > 1:
         return None
     ticks = [(moment.replace(tzinfo=None) - _EPOCH) // timedelta.resolution for moment in moments]
-    times = column(ticks, pa.timestamp("us", "UTC" if UTC in zones else None))
+    times = pa.array(ticks, pa.timestamp("us", "UTC" if UTC in zones else None))
     if not _has(texts, r"\d:\d"):
         times = times.cast(pa.date32())
     return pc.take(times, pc.index_in(texts, distinct))

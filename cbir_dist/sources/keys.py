@@ -4,14 +4,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.columns import column
 from cbir_dist.errors import SourceError
 
 
 def as_identifiers(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """As text, and the same whether pandas held 3 or, beside a missing value, 3.0."""
     if pa.types.is_floating(values.type) or pa.types.is_list(values.type):
-        return column([None if v is None else key_text(v) for v in values.to_pylist()], pa.string())
+        return pa.array(
+            [None if v is None else key_text(v) for v in values.to_pylist()], pa.string()
+        )
     return values.cast(pa.string())
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.columns import column
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.locations import reason_of, redact
 from cbir_dist.sources.exclusion import Exclusion
@@ -111,9 +110,9 @@ class ListingBuilder:
         rows, self._rows = self._rows, []
         codec = sys.getfilesystemencoding()
         columns = [
-            column([row[0].encode(codec, "surrogateescape") for row in rows], pa.binary()),
-            column([row[1] for row in rows], pa.int64()),
-            column([row[2] for row in rows], pa.string()),
+            pa.array([row[0].encode(codec, "surrogateescape") for row in rows], pa.binary()),
+            pa.array([row[1] for row in rows], pa.int64()),
+            pa.array([row[2] for row in rows], pa.string()),
             pa.nulls(len(rows), pa.string()),
             pa.nulls(len(rows), pa.binary()),
         ]

@@ -9,8 +9,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from cbir_dist.columns import column
-
 #: The columns that results have of their own. Metadata of such a name gets the prefix `meta_`.
 RESERVED = frozenset(
     {"path", "query", "rank", "distance", "size", "width", "height", "taken", "sha256", "id"}
@@ -43,7 +41,7 @@ def storable(values: pa.ChunkedArray) -> pa.ChunkedArray:
             return values.cast(pa.large_binary()).cast(pa.string())
         spell = bytes.hex  # all of a column of hashes, though a few may happen to be UTF-8
     texts = [None if value is None else spell(value) for value in values.to_pylist()]
-    return pa.chunked_array([column(texts, pa.string())])
+    return pa.chunked_array([pa.array(texts, pa.string())])
 
 
 def metadata_json(table: pa.Table) -> tuple[pa.ChunkedArray, dict[str, str]]:
@@ -63,7 +61,7 @@ def metadata_json(table: pa.Table) -> tuple[pa.ChunkedArray, dict[str, str]]:
             for row in zip(*cells, strict=True)
         )
         texts = [_encode(row) if row else None for row in rows]
-        chunks.append(column(texts, pa.string()))
+        chunks.append(pa.array(texts, pa.string()))
     return pa.chunked_array(chunks, pa.string()), types
 
 

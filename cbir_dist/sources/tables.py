@@ -8,7 +8,6 @@ from itertools import islice
 
 import pyarrow as pa
 
-from cbir_dist.columns import column
 from cbir_dist.errors import SourceError
 from cbir_dist.locations import (
     WEB_PROTOCOLS,
@@ -92,7 +91,7 @@ def _parse(data: bytes, plain_text: bool, columns: Sequence[str]) -> pa.Table:
     while chunk := list(islice(rows, _ROWS_PER_CHUNK)):
         numbers.extend(number for number, _ in chunk)
         cells = zip(*(row for _, row in chunk), strict=True)
-        arrays = [column([cell or None for cell in values], pa.string()) for values in cells]
+        arrays = [pa.array([cell or None for cell in values], pa.string()) for values in cells]
         batches.append(pa.RecordBatch.from_arrays(arrays, schema=schema))
     table = pa.Table.from_batches(batches, schema)
     if (

@@ -1,4 +1,4 @@
-"""Codes must never rule out a row that is within reach, and must rule out most others."""
+"""Codes must never rule out a row that is within the radius, and must rule out most others."""
 
 import numpy as np
 import pytest
@@ -62,7 +62,7 @@ def test_a_row_on_the_limit_is_found_from_a_centre(monkeypatch, spread, columns)
 def test_the_broken_line_stays_under_tanh():
     apart = np.linspace(0, 1000, 100_001)
     line = canberra._SLOPE * (np.minimum(apart, canberra._KNEE) + np.minimum(apart, canberra._CAP))
-    assert (line * 1.0005 <= np.tanh(apart / canberra._SCALE)).all()
+    assert (line * 1.0005 <= np.tanh(apart / canberra._RESOLUTION)).all()
     assert canberra._KNEE + canberra._CAP <= 255
 
 

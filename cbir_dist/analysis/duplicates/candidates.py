@@ -1,13 +1,13 @@
-"""Likely copies of each image, found by sorting hashes: a fixed amount of work per image.
+"""Candidate copies of each image, by locality-sensitive hashing with fixed work per image.
 
 Each round turns every key to a standard orientation, hashes it with random hyperplanes (Charikar,
 2002), sorts the hashes and compares each key with its neighbours in that order. A crowd of equal
 images lengthens no comparison, as it would in a hash bucket.
 
 Results are a table with a row per key and `SLOTS` columns. The last holds the lowest-numbered
-close key, which ties together crowds too large to see past each other; the rest hold the most
-similar keys. An entry is a score in the high half and the inverted number in the low half, so
-greater is better, 0 is empty, and tables merge to the same result in any order.
+close key, which connects sets of copies that outnumber the slots; the others hold the most similar
+keys. An entry is a score in the high half and the inverted number in the low half, so greater is
+better, 0 is empty, and tables merge to the same result in any order.
 """
 
 import hashlib

@@ -56,12 +56,12 @@ class Collection:
             yield partition, wanted, np.flatnonzero(partition.live)[rows[wanted] - self.starts[i]]
 
 
-class Summary(NamedTuple):  # a tuple, because Dask can weigh those
+class Summary(NamedTuple):  # a tuple, because Dask can measure a tuple's memory
     """All that the search for candidates needs of some rows."""
 
     hashes: Array
     keys: Array
-    #: No signature can show that these are copies.
+    #: The rows with so little detail that their signatures cannot show them to be copies.
     plain: Mask
     #: The rows that are plain or nearly so, and the `plain.levels` of each.
     faint: Mask

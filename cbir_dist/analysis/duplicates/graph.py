@@ -9,7 +9,6 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +24,7 @@ from cbir_dist.analysis.duplicates.keeping import under
 from cbir_dist.analysis.duplicates.keys import keys_of
 from cbir_dist.analysis.duplicates.table import finished, groups_among, numbered, sides_of
 from cbir_dist.arrays import Array
-from cbir_dist.cluster import gather, tree_reduce
+from cbir_dist.cluster import gather, submit, tree_reduce
 from cbir_dist.errors import UsageError
 from cbir_dist.locations import PathLike, absolute, redact
 from cbir_dist.store import Store, View
@@ -73,28 +72,35 @@ def find_duplicates(
         return numbered([], against is not None)
     threads = max(sum(client.nthreads().values()), 1)
     blocks = math.ceil(len(collection) / ROWS_PER_TASK)
-    submit = partial(client.submit, pure=False)
-    shared = submit(Collection.of, view, against)
+    shared = submit(client, Collection.of, view, against)
 
     def spread(function: Callable[..., Any], count: int, **inputs: Any) -> list[Future[Any]]:
-        # Given several tasks a thread at once, Dask deals them out evenly, wherever inputs lie.
+        # Submitted together, the tasks are spread over all workers, not put beside their inputs.
         shares = [_Share(number, count) for number in range(count)]
         return list(client.map(function, shares, pure=False, **inputs))
 
-    scans = min(8 * blocks, len(collection))
+    readers = min(8 * blocks, len(collection))
     if prefixes:
-        matches = gather(client, spread(_matched, scans, collection=shared, prefixes=prefixes))
+        matches = gather(client, spread(_matched, readers, collection=shared, prefixes=prefixes))
         _refuse_unmatched(prefixes, set().union(*matches))
-    contents = submit(Contents.of, spread(_summarise, scans, collection=shared))
+    summaries = spread(_summarise, readers, collection=shared)
+    contents = submit(client, Contents.of, summaries=summaries)
     tables = spread(_search, min(3 * threads, _MAX_SEARCH_TASKS), contents=contents)
-    pairs = submit(_pairs_by_tile, contents, tree_reduce(client, candidates.merge, tables))
+    merged = tree_reduce(client, candidates.merge, tables)
+    pairs = submit(client, _pairs_by_tile, contents=contents, table=merged)
     common = {"collection": shared, "contents": contents, "threshold": threshold}
     verified = spread(_verify, 2 * candidates.SLOTS * blocks, pairs=pairs, **common)
-    clusters = submit(_connect, shared, contents, verified)
+    clusters = submit(client, _connect, collection=shared, contents=contents, verified=verified)
     # Each of these tasks may read every partition, so there are few of them.
     bundles = max(blocks, min(threads, 4 * blocks))
     parts = spread(_group, bundles, clusters=clusters, prefixes=prefixes, **common)
-    del tables, pairs, verified  # so that workers drop each as soon as it has been used
+    del (
+        summaries,
+        tables,
+        merged,
+        pairs,
+        verified,
+    )  # so that workers drop each as soon as it has been used
     stores = [index.store for index in (view, against) if index is not None]
     confirmed = []
     for part, size in zip(parts, gather(client, client.map(len, parts, pure=False)), strict=True):
@@ -128,7 +134,7 @@ def _search(share: _Share, contents: Contents) -> Array:
 
 
 def _pairs_by_tile(contents: Contents, table: Array) -> Array:
-    """Candidates in an order in which a stretch of them needs few partitions."""
+    """Candidate pairs, sorted so that consecutive ones read the same few partitions."""
     pairs = candidates.pairs_in(table)
     rows = np.sort(contents.first_row[pairs], axis=1)
     return pairs[np.argsort(rows[:, 0] // ROWS_PER_TASK << 32 | rows[:, 1])]
@@ -147,7 +153,11 @@ def _verify(
 def _connect(
     collection: Collection, contents: Contents, verified: list[Array]
 ) -> tuple[Array, Array]:
-    """The pairs, and a place in line for each content's cluster; -1 if it can yield no group."""
+    """The verified pairs, and for each content the position of its connected component.
+
+    With the components' rows laid end to end, that is the position of its last row, so equal
+    ranges of positions are equal amounts of work. It is -1 if the component can yield no group.
+    """
     pairs = np.concatenate(verified)
     cluster = components(len(contents.first_row), pairs)
     cluster[len(contents.keys) :] = len(cluster) + contents.families

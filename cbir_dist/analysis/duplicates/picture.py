@@ -14,7 +14,7 @@ from tifffile import TiffFile
 from cbir_dist.analysis.duplicates.comparison import difference
 from cbir_dist.analysis.duplicates.reasons import Reason
 from cbir_dist.arrays import Array
-from cbir_dist.images import containers, jpeg
+from cbir_dist.images import jpeg, loaders
 from cbir_dist.images.decode import frames
 
 _SIDE = 64
@@ -30,7 +30,7 @@ class Picture:
 
     def __init__(self, data: bytes) -> None:
         self._data, self._held = data, list[Image.Image]()
-        kind = "JPEG" if data.startswith(jpeg.SIGNATURE) else containers.identify(data)
+        kind = "JPEG" if data.startswith(jpeg.SIGNATURE) else loaders.identify(data)
         self._lossless = kind in ("PNG", "TIFF", "BMP") or data.startswith(b"WEBPVP8L", 8)
         self._jpeg_options = _jpeg_options(data) if kind == "JPEG" else None
         #: Its frames have 8 bits a channel, so they do not show all that it holds.

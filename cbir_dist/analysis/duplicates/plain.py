@@ -15,7 +15,7 @@ from cbir_dist.jit import kernel
 _BLOCKS = 3
 #: Means of the same pixels differ by up to a level, as each format is reduced in its own way.
 _GAP = 1.25
-#: So that aspects 2.5% apart are a gap apart.
+#: Scales the aspect ratio, so that a difference of 2.5% separates two families.
 _ASPECT_SCALE = 50
 
 

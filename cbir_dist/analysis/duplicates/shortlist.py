@@ -14,20 +14,20 @@ _OF_BEST_STYLE, _OTHER_STYLES = 4, 2
 _RIVAL = 1.5
 #: The most files that are searched: 100 MB of thumbnails. Later ones are not added.
 _MAX_FILES = 2**14
-_FACTS = np.dtype([("style", np.int64), ("frames", np.int64), ("aspect", np.float64)])
+_PROPERTIES = np.dtype([("style", np.int64), ("frames", np.int64), ("aspect", np.float64)])
 
 
 class Shortlist(Generic[T]):
     def __init__(self, capacity: int) -> None:
         self._files: list[T] = []
         self._thumbnails = np.empty((min(capacity, _MAX_FILES), THUMBNAIL_BYTES), np.uint8)
-        self._facts = np.empty(len(self._thumbnails), _FACTS)
+        self._properties = np.empty(len(self._thumbnails), _PROPERTIES)
 
     def add(self, file: T, picture: Picture) -> None:
         """Files are added best first."""
-        if (count := len(self._files)) < len(self._facts):
+        if (count := len(self._files)) < len(self._properties):
             self._thumbnails[count] = picture.thumbnail
-            self._facts[count] = picture.style, picture.frame_count, picture.aspect
+            self._properties[count] = picture.style, picture.frame_count, picture.aspect
             self._files.append(file)
 
     def nearest(self, picture: Picture) -> list[T]:
@@ -36,17 +36,17 @@ class Shortlist(Generic[T]):
         Blur and compression move a thumbnail more than one digit does. So of many similar
         pages, the nearest would all be those saved like this one, and not its original.
         """
-        facts = self._facts[: len(self._files)]
-        alike = np.isclose(facts["aspect"], picture.aspect, rtol=0.05)
-        alike &= facts["frames"] == picture.frame_count
+        properties = self._properties[: len(self._files)]
+        alike = np.isclose(properties["aspect"], picture.aspect, rtol=0.05)
+        alike &= properties["frames"] == picture.frame_count
         if not alike.any():
             return self._files[:1]
-        lengths = _squared_distances(self._thumbnails[: len(facts)], picture.thumbnail)
+        lengths = _squared_distances(self._thumbnails[: len(properties)], picture.thumbnail)
         order = np.flatnonzero(alike)[np.argsort(lengths[alike], kind="stable")]
-        as_best = facts["style"][order] == facts["style"][alike.argmax()]
+        as_best = properties["style"][order] == properties["style"][alike.argmax()]
         first, others = order[as_best][:_OF_BEST_STYLE], order[~as_best]
         first = first[lengths[first] <= _RIVAL * lengths[first[0]] + THUMBNAIL_BYTES // 8]
-        others = others[np.sort(np.unique(facts["style"][others], return_index=True)[1])]
+        others = others[np.sort(np.unique(properties["style"][others], return_index=True)[1])]
         return [self._files[i] for i in [*first, *others[:_OTHER_STYLES]]]
 
 

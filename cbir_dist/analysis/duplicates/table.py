@@ -1,4 +1,4 @@
-"""The table of groups."""
+"""Building the table that `Index.duplicates` returns, from verified pairs and verdicts."""
 
 from collections.abc import Sequence
 

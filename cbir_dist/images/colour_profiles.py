@@ -25,7 +25,7 @@ def to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
 
 
 def changes_colours(profile: bytes) -> bool:
-    """False for no profile, a broken one, and the many editions of sRGB."""
+    """False for no profile, a broken one, and the many variants of sRGB."""
     return _mode_of(profile) is not None and _transform(profile) is not None
 
 

@@ -1,4 +1,4 @@
-"""The pairs that a scan has found so far, and the cutoffs that they imply."""
+"""The top-k buffer: the (query, row) pairs that a scan has found, and each query's cutoff."""
 
 from typing import NamedTuple
 
@@ -19,8 +19,8 @@ class Candidates(NamedTuple):
     distance: Floats
 
 
-class Selection:
-    """Kernels append to `found`; when it is full, `make_room` lowers the cutoffs and drops pairs.
+class TopKBuffer:
+    """Kernels append to `found`; when it is full, `shrink` lowers the cutoffs and drops pairs.
 
     A pair is two integers: query << 32 | the distance's bits, which sort as the distances do, and
     block << 32 | row. Memory follows the size of the answer, not k or the collection.
@@ -32,10 +32,10 @@ class Selection:
         self.found = np.empty((2 * TILE * queries, 2), np.int64)
         self.size = 0
 
-    def make_room(self) -> None:
+    def shrink(self) -> None:
         kept = self._within_cutoffs()
         self.size = len(kept)
-        # Room for as many again keeps the total work of sorting near that of the last sort.
+        # Doubling the buffer keeps the amortised cost of sorting low.
         self.found = np.empty((2 * (self.size + TILE * len(self.cutoffs)), 2), np.int64)
         self.found[: self.size] = kept
 
