@@ -17,7 +17,27 @@ TOLERATED_FAILURES = 0.01
 
 @dataclass(frozen=True)
 class Report:
-    """The result of `build` or `update`. docs/updates.md defines each count."""
+    """What `build` or `update` did. docs/updates.md defines each count exactly.
+
+    Attributes
+    ----------
+    added, changed, moved, removed, unchanged, total : int
+        Images, by what happened to them, and all that are now searchable.
+    skipped, failed : int
+        Files that are not usable images, and files that could not be read.
+    complete : bool
+        False if a folder could not be listed, or more than 1% of a source's files failed.
+    snapshot, seconds : int, float
+        The latest snapshot after the run, and the run's wall time.
+    refitted, dry_run : bool
+        Whether a model was fitted again, and whether this was only a plan.
+    read, decoded, adopted : int
+        Files whose bytes were asked for, files decoded, and rows taken over from a killed run.
+    ignored : dict
+        Counts of the files left out, by extension or by rule.
+    failures : dict
+        The reason for each of the first locations that could not be listed or read.
+    """
 
     added: int
     changed: int
@@ -29,20 +49,17 @@ class Report:
     total: int
     snapshot: int
     seconds: float
-    #: False if a folder could not be listed, or more than 1% of a source's files failed.
     complete: bool
     refitted: bool
     dry_run: bool
-    #: Files whose bytes were asked for, files decoded, and rows taken over from a killed run.
     read: int
     decoded: int
     adopted: int
-    #: Files left out, by extension or by rule.
     ignored: dict[str, int]
-    #: The reason for each of the first locations that could not be listed or read.
     failures: dict[str, str]
 
     def to_dict(self) -> dict[str, Any]:
+        """The attributes as plain data, as `--json` prints them."""
         return asdict(self)
 
 
