@@ -23,7 +23,7 @@ from PIL import Image
 import cbir_dist
 from cbir_dist.analysis.duplicates import DEFAULT_THRESHOLD, candidates, find_duplicates
 from cbir_dist.analysis.duplicates.collection import Collection
-from cbir_dist.analysis.duplicates.keys import keys_of
+from cbir_dist.analysis.duplicates.signature_keys import keys_of
 from cbir_dist.attributes.signature import SIGNATURE_BYTES, signature
 from cbir_dist.cluster import Cluster
 from cbir_dist.store import Store, View

@@ -6,8 +6,15 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "cbir_dist"
 FILES = {file.relative_to(PACKAGE).as_posix(): file for file in PACKAGE.rglob("*.py")}
-#: Names that mean the same wherever they are: a package's interface, or each descriptor's class.
-SAME_MEANING = {"__init__.py", "base.py", "descriptor.py", "protocol.py"}
+#: Names that mean the same wherever they are: a package's interface, or a part of a descriptor.
+SAME_MEANING = {
+    "__init__.py",
+    "base.py",
+    "protocol.py",
+    "descriptor.py",
+    "network.py",
+    "weights.py",
+}
 #: These expose a feature, so they may name a file after it.
 FRONT_ENDS = ("cli/", "web/")
 

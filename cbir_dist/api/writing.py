@@ -52,7 +52,8 @@ def build(
     index : str or path
         The index's folder or URL.
     descriptor : str, optional
-        The descriptor that queries use by default: "hybrid" for a new index.
+        The descriptor that queries use by default. A new index takes "hybrid", or "fusion" if
+        its weights cannot be had.
     params : dict, optional
         Parameters of the descriptors, by "KEY" or "NAME.KEY". The others keep their values.
     add_descriptor, drop_descriptor : str or list of str

@@ -2,7 +2,7 @@ import numpy as np
 
 from cbir_dist.analysis.duplicates.candidates import ROUNDS, SLOTS, merge, pairs_in, search
 from cbir_dist.analysis.duplicates.grouping import components
-from cbir_dist.analysis.duplicates.keys import KEY_BYTES, ORIGINS, SIGNS
+from cbir_dist.analysis.duplicates.signature_keys import KEY_BYTES, ORIGINS, SIGNS
 
 
 def unit(vectors):

@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw
 
 from cbir_dist.analysis.duplicates import DEFAULT_THRESHOLD
 from cbir_dist.analysis.duplicates.distance import distances
-from cbir_dist.analysis.duplicates.keys import ORIGINS, SIGNS, keys_of
 from cbir_dist.analysis.duplicates.plain import plainness
+from cbir_dist.analysis.duplicates.signature_keys import ORIGINS, SIGNS, keys_of
 from tests.duplicates.samples import EDITS, cropped, recompressed, scene, shirt, signatures_of
 
 

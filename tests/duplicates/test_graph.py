@@ -6,7 +6,7 @@ import pytest
 
 from cbir_dist.analysis.duplicates import DEFAULT_THRESHOLD, find_duplicates, graph
 from cbir_dist.analysis.duplicates.distance import distances
-from cbir_dist.analysis.duplicates.keys import keys_of
+from cbir_dist.analysis.duplicates.signature_keys import keys_of
 from cbir_dist.errors import UsageError
 from cbir_dist.store import Store, View
 from tests.duplicates.samples import EDITS, scene, signatures_of, view_of

@@ -15,7 +15,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from cbir_dist.analysis.duplicates.keys import ALIKE, KEY_BYTES, ORIGINS, SIGNS
+from cbir_dist.analysis.duplicates.signature_keys import ALIKE, KEY_BYTES, ORIGINS, SIGNS
 from cbir_dist.arrays import Array
 from cbir_dist.jit import kernel
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbir_dist.analysis.duplicates import plain
-from cbir_dist.analysis.duplicates.keys import keys_of
+from cbir_dist.analysis.duplicates.signature_keys import keys_of
 from cbir_dist.arrays import Array, Mask
 from cbir_dist.attributes.signature import SIGNATURE_BYTES
 from cbir_dist.store import Partition, View

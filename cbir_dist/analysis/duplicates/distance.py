@@ -15,7 +15,7 @@ from cbir_dist.analysis.duplicates.alignment import (
     oriented,
     window,
 )
-from cbir_dist.analysis.duplicates.keys import ALIKE, similarities
+from cbir_dist.analysis.duplicates.signature_keys import ALIKE, similarities
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.attributes.signature import CHROMA_BYTES, CHROMA_SIDE, LUMA_BYTES, LUMA_SIDE
 from cbir_dist.jit import kernel

@@ -21,7 +21,7 @@ from cbir_dist.analysis.duplicates.confirmation import verdicts
 from cbir_dist.analysis.duplicates.distance import DEFAULT_THRESHOLD, distances
 from cbir_dist.analysis.duplicates.grouping import BOTH, FIRST, SECOND, components, sides_by_label
 from cbir_dist.analysis.duplicates.keeping import under
-from cbir_dist.analysis.duplicates.keys import keys_of
+from cbir_dist.analysis.duplicates.signature_keys import keys_of
 from cbir_dist.analysis.duplicates.table import finished, groups_among, numbered, sides_of
 from cbir_dist.arrays import Array
 from cbir_dist.cluster import gather, submit, tree_reduce

@@ -7,7 +7,7 @@ of a family are the same picture, and only those are grouped.
 import numpy as np
 
 from cbir_dist.analysis.duplicates.distance import distances
-from cbir_dist.analysis.duplicates.keys import ALIKE
+from cbir_dist.analysis.duplicates.signature_keys import ALIKE
 from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.attributes.signature import CHROMA_BYTES, LUMA_BYTES, LUMA_SIDE
 from cbir_dist.jit import kernel

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from cbir_dist.analysis.duplicates.collection import Collection, Contents
 from cbir_dist.analysis.duplicates.grouping import BOTH, FIRST, SECOND, group, sides_by_label
 from cbir_dist.analysis.duplicates.keeping import best_first
-from cbir_dist.analysis.duplicates.keys import keys_of
 from cbir_dist.analysis.duplicates.reasons import SPARE, Verdict
+from cbir_dist.analysis.duplicates.signature_keys import keys_of
 from cbir_dist.arrays import Array
 from cbir_dist.store.view import IMAGES
 

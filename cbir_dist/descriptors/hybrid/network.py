@@ -8,7 +8,7 @@ import numpy as np
 
 from cbir_dist.arrays import Array, Floats, Pixels
 from cbir_dist.descriptors.base import Assets
-from cbir_dist.descriptors.hybrid.layers import LAYERS, Layer
+from cbir_dist.descriptors.hybrid.mobilenet import LAYERS, Layer
 from cbir_dist.descriptors.hybrid.protobuf import Graph
 from cbir_dist.descriptors.hybrid.quantisation import PIXEL_ZERO, SIGNED_ZERO
 

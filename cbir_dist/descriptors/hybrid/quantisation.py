@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbir_dist.arrays import Array
-from cbir_dist.descriptors.hybrid.layers import LAYERS, Layer
+from cbir_dist.descriptors.hybrid.mobilenet import LAYERS, Layer
 
 #: The integers that stand for zero in the image, and after a layer with no ReLU.
 PIXEL_ZERO, SIGNED_ZERO = 116, 128
