@@ -74,7 +74,8 @@ def test_the_main_job(place, collection, tmp_path, build, update, client, reques
     index = cbir_dist.open_index(location, client=client, storage_options=options)
     for name in ("new.jpg", "turned.heic", "scan.tif", "deflate.tif", "full-chroma.avif"):
         assert index.query(f"{source}/{name}", 1).paths == [f"{source}/{name}"]
-    assert index.query(picture(0), where="width > 2000").paths == [f"{source}/large.jpg"]
+    widest = "width > 2000 or taken > now()"
+    assert index.query(picture(0), where=widest).paths == [f"{source}/large.jpg"]
     copies = index.duplicates()
     assert copies.to_pandas()[["path", "keep"]].to_numpy().tolist() == [
         [f"{source}/medium.jpg", True],
