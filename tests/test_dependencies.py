@@ -21,6 +21,8 @@ DISTRIBUTIONS = {
 }
 #: fsspec loads it for s3:// addresses.
 LOADED_BY_NAME = {"s3fs"}
+#: Installed by hand to record a reference again, and imported by no test.
+RECORDERS = {"timm"}
 DEEP = ROOT / "cbir_dist/descriptors/dinov2"
 
 
@@ -56,7 +58,7 @@ def test_the_package_imports_exactly_its_dependencies():
     ],
 )
 def test_other_code_imports_only_what_its_extras_bring(files, extras):
-    assert imported(ROOT.glob(files)) <= declared(*extras)
+    assert imported(ROOT.glob(files)) - RECORDERS <= declared(*extras)
 
 
 def test_every_dependency_has_a_lower_bound():
