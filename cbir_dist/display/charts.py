@@ -58,6 +58,7 @@ def evaluation_page(evaluation: Mapping[str, Any], view: View) -> str:
         result=evaluation,
         location=view.store.location,
         snapshot=view.snapshot,
+        descriptor=view.record.name,
         share=share,
         recall_axis=recall_axis,
         rank_axis=rank_axis,

@@ -184,7 +184,7 @@ def test_a_killed_export_cannot_be_read_and_the_next_replaces_it(here, bucket, p
 def test_every_part_of_an_export_names_the_model(here):
     index = cbir_dist.open_index("index")
     index.export("out")
-    model = index.info()["model"].encode()
+    model, descriptor = (index.info()[key].encode() for key in ("model", "descriptor"))
     assert [pq.read_schema(part).metadata for part in Path("out").iterdir()] == [
-        {b"cbir_dist.model": model, b"cbir_dist.descriptor": b"fusion"}
+        {b"cbir_dist.model": model, b"cbir_dist.descriptor": descriptor}
     ] * index.info()["partitions"]

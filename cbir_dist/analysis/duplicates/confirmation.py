@@ -58,7 +58,11 @@ def verdicts(
 
 
 def _settled(group: list[_File], found: list[Verdict]) -> Iterator[Verdict]:
-    """Keeps what a kept path needs, and puts each unread file with those that had its bytes."""
+    """The final verdicts.
+
+    A file that a kept path links to is kept too. A file that could not be read as indexed joins
+    the others that were indexed with the same bytes.
+    """
     keep = [verdict.reason not in SPARE for verdict in found]
     likes: dict[bytes, int] = {}
     for file, verdict in sorted(zip(group, found, strict=True), key=lambda x: x[1].reason in STALE):
@@ -118,7 +122,7 @@ class _Kept:
         return verdict
 
     def _judge_picture(self, file: _File, picture: Picture) -> Verdict:
-        if picture.size != (file.width, file.height):  # so it was ranked wrongly
+        if picture.size != (file.width, file.height):  # the ranking used the indexed size
             return Verdict(Reason.MISREAD, file.row)
         if picture.digest in self._by_pixels:
             reason = Reason.DEPTH if picture.deep else Reason.SAME_PIXELS

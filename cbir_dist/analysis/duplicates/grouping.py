@@ -1,4 +1,4 @@
-"""From verified pairs to groups in which every member is a copy of the one that is kept.
+"""Leader clustering: from verified pairs to groups whose members are all copies of the first.
 
 Joining pairs transitively would chain the frames of a slow pan into one group. Instead the best
 image not yet grouped leads, and walks the pairs outwards for as long as what it meets is a copy
