@@ -24,7 +24,7 @@ class Derived:
     """Each vector blends a real one with two of its neighbours, so clusters stay as they are."""
 
     def __init__(self, descriptor):
-        photographs = "corel1k" if descriptor == "dinov2" else "corel10k"  # it is slow
+        photographs = "corel1k" if descriptor in ("dinov2", "siglip") else "corel10k"  # it is slow
         location = work_folder() / f"{photographs}-{descriptor}"
         source = data_folder() / photographs
         cbir_dist.build(source, location, descriptor=descriptor, progress=False)

@@ -23,7 +23,7 @@ DISTRIBUTIONS = {
 LOADED_BY_NAME = {"s3fs"}
 #: Installed by hand to record a reference again, and imported by no test.
 RECORDERS = {"timm"}
-DEEP = ROOT / "cbir_dist/descriptors/dinov2"
+DEEP = ROOT / "cbir_dist/descriptors/huggingface"
 
 
 def declared(*extras):

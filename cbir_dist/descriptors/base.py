@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,20 @@ Extractor: TypeAlias = Callable[[Sequence[Pixels]], Array]
 
 class WeightsUnavailableError(CbirError):
     """A descriptor's pretrained weights cannot be downloaded."""
+
+
+class BatchExtractor(Protocol):
+    """An extractor that is fast only on full batches of images of one shape, as on a GPU."""
+
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def input_shape(self) -> Callable[[int, int], tuple[int, int]]:
+        """From an image's height and width to those that `embed` needs. It can be pickled."""
+
+    def embed(self, images: list[Pixels]) -> Array:
+        """Raw features of up to `batch_size` images that are resized to the same input shape."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +67,15 @@ class Descriptor(ABC):
     def working_pixels(self) -> int:
         """The area that the extractor needs; larger images are reduced towards it on decoding."""
 
+    @property
+    def seconds_per_image(self) -> float:
+        """Roughly, on one core, if it is far more than decoding takes. It sizes the partitions."""
+        return 0.0
+
+    @property
+    def reads_text(self) -> bool:
+        return type(self).embed_text is not Descriptor.embed_text
+
     @abstractmethod
     def parts(self, assets: Assets) -> dict[str, int]:
         """The name and width of each run of raw columns, in order."""
@@ -64,6 +87,18 @@ class Descriptor(ABC):
     @abstractmethod
     def extractor(self, assets: Assets) -> Extractor:
         """Load what describing needs. Called once per process."""
+
+    def gpus(self) -> list[str]:
+        """Optional: the GPUs of this machine to index on. Each then runs one `gpu_extractor`."""
+        return []
+
+    def gpu_extractor(self, assets: Assets, gpu: str) -> BatchExtractor:
+        """Load the model onto one of `gpus()`."""
+        raise NotImplementedError
+
+    def embed_text(self, texts: Sequence[str], assets: Assets) -> Floats:
+        """Optional: a row for each text, to be compared with search vectors as it is."""
+        raise NotImplementedError
 
     @abstractmethod
     def fit(self, corpus: Corpus, assets: Assets) -> Model:

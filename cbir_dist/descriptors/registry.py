@@ -26,6 +26,7 @@ _BUILT_IN = {
     "hcs-3": "cbir_dist.descriptors.hcs:Hcs3",
     "hcs-4": "cbir_dist.descriptors.hcs:Hcs4",
     "dinov2": "cbir_dist.descriptors.dinov2:Dinov2",
+    "siglip": "cbir_dist.descriptors.siglip:Siglip",
 }
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}

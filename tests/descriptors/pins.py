@@ -22,6 +22,7 @@ _FEW = ("alpha.png", "grey.jpg", "large.jpg", "medium.jpg", "small.jpg", "strip.
 VARIANTS = {name: (name, {}) for name in descriptor_names()} | {
     "cdh-lab": ("cdh", {"space": "lab", "distance": 2}),
     "dinov2": ("dinov2", {"device": "cpu"}),
+    "siglip": ("siglip", {"device": "cpu", "precision": "float32"}),
 }
 
 

@@ -22,6 +22,7 @@ TOLERANCES = {
     "fusion": {"rtol": 2**-10, "atol": 1e-3},
     "hybrid": {"rtol": 2**-10, "atol": 1e-3},
     "dinov2": {"rtol": 0, "atol": 2e-4},
+    "siglip": {"rtol": 0, "atol": 2e-4},
 }
 
 
@@ -37,7 +38,7 @@ def assert_as_recorded(variant, rows):
 
 @pytest.mark.parametrize("variant", ["signature", *VARIANTS])
 def test_fixed_files_give_the_recorded_values(variant):
-    if variant == "dinov2":
+    if variant in ("dinov2", "siglip"):
         pytest.importorskip("transformers", reason="needs the deep extra")
     assert_as_recorded(variant, computed(variant))
 

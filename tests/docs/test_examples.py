@@ -104,7 +104,7 @@ def run_line(line, cbir):
 @each(list(filter(examples, PAGES)))
 def test_the_examples_run(page, samples, client, cbir, tmp_path, monkeypatch, request):
     code = re.sub(r"#.*", "", "".join(block[2] for block in examples(page)))
-    if "dinov2" in code:
+    if "dinov2" in code or "siglip" in code:
         pytest.importorskip("transformers", reason="needs the deep extra")
     if "s3://" in code:
         request.getfixturevalue("photos_bucket")

@@ -44,6 +44,7 @@ def documented(page):
     [
         pytest.param(name, title, marks=() if (name, title) in QUICK else pytest.mark.exhaustive)
         for name in descriptor_names()
+        if name != "siglip"  # which would take an hour; benchmarks/siglip.py measures it
         for title in COLLECTIONS
     ],
 )

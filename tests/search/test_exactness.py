@@ -16,7 +16,7 @@ from cbir_dist.store import Store, View
 from tests.support import picture, write_collection
 
 QUERIES = [picture(seed) for seed in (1, 500, 501)]
-HAND_MADE = [name for name in descriptor_names() if name != "dinov2"]
+HAND_MADE = [name for name in descriptor_names() if name not in ("dinov2", "siglip")]
 
 
 @pytest.fixture(scope="module")

@@ -149,7 +149,7 @@ def test_without_posix_calls_the_package_imports_lists_reads_and_commits(tmp_pat
 import importlib, os, pkgutil, sys
 import cbir_dist
 names = [m.name for m in pkgutil.walk_packages(cbir_dist.__path__, "cbir_dist.")]
-names = [name for name in names if "__main__" not in name and ".dinov2." not in name]
+names = [name for name in names if "__main__" not in name and ".huggingface." not in name]
 for name in names:
     importlib.import_module(name)
 for name in [name for name in sys.modules if name.startswith("cbir_dist")]:

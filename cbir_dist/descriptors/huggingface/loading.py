@@ -1,0 +1,73 @@
+"""Load a model, or one half of it, from weights that are data only."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+
+from cbir_dist.descriptors.huggingface import internals
+from cbir_dist.descriptors.huggingface.weights import Weights, one_line
+from cbir_dist.errors import UsageError
+
+
+def load_model(weights: Weights, dtype: torch.dtype, without: str) -> tuple[Any, bool]:
+    """The model less the part `without`, and whether the checkpoint has its pooler.
+
+    Weights that already have this type stay mapped from their file, and are read only when used.
+    """
+    with _quiet_transformers():
+        config = transformers.AutoConfig.from_pretrained(
+            weights.folder, trust_remote_code=False, local_files_only=True
+        )
+        kind: Any = transformers.AutoModel
+        if hasattr(
+            whole := transformers.MODEL_MAPPING.get(type(config), None), "get_text_features"
+        ):
+            kind = internals.without(whole, without)
+        elif weights.with_tokenizer:
+            raise ValueError("it is not a model of both images and text")
+        model, loading = kind.from_pretrained(
+            weights.folder,
+            dtype=dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            local_files_only=True,
+            output_loading_info=True,
+        )
+    # What a checkpoint lacks is filled at random, differently in every process. Classifiers
+    # such as ViT's lack the pooler, which can be passed by.
+    if missing := sorted(k for k in loading["missing_keys"] if not k.startswith("pooler.")):
+        raise ValueError(f"its checkpoint lacks {missing[0]}")
+    return model.eval().requires_grad_(False), not loading["missing_keys"]
+
+
+@contextmanager
+def refusing_unsuitable(weights: Weights, what: str) -> Iterator[None]:
+    """transformers raises many types of error for a model that cannot do the job."""
+    try:
+        yield
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        kind = "model of images and text" if weights.with_tokenizer else "vision model"
+        raise UsageError(
+            f"Cannot describe {what} with {weights.model}: {one_line(error)}; choose a {kind} "
+            "that transformers ships the code for, and a size and precision it accepts."
+        ) from error
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """No progress bar, and no report of the weights that go unused."""
+    settings = transformers.logging
+    verbosity, had_bars = settings.get_verbosity(), settings.is_progress_bar_enabled()
+    settings.set_verbosity_error()
+    settings.disable_progress_bar()
+    try:
+        yield
+    finally:
+        settings.set_verbosity(verbosity)
+        if had_bars:
+            settings.enable_progress_bar()
