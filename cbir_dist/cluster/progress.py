@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 import time
@@ -18,6 +19,8 @@ T = TypeVar("T")
 _REDRAW_SECONDS = 0.2
 _REPORT_SECONDS = 0.5
 _LOG_SECONDS = 30.0
+#: A run that will take longer than this says so, once its tasks have been timed for a moment each.
+_LONG_SECONDS, _SAMPLE_SECONDS = 60.0, 2.0
 
 
 class Progress:
@@ -51,6 +54,13 @@ class Progress:
             if time.monotonic() - self._drawn >= interval:
                 self._draw("" if self._interactive else "\n")
 
+    def say(self, sentence: str) -> None:
+        """A line of its own, above the count."""
+        with self._lock:
+            if self._shown:
+                line = f"\r{sentence:78}" if self._interactive else sentence
+                print(line, file=sys.stderr, flush=True)
+
     def _draw(self, end: str) -> None:
         self._drawn = time.monotonic()
         if self._shown:
@@ -65,15 +75,46 @@ class Progress:
             )
 
 
+class Forecast:
+    """How long a run will take, from the pace of its first tasks once they have started up."""
+
+    def __init__(self, total: int, threads: int) -> None:
+        self._total, self._threads = total, threads
+        self._files, self._seconds = 0, 0.0
+
+    def add(self, files: int, seconds: float | None) -> str | None:
+        """Count one task's report. Once, and only for a long run, it returns the time to expect."""
+        enough = _SAMPLE_SECONDS * self._threads
+        if seconds is None or self._seconds >= enough:
+            return None
+        self._files, self._seconds = self._files + files, self._seconds + seconds
+        expected = self._total * self._seconds / self._files / self._threads
+        if self._seconds < enough or expected <= _LONG_SECONDS:
+            return None
+        minutes = math.ceil(expected / 60)
+        duration = f"{minutes} minutes" if minutes < 120 else f"{expected / 3600:,.1f} hours"
+        return f"{self._total:,} files will take about {duration} at this pace."
+
+
 @contextmanager
-def worker_progress(client: Client, label: str, files: int, shown: bool) -> Iterator[str | None]:
+def worker_progress(
+    client: Client, label: str, files_by_task: Sequence[int], shown: bool
+) -> Iterator[str | None]:
     """Show progress. Yields the Dask event topic for `counted_for`, or None if not `shown`."""
-    if not (shown and files):
+    if not (shown and (files := sum(files_by_task))):
         yield None
         return
     topic = f"cbir-progress-{uuid4().hex}"
+    forecast = Forecast(files, max(min(sum(client.nthreads().values()), len(files_by_task)), 1))
     with Progress(label, files, "files", shown) as progress:
-        client.subscribe_topic(topic, lambda event: progress.advance(event[1]))
+
+        def receive(event: tuple[float, tuple[int, float | None]]) -> None:
+            count, seconds = event[1]
+            if sentence := forecast.add(count, seconds):
+                progress.say(f"{label} {sentence}")
+            progress.advance(count)
+
+        client.subscribe_topic(topic, receive)
         yield topic
         client.unsubscribe_topic(topic)
 
@@ -86,5 +127,7 @@ def counted_for(topic: str | None, items: Sequence[T]) -> Iterator[T]:
     for done, item in enumerate(items, 1):
         yield item
         if topic and (done == len(items) or time.monotonic() - when > _REPORT_SECONDS):
-            get_worker().log_event(topic, done - told)
+            # The first report may include loading a model, so it says nothing of the pace.
+            seconds = time.monotonic() - when if told else None
+            get_worker().log_event(topic, (done - told, seconds))
             told, when = done, time.monotonic()

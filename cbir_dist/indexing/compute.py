@@ -1,16 +1,19 @@
 """File bytes to the columns of a row. One decode serves all the columns that the row lacks."""
 
+import os
 import threading
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
-from cbir_dist.arrays import Array
+from cbir_dist.arrays import Array, Pixels
 from cbir_dist.attributes.signature import signature
 from cbir_dist.descriptors import Descriptor, Extractor
 from cbir_dist.errors import BadImageError
 from cbir_dist.images.decode import DecodedImage, decode_sizes
+from cbir_dist.indexing.batching import Batches
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.specs import FeatureSpec
 from cbir_dist.store import Store
@@ -39,38 +42,78 @@ class Postponed(NamedTuple):
     is_failure: bool = True
 
 
-def describe_files(context: TaskContext, files: Sequence[Wanted]) -> list[Described | str]:
-    """For each file, its description or the reason to skip it.
+class Describer:
+    """Describes the files of one task. Features that wait for a GPU's batch arrive by `flush`."""
 
-    Each descriptor sees the pixels that it would see alone, and the signature the default's.
-    """
-    areas = {spec.column: spec.descriptor.working_pixels for spec in context.specs}
-    areas[SIGNATURE] = areas[context.specs[0].column]
-    outcomes: list[Described | str] = []
-    decoded: list[tuple[Described, dict[str, DecodedImage]]] = []
-    for data, columns in files:
-        try:
-            sizes = decode_sizes(data, {areas[name] for name in columns})
-        except BadImageError as error:
-            outcomes.append(str(error))
-            continue
-        image = next(iter(sizes.values()))
-        outcomes.append(described := Described(image.width, image.height, image.taken, {}))
-        decoded.append((described, {name: sizes[areas[name]] for name in columns}))
-        if SIGNATURE in columns:
-            described.columns[SIGNATURE] = signature(sizes[areas[SIGNATURE]].pixels)
-    for spec in context.specs:
-        name = spec.column
-        if due := [(described, images[name]) for described, images in decoded if name in images]:
-            features = extractor(context, spec)([image.pixels for _, image in due])
-            for (described, _), row in zip(due, features, strict=True):
-                described.columns[name] = row.astype(spec.descriptor.dtype, copy=False)
-    return outcomes
+    def __init__(self, context: TaskContext) -> None:
+        self._context = context
+        self._areas = {spec.column: spec.descriptor.working_pixels for spec in context.specs}
+        self._areas[SIGNATURE] = self._areas[context.specs[0].column]
+        #: By column; None for a descriptor that runs on the CPU.
+        self._batches: dict[str, Batches | None] = {}
+        self._connections = ExitStack()
+
+    def __call__(self, files: Sequence[Wanted]) -> list[Described | str]:
+        """For each file, its description or the reason to skip it.
+
+        Each descriptor sees the pixels that it would see alone, and the signature the default's.
+        """
+        areas = self._areas
+        outcomes: list[Described | str] = []
+        decoded: list[tuple[Described, dict[str, DecodedImage]]] = []
+        for data, columns in files:
+            try:
+                sizes = decode_sizes(data, {areas[name] for name in columns})
+            except BadImageError as error:
+                outcomes.append(str(error))
+                continue
+            image = next(iter(sizes.values()))
+            outcomes.append(described := Described(image.width, image.height, image.taken, {}))
+            decoded.append((described, {name: sizes[areas[name]] for name in columns}))
+            if SIGNATURE in columns:
+                described.columns[SIGNATURE] = signature(sizes[areas[SIGNATURE]].pixels)
+        for spec in self._context.specs:
+            name = spec.column
+            if due := [(row, images[name].pixels) for row, images in decoded if name in images]:
+                self.extract(spec, due)
+        return outcomes
+
+    def extract(self, spec: FeatureSpec, due: Sequence[tuple[Described, Pixels]]) -> None:
+        """Add one descriptor's features to each description."""
+        if spec.column not in self._batches:
+            self._batches[spec.column] = self._gpu_batches(spec)
+        if batches := self._batches[spec.column]:
+            for described, pixels in due:
+                batches.add(pixels, partial(_keep, spec, described))
+            return
+        with _loading:
+            extractor = _load_extractor(self._context.store, spec.descriptor, spec.assets)
+        for (described, _), row in zip(due, extractor([pixels for _, pixels in due]), strict=True):
+            _keep(spec, described, row)
+
+    def flush(self) -> None:
+        for batches in filter(None, self._batches.values()):
+            batches.flush()
+
+    def close(self) -> None:
+        self._connections.close()
+
+    def _gpu_batches(self, spec: FeatureSpec) -> Batches | None:
+        store, descriptor = self._context.store, spec.descriptor
+        if not (gpus := descriptor.gpus()):
+            return None
+        assert spec.assets is not None
+        if os.name != "posix":  # no sockets and locks to share a model with
+            gpu = gpus[hash(str(os.getpid())) % len(gpus)]
+            return Batches(descriptor.gpu_extractor(store.read_bundle(spec.assets), gpu))
+        from cbir_dist.indexing.gpu_server import SharedGpu
+
+        shared = SharedGpu(store, descriptor, spec.assets, spec.fingerprint, gpus)
+        return Batches(self._connections.enter_context(closing(shared)))
 
 
-def extractor(context: TaskContext, spec: FeatureSpec) -> Extractor:
-    with _loading:
-        return _load_extractor(context.store, spec.descriptor, spec.assets)
+def _keep(spec: FeatureSpec, described: Described, row: Array) -> None:
+    described.columns[spec.column] = row.astype(spec.descriptor.dtype, copy=False)
 
 
 @lru_cache(maxsize=8)

@@ -27,6 +27,10 @@ class TaskContext:
     specs: tuple[FeatureSpec, ...] = ()
     client_version: str = __version__
 
+    @property
+    def seconds_per_image(self) -> float:
+        return sum(spec.descriptor.seconds_per_image for spec in self.specs)
+
     def checked_store(self) -> Store:
         """The store, if this worker may write to it. Workers can join at any time."""
         if self.client_version != __version__:

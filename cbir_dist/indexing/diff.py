@@ -38,6 +38,8 @@ MAX_PARTITION_ROWS = 8192
 # A partition's cost is its bytes, plus a fixed amount for each file. The bounds keep a task worth
 # scheduling, and a killed one cheap to repeat.
 _FILE_COST, _UNKNOWN_SIZE = 30_000, 200_000
+#: What a second in a slow descriptor adds. The greatest partition then takes about three minutes.
+_SECOND_COST = 5e6
 _LEAST_COST, _GREATEST_COST = 4e6, 1e9
 _PARTITIONS_PER_THREAD = 4
 
@@ -178,7 +180,8 @@ def _cuts(sizes: pa.ChunkedArray, rules: _Rules) -> list[int]:
     """Boundaries of partitions of about equal cost."""
     if rules.partition_size:
         return [*range(0, len(sizes), rules.partition_size), len(sizes)]
-    costs = sizes.fill_null(_UNKNOWN_SIZE).to_numpy() + _FILE_COST
+    file_cost = _FILE_COST + _SECOND_COST * rules.context.seconds_per_image
+    costs = sizes.fill_null(_UNKNOWN_SIZE).to_numpy() + file_cost
     wanted = _PARTITIONS_PER_THREAD * rules.threads
     target = np.clip(costs.sum() / wanted, _LEAST_COST, _GREATEST_COST)
     filled = np.cumsum(np.maximum(costs / target, 1 / MAX_PARTITION_ROWS))

@@ -33,7 +33,7 @@ from cbir_dist.store.segments import write_segment
 if TYPE_CHECKING:
     from distributed import Client
 
-_BATCH_FILES, _BATCH_BYTES = 16, 16_000_000
+_BATCH_FILES, _BATCH_BYTES, _BATCH_SECONDS = 16, 16_000_000, 0.5
 
 
 class Extracted(NamedTuple):
@@ -56,7 +56,7 @@ def extract_all(
     from distributed import KilledWorker
 
     results, due = [], list(plan.work)
-    with worker_progress(client, "Indexing", sum(item.files for item in due), shown) as topic:
+    with worker_progress(client, "Indexing", [item.files for item in due], shown) as topic:
         for isolated in (False, True):
             if not due:
                 break
@@ -94,8 +94,9 @@ def extract(
 
     rows = listed.filter(~flags(listed["metadata_only"])).select(FILES.names).to_pylist()
     outcomes: dict[bytes, Described | Postponed | str] = {}  # so that copies are decoded once
+    files = []
     with closing(Isolated(context, limits_of(get_worker()).memory, isolated)) as describe:
-        for batch in _batches(_read(context, source.root, rows, topic, hashes)):
+        for batch in _batches(_read(context, source.root, rows, topic, hashes), context):
             unseen = {
                 row["sha256"]: wanted
                 for row, wanted, _ in batch
@@ -104,12 +105,15 @@ def extract(
             outcomes.update(zip(unseen, describe(list(unseen.values())), strict=True))
             for row, wanted, original in batch:
                 outcome = outcomes.get(row["sha256"]) if isinstance(wanted, Wanted) else wanted
-                if isinstance(outcome, Postponed):
-                    failures[join(source.root, os.fsdecode(row["path"]))] = outcome
-                elif isinstance(outcome, str):
-                    builder.skip(row, outcome)
-                else:
-                    builder.add(row, outcome, original)
+                files.append((row, outcome, original))
+        describe.flush()  # only now does every description have all its columns
+    for row, outcome, original in files:
+        if isinstance(outcome, Postponed):
+            failures[join(source.root, os.fsdecode(row["path"]))] = outcome
+        elif isinstance(outcome, str):
+            builder.skip(row, outcome)
+        else:
+            builder.add(row, outcome, original)
 
     new = builder.rows()
     was_image = flags(pc.struct_field(listed["old"], "is_image"))
@@ -148,12 +152,14 @@ def _read(
         yield _File(row, Wanted(read.data if lacking else b"", lacking), original)
 
 
-def _batches(files: Iterator[_File]) -> Iterator[list[_File]]:
+def _batches(files: Iterator[_File], context: TaskContext) -> Iterator[list[_File]]:
+    """A slow descriptor gets fewer files at a time, so that progress is reported as often."""
+    most_files = min(_BATCH_FILES, _BATCH_SECONDS / (context.seconds_per_image or 1e-9))
     batch, size = [], 0
     for file in files:
         batch.append(file)
         size += len(file.wanted.data) if isinstance(file.wanted, Wanted) else 0
-        if len(batch) == _BATCH_FILES or size >= _BATCH_BYTES:
+        if len(batch) >= most_files or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     yield batch

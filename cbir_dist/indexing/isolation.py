@@ -17,7 +17,7 @@ import psutil
 from cbir_dist.cluster.local import start_module
 from cbir_dist.errors import ClusterError
 from cbir_dist.images.decode import memory_needed
-from cbir_dist.indexing.compute import Described, Postponed, Wanted, describe_files, extractor
+from cbir_dist.indexing.compute import Described, Describer, Postponed, Wanted
 from cbir_dist.indexing.context import TaskContext
 
 CRASHES = "crashes the process that decodes it"
@@ -34,10 +34,10 @@ class _ChildDiedError(Exception):
 
 
 class Isolated:
-    """Like `describe_files`, but huge files go to the child; or all of them, after a crash."""
+    """Like `Describer`, but huge files go to the child; or all of them, after a crash."""
 
     def __init__(self, context: TaskContext, memory_limit: int | None, all_files: bool) -> None:
-        self._context = context
+        self._context, self._here = context, Describer(context)
         self._child: subprocess.Popen[bytes] | None = None
         self._status = 0
         memory = min(memory_limit or sys.maxsize, psutil.virtual_memory().available)
@@ -45,11 +45,18 @@ class Isolated:
 
     def __call__(self, files: Sequence[Wanted]) -> list[Described | Postponed | str]:
         is_safe = [memory_needed(file.data) <= self._most_bytes for file in files]
-        here = iter(describe_files(self._context, list(compress(files, is_safe))))
+        here = iter(self._here(list(compress(files, is_safe))))
         pairs = zip(files, is_safe, strict=True)
         return [next(here) if safe else self._describe(file) for file, safe in pairs]
 
+    def flush(self) -> None:
+        self._here.flush()
+
     def close(self) -> None:
+        self._here.close()
+        self._stop_child()
+
+    def _stop_child(self) -> None:
         if self._child is not None:
             with suppress(OSError), self._child as child:
                 child.kill()
@@ -82,7 +89,7 @@ class Isolated:
             self._child.stdin.flush()
             reply = pickle.load(self._child.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            self.close()
+            self._stop_child()
             raise _ChildDiedError from None
         if isinstance(reply, Exception):
             raise reply
@@ -95,9 +102,11 @@ def _serve() -> None:
     with suppress(OSError):  # Linux then kills this process before the worker
         Path("/proc/self/oom_score_adj").write_text("1000")
     context = pickle.load(sys.stdin.buffer)
+    describe = Describer(context)
     # No file is to blame if the descriptor cannot run at all.
     for spec in context.specs:
-        extractor(context, spec)([np.full((32, 32, 3), 128, np.uint8)])
+        describe.extract(spec, [(Described(32, 32, None, {}), np.full((32, 32, 3), 128, np.uint8))])
+    describe.flush()
     reply: object = None
     with suppress(EOFError):
         while True:
@@ -105,7 +114,8 @@ def _serve() -> None:
             replies.flush()
             file = pickle.load(sys.stdin.buffer)
             try:
-                (reply,) = describe_files(context, [file])
+                (reply,) = describe([file])
+                describe.flush()
             except MemoryError:
                 reply = OUT_OF_MEMORY
             except Exception as error:
