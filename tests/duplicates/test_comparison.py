@@ -6,7 +6,16 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from cbir_dist.analysis.duplicates.picture import Picture
 from cbir_dist.analysis.duplicates.reasons import Reason
-from tests.duplicates.samples import COPIES, cropped, file_of, form, scaled, scene, shirt
+from tests.duplicates.samples import (
+    COPIES,
+    cropped,
+    file_of,
+    form,
+    recompressed,
+    scaled,
+    scene,
+    shirt,
+)
 
 
 def lacks(kept, other):
@@ -112,6 +121,26 @@ def test_a_larger_file_is_a_copy_only_if_it_is_an_enlargement(factor):
 def test_a_blurred_file_does_not_stand_in_for_a_sharp_one():
     sharp = form(1, (400, 500))
     assert lacks(file_of(sharp.filter(ImageFilter.GaussianBlur(1.5))), jpeg(sharp)) is not None
+
+
+@pytest.mark.parametrize("size", [(384, 256), (1500, 1000)])
+def test_a_copy_that_ranks_higher_does_not_stand_in_for_its_original(size):
+    photo = Image.blend(scene(0, size), Image.new("RGB", size, "grey"), 0.6)
+    original, half = jpeg(photo, 95), scaled(photo, 0.5)
+    assert lacks(jpeg(half.resize(size), 100), original) == Reason.DETAIL
+    assert lacks(jpeg(half.resize(size), 95), jpeg(half, 95)) == Reason.ORIGINAL
+    assert lacks(jpeg(recompressed(photo, 45), 100), original) == Reason.ORIGINAL
+    assert lacks(original, jpeg(half)) is None
+
+
+def test_shots_of_one_second_differ():
+    def shot(fraction, quality):
+        exif = Image.Exif()
+        exif.get_ifd(0x8769).update({0x9003: "2024:05:04 12:00:00", 0x9291: fraction})
+        return file_of(scene(0), "JPEG", exif=exif, quality=quality)
+
+    assert lacks(shot("10", 95), shot("35", 90)) == Reason.TIME
+    assert lacks(shot("10", 95), shot("100", 90)) is None
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 300), (300, 2), (7, 9)])

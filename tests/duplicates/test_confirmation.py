@@ -1,5 +1,6 @@
 """What is spare once the files are read, on real workers."""
 
+import io
 import json
 import os
 import shutil
@@ -7,9 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pyarrow as pa
 import pytest
+import tifffile
 from PIL import Image
 
 import cbir_dist
@@ -94,6 +97,32 @@ def test_a_file_that_is_not_as_indexed_is_neither_spare_nor_relied_on(
         "d.png": "best copy",
         **dict.fromkeys(["f.png", "g.jpg"], "d.png"),
     }
+
+
+def test_a_file_that_holds_more_than_its_frames_show_is_kept(client, indexed):
+    def tiff(pixels, **options):
+        tifffile.imwrite(file := io.BytesIO(), pixels, planarconfig="contig", **options)
+        return file.getvalue()
+
+    rgb, files = np.asarray(scene(0)), {"a.png": scene(0), "b.tif": tiff(np.asarray(scene(0)))}
+    infrared = np.dstack([rgb, rgb[::-1, :, 0]])
+    files["c.tif"] = tiff(infrared, photometric="rgb", extrasamples=[0])
+    files["d.tif"] = tiff(np.dstack([rgb, rgb[::-1]]), photometric="minisblack")
+    files["e.tif"] = tiff(rgb, extratags=[(37724, 7, 6, b"layers", True)])
+    files["f.jpg"] = file_of(scene(0), "JPEG") + b"\0\0\0\x18ftypmp42" + bytes(99)
+    files["g.avif"] = imagecodecs.avif_encode(rgb.astype(np.uint16) * 4, 95, bitspersample=10)
+    files["h.avif"] = file_of(scene(0), "AVIF", quality=90, speed=10)
+    table = find_duplicates(client, indexed("photos", files))
+    found = {name_of(row["path"]): row["reason"] for row in table.to_pylist()}
+    assert {found[name] for name in ("c.tif", "d.tif", "e.tif", "f.jpg")} <= {
+        "best copy",
+        "has bands, layers or video",
+    }
+    assert [found[name] for name in ("b.tif", "g.avif", "h.avif")] == [
+        "same pixels",
+        "over 8 bits deep",
+        "same picture",
+    ]
 
 
 def test_a_file_with_a_damaged_later_page_is_kept(client, indexed):

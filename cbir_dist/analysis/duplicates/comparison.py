@@ -25,6 +25,12 @@ _WINDOW = 48
 _BASE_CONTRAST = 100
 #: A picture that spans fewer levels, such as a night sky, gets tighter limits in proportion.
 _FULL_RANGE = 64
+#: How much of the kept frame, in pixels a side, is searched for signs that it is the copy.
+_MIDDLE = 1024
+#: Aliasing and compression give a copy at most this multiple of its original's fine detail.
+_SHARPER = 1.5
+#: An original's JPEG blocks show at most this many times as much as those of its JPEG copy.
+_BLOCKIER = 1.12
 
 
 class _Check(NamedTuple):
@@ -71,9 +77,21 @@ def difference(
     if jpeg_options and small is other:
         reference = _saved_alike(reference, other, jpeg_options)
     reason = _local_difference(_planes(reference), _planes(small))
-    if reason is None and large is other and _has_more_detail(large, small):
+    if reason is not None:
+        return reason
+    if large is other:
+        return Reason.DETAIL if _detail_beyond(large, small) > 0 else None
+    # The better-ranked file may itself be the copy. The middle of the frame is enough to tell.
+    kept, reference, other = (
+        _middle(f, _MIDDLE / max(kept.size)) for f in (kept, reference, other)
+    )
+    if _loss(other, 0.6) > _SHARPER * (_loss(reference, 0.6) + 0.5):
         return Reason.DETAIL
-    return reason
+    if large.size != small.size:
+        is_original = _detail_beyond(kept, other) < 0
+    else:
+        is_original = bool(jpeg_options) and _blocking(reference) > _BLOCKIER * _blocking(other)
+    return Reason.ORIGINAL if is_original else None
 
 
 def _shrunk(large: Image.Image, small: Image.Image) -> Image.Image:
@@ -158,22 +176,42 @@ def _busy(contrasts: Array) -> Array:
     return np.asarray(contrasts >= contrasts.max() / 4)
 
 
-def _has_more_detail(large: Image.Image, small: Image.Image) -> bool:
-    """Whether `large` is more than an enlargement of `small`.
+def _detail_beyond(large: Image.Image, small: Image.Image) -> float:
+    """Positive if `large` is more than an enlargement of `small`, and negative if it is one.
 
     A real picture has about as much detail at each scale as at the next. So what `large` loses
     at the size of `small` is set against what `small` loses when it is reduced as much again.
     """
-    if large.size == small.size:
-        return False
     ratio = small.width / large.width
+    return _loss(large, ratio) - (0.12 + 0.58 * ratio) * _loss(small, ratio)
 
-    def loss(frame: Image.Image) -> float:
-        luma, lanczos = _planes(frame)[0], Image.Resampling.LANCZOS
-        size = max(round(ratio * luma.width), 1), max(round(ratio * luma.height), 1)
-        return _rms(luma, luma.resize(size, lanczos).resize(luma.size, lanczos))
 
-    return loss(large) > (0.12 + 0.58 * ratio) * loss(small)
+def _loss(frame: Image.Image, ratio: float) -> float:
+    """The detail that would not survive a reduction."""
+    luma, lanczos = _luma(frame), Image.Resampling.LANCZOS
+    size = max(round(ratio * luma.width), 1), max(round(ratio * luma.height), 1)
+    return _rms(luma, luma.resize(size, lanczos).resize(luma.size, lanczos))
+
+
+def _blocking(frame: Image.Image) -> float:
+    """Steps between pixels at the borders of JPEG's blocks, as a multiple of steps anywhere."""
+    luma = np.asarray(_luma(frame), np.int16)
+    if min(luma.shape) <= _TILE:
+        return 1
+    # Capped, so that the picture's own edges count for little.
+    steps = [np.minimum(np.abs(np.diff(lines)), 12) for lines in (luma, luma.T)]
+    at_borders = sum(step[:, _TILE - 1 :: _TILE].mean() for step in steps)
+    return float((at_borders + 0.5) / (sum(step.mean() for step in steps) + 0.5))
+
+
+def _luma(frame: Image.Image) -> Image.Image:
+    return frame.convert("L") if frame.mode == "RGB" else _planes(frame)[0]
+
+
+def _middle(frame: Image.Image, share: float) -> Image.Image:
+    """This share of each side, cut between JPEG's blocks."""
+    left, top = (int(side * max(1 - share, 0) / 2) // _TILE * _TILE for side in frame.size)
+    return frame.crop((left, top, frame.width - left, frame.height - top))
 
 
 def _rms(first: Image.Image, second: Image.Image) -> float:

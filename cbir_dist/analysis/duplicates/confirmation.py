@@ -125,8 +125,7 @@ class _Kept:
         if picture.size != (file.width, file.height):  # the ranking used the indexed size
             return Verdict(Reason.MISREAD, file.row)
         if picture.digest in self._by_pixels:
-            reason = Reason.DEPTH if picture.deep else Reason.SAME_PIXELS
-            return Verdict(reason, self._by_pixels[picture.digest])
+            return Verdict(picture.unseen or Reason.SAME_PIXELS, self._by_pixels[picture.digest])
         reasons: list[Reason] = []
         for kept in self._shortlist.nearest(picture):
             lacking = self._lacks(kept, file, picture)
@@ -139,8 +138,8 @@ class _Kept:
         return Verdict(reasons[0] if reasons else Reason.BEST, file.row)
 
     def _lacks(self, kept: _File, file: _File, picture: Picture) -> Reason | None:
-        if picture.deep:
-            return Reason.DEPTH
+        if picture.unseen:
+            return picture.unseen
         if file.taken and kept.taken and file.taken != kept.taken:
             return Reason.TIME
         reference = self._cache.pop(kept.row, None)

@@ -1,6 +1,7 @@
 """A decoded file: all its frames, and what their pixels do not say of how it was saved."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 import xxhash
 from PIL import Image
+from PIL.ExifTags import IFD, Base
 from PIL.JpegImagePlugin import JpegImageFile, get_sampling
-from tifffile import TiffFile
+from tifffile import EXTRASAMPLE, TiffFile
 
 from cbir_dist.analysis.duplicates.comparison import difference
 from cbir_dist.analysis.duplicates.reasons import Reason
@@ -23,6 +25,14 @@ THUMBNAIL_BYTES = _SIDE**2 + 2 * (_SIDE // 2) ** 2
 _HELD_BYTES = 100 << 20
 _PNG_DEPTH = 24
 _JPEG_SIDE = 65_500
+_HEADER_BYTES = 1 << 18
+_EXIF = re.compile(rb"Exif\0\0(II\*\0|MM\0\*)")
+#: The box that gives an AVIF or HEIC image's channels, with 9 to 16 bits for the first.
+_DEEP_HEIF = re.compile(rb"pixi\0\0\0\0[\1-\4][\x09-\x10]")
+#: The start of the MP4 file that a phone puts into a motion photo.
+_VIDEO = re.compile(rb"ftyp(mp4|iso|qt  )")
+#: The TIFF tag in which Photoshop keeps layers.
+_LAYERS = 37724
 
 
 class Picture:
@@ -33,8 +43,9 @@ class Picture:
         kind = "JPEG" if data.startswith(jpeg.SIGNATURE) else loaders.identify(data)
         self._lossless = kind in ("PNG", "TIFF", "BMP") or data.startswith(b"WEBPVP8L", 8)
         self._jpeg_options = _jpeg_options(data) if kind == "JPEG" else None
-        #: Its frames have 8 bits a channel, so they do not show all that it holds.
-        self.deep = _is_deep(data, kind)
+        #: What it holds that its frames, in 8-bit RGB and alpha, do not show.
+        self.unseen = _beyond_frames(data, kind)
+        self._second_fraction = _second_fraction(data)
         self.frame_count = 0
         #: The sum of the frames' thumbnails, modulo 256: only differences of them are used.
         self.thumbnail = np.zeros(THUMBNAIL_BYTES, np.uint8)
@@ -59,6 +70,9 @@ class Picture:
         """Why this picture cannot stand in for one with other pixels, if it cannot."""
         if self.frame_count != other.frame_count:
             return Reason.FRAMES
+        fractions = {self._second_fraction, other._second_fraction} - {None}
+        if len(fractions) > 1:  # a burst takes many shots a second
+            return Reason.TIME
         for number, (mine, theirs) in enumerate(zip(self._frames(), other._frames(), strict=True)):
             reason = difference(mine, theirs, other._jpeg_options)
             # Neither resizing nor compression explains a difference here, however slight.
@@ -98,12 +112,37 @@ def _jpeg_options(data: bytes) -> dict[str, Any] | None:
     return None
 
 
-def _is_deep(data: bytes, kind: str) -> bool:
+def _beyond_frames(data: bytes, kind: str) -> Reason | None:
     if kind == "TIFF":
-        with suppress(Exception):  # what cannot be parsed is not an ordinary 8-bit TIFF
-            pages = [
-                p for page in TiffFile(io.BytesIO(data)).pages for p in (page, *(page.pages or ()))
-            ]
-            return any(np.max(getattr(page, "bitspersample", 8)) > 8 for page in pages)
-        return True
-    return kind == "PNG" and data[_PNG_DEPTH : _PNG_DEPTH + 1] == b"\x10"
+        return _beyond_pages(data)
+    if kind == "PNG":
+        return Reason.DEPTH if data[_PNG_DEPTH : _PNG_DEPTH + 1] == b"\x10" else None
+    if kind in ("AVIF", "HEIF") and _DEEP_HEIF.search(data, 0, _HEADER_BYTES):
+        return Reason.DEPTH
+    # The search starts past the box with which a HEIF file itself begins.
+    return Reason.EXTRAS if _VIDEO.search(data, 8) else None
+
+
+def _beyond_pages(data: bytes) -> Reason | None:
+    with suppress(Exception):  # what cannot be parsed is not an ordinary 8-bit TIFF
+        for first in TiffFile(io.BytesIO(data)).pages:
+            for page in first, *(first.pages or ()):
+                page = page.aspage()
+                if np.max(page.bitspersample) > 8:
+                    return Reason.DEPTH
+                if EXTRASAMPLE.UNSPECIFIED in page.extrasamples or _LAYERS in page.tags:
+                    return Reason.EXTRAS
+                if page.samplesperpixel > 4:
+                    return Reason.EXTRAS
+        return None
+    return Reason.DEPTH
+
+
+def _second_fraction(data: bytes) -> float | None:
+    """Of the capture time. JPEG and HEIF files introduce their EXIF block alike."""
+    with suppress(Exception):  # a damaged block has no time
+        if found := _EXIF.search(data, 0, _HEADER_BYTES):
+            exif = Image.Exif()
+            exif.load(data[found.start() : found.start() + (1 << 16)])
+            return float("0." + exif.get_ifd(IFD.Exif)[Base.SubsecTimeOriginal].strip(" \0"))
+    return None
