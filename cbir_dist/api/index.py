@@ -16,6 +16,7 @@ from cbir_dist.api import info
 from cbir_dist.api.duplicates import Duplicates, find_copies
 from cbir_dist.api.inputs import Embedder, as_list
 from cbir_dist.api.results import Hit, Query, Results
+from cbir_dist.api.text_queries import as_texts, embed_texts, text_descriptor, with_texts
 from cbir_dist.arrays import Floats
 from cbir_dist.cluster import Cluster
 from cbir_dist.cluster.connect import connect_to_scheduler
@@ -100,7 +101,7 @@ class Index:
 
     def _using(self, descriptor: str | None) -> Index:
         """The same snapshot and cluster, searched by another descriptor."""
-        if descriptor is None:
+        if descriptor is None or descriptor == self._view.record.name:
             return self
         if descriptor not in self._others:
             view = View(self._view.store, self._view.snapshot, descriptor)
@@ -159,9 +160,10 @@ class Index:
 
     def query(
         self,
-        image: Any,
+        image: Any = None,
         k: int = 12,
         *,
+        text: str | Iterable[str] | None = None,
         under: PathLike | None = None,
         where: str | None = None,
         max_distance: float | None = None,
@@ -173,14 +175,17 @@ class Index:
         skip_bad: bool = False,
         using: str | None = None,
     ) -> Results:
-        """Find the k indexed images nearest to an image, or to each of a list of images.
+        """Find the k indexed images nearest to an image or a text, or to each of a list of them.
 
         Parameters
         ----------
-        image : image or list of images
+        image : image or list of images, optional
             A path, URL, bytes, open file, array or PIL image; or a `Hit` or id, which is not read.
         k : int
             Results for each query.
+        text : str or list of str, optional
+            Words to search for, by the index's descriptor that reads text. With images, each
+            image is combined with each text.
         under : str or path, optional
             Search only below this folder.
         where : str, optional
@@ -209,17 +214,26 @@ class Index:
         >>> len(hits), Path(hits[0].path).name
         (3, '000.jpg')
         """
-        index = self._using(using)
-        given = index._embed(image, region, skip_bad)
+        if image is None and (text is None or region is not None):
+            raise UsageError("Give an image to search for, or only words with text=.")
+        texts = None if text is None else as_texts(text)
+        index = self._using(using if texts is None else text_descriptor(self._view, using))
+        given = index._embed(() if image is None else image, region, skip_bad)
         liked, unliked = (
             index._embed(() if marked is None else marked) for marked in (like, unlike)
         )
-        vectors = feedback.steer(index._view.metric, given.vectors, liked.vectors, unliked.vectors)
+        metric, marks = index._view.metric, (liked.vectors, unliked.vectors)
+        if texts is None:
+            vectors = feedback.steer(metric, given.vectors, *marks)
+        else:
+            given, words = with_texts(index._view, None if image is None else given, texts)
+            vectors = feedback.steer_texts(metric, words, given.vectors, *marks)
         rejected = _locations(unliked.queries)
         excluded = [rejected | _locations([q] if exclude_self else []) for q in given.queries]
         request = self._request(vectors, k, under, where, max_distance)
         if expand:
-            request = replace(request, queries=feedback.expand(index._searcher, request, excluded))
+            wider = feedback.expand(index._searcher, request, excluded, texts is not None)
+            request = replace(request, queries=wider)
         hits = index._searcher.search(request, excluded)
         return Results(self._view, given.queries, hits, given.failed)
 
@@ -272,7 +286,7 @@ class Index:
         if queries.shape[1:] != (dimensions,):
             raise UsageError(
                 f"Search vectors must have shape (n, {dimensions}), not {queries.shape}; "
-                "embed() makes them from images."
+                "embed() makes them, and using= names their descriptor."
             )
         if not np.isfinite(queries).all():
             raise UsageError("A search vector holds NaN or infinity; give finite numbers.")
@@ -282,9 +296,22 @@ class Index:
         labels = [Query(position) for position in range(len(queries))]
         return Results(self._view, labels, index._searcher.search(request))
 
-    def embed(self, image: Any, *, using: str | None = None) -> Floats:
-        """The search vectors, shape (n, d), of an image or a list, in any form of `query`."""
-        return self._using(using)._embed(image).vectors
+    def embed(
+        self,
+        image: Any = None,
+        *,
+        text: str | Iterable[str] | None = None,
+        using: str | None = None,
+    ) -> Floats:
+        """The search vectors, shape (n, d), of images or of texts, in any form of `query`.
+
+        Those of texts belong to the descriptor that reads text, so give `search` its name.
+        """
+        if (image is None) == (text is None):
+            raise UsageError("Give either an image or text=; query() combines the two.")
+        if text is None:
+            return self._using(using)._embed(image).vectors
+        return embed_texts(self._using(text_descriptor(self._view, using))._view, as_texts(text))
 
     def find(
         self, images: PathLike | int | Hit | Iterable[PathLike | int | Hit] = (), *, key: Any = None

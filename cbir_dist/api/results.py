@@ -26,10 +26,11 @@ _SHOWN = 24
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    #: The path as it was given; for any other form, the position in the list of queries.
+    #: The path or text as it was given; for any other form, the position in the list of queries.
     label: str | int
     location: str | None = field(default=None, repr=False)
     pixels: Pixels | None = field(default=None, repr=False)
+    text: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Hit:
     Attributes
     ----------
     query : str or int
-        The query's path as given, or else its position in the list of queries.
+        The query's path or text as given, or else its position in the list of queries.
     rank, distance : int, float
         The place among the query's results, from 1, and the distance from the query.
     path : str

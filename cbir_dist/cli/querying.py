@@ -43,7 +43,8 @@ def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 
 @click.command()
 @index_argument
-@click.argument("images", metavar="IMAGE...", nargs=-1)
+@click.argument("images", metavar="[IMAGE]...", nargs=-1)
+@click.option("--text", multiple=True, metavar="WORDS", help="Search for these words. Repeatable.")
 @_k_option
 @click.option("--from", "listed", metavar="FILE", help="A text, CSV or Parquet list of queries.")
 @click.option("--indexed", is_flag=True, help="The images are in the index: do not read them.")
@@ -66,6 +67,7 @@ def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 def query(
     index: str,
     images: tuple[str, ...],
+    text: tuple[str, ...],
     listed: str | None,
     indexed: bool,
     by_key: tuple[str, ...],
@@ -75,21 +77,24 @@ def query(
     out: str | None,
     **options: Any,
 ) -> None:
-    """Find the indexed images that look most like each IMAGE."""
+    """Find the indexed images that look most like each IMAGE, or that match some words."""
     at_most_one(json=as_json, csv=as_csv, html=html, out=out)
-    if not (images or listed or by_key):
-        raise click.UsageError("Give an IMAGE, or a list of them with --from.")
+    has_images = images or listed or by_key
+    if not has_images and (not text or options["region"]):
+        raise click.UsageError("Give an IMAGE, a list of them with --from, or words with --text.")
     if out and not out.lower().endswith(HITS.extensions):
         raise click.UsageError("--out writes Parquet; end its name with .parquet, or use --csv.")
     if out:
         _refuse_a_source(out, index)
     given: Any = [*images, *(_listed_images(listed, options["storage_options"]) if listed else ())]
+    using = options["using"]
     with open_index(index, options) as opened:
         if indexed:
             given = opened.find(given)
             options.update({name: opened.find(options[name]) for name in ("like", "unlike")})
         given = [*given, *opened.find(key=by_key or None)]
-        results = opened.query(given, skip_bad=len(given) > 1, **options)
+        options.update(text=text or None, using=using, skip_bad=len(given) > 1)
+        results = opened.query(given if has_images else None, **options)
     if out:
         from cbir_dist.store.store import parquet_bytes
 
@@ -101,7 +106,8 @@ def query(
     elif as_csv:
         print_csv(results.records(), results.to_arrow().column_names)
     else:
-        print_table(results.records(), ["query"] * (len(given) > 1) + ["rank", "distance", "path"])
+        several = max(len(given), len(text)) > 1
+        print_table(results.records(), ["query"] * several + ["rank", "distance", "path"])
     for reason in results.failed.values():
         say(f"Error: {reason}")
     if results.failed:

@@ -30,6 +30,8 @@ class Query(Protocol):
     def location(self) -> str | None: ...
     @property
     def pixels(self) -> Pixels | None: ...
+    @property
+    def text(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Card:
     details: str = ""
     stands_out: bool = False
     note: str = ""
+    #: The text of a query in words.
+    words: str | None = None
 
     @property
     def name(self) -> str:
@@ -176,13 +180,16 @@ def _details(row: dict[str, Any]) -> str:
 
 
 def _query_card(query: Query, thumbnails: Mapping[str, Thumbnail]) -> Card:
+    if query.label == query.text:
+        return Card("query", "", "", Thumbnail(None), stands_out=True, words=query.text)
     if query.pixels is not None:
         thumbnail = Thumbnail(data_url(jpeg_of_pixels(query.pixels)))
     else:
         thumbnail = thumbnails[query.location] if query.location else Thumbnail(None, "no picture")
     # The label, unlike the location, is free of credentials.
     label = query.label if isinstance(query.label, str) else f"query {query.label}"
-    return Card("query", "", label, thumbnail, stands_out=True)
+    label = label.removesuffix(f" + {query.text}") if query.text else label
+    return Card("query", "", label, thumbnail, stands_out=True, words=query.text)
 
 
 def _copy_card(row: dict[str, Any], thumbnail: Thumbnail) -> Card:

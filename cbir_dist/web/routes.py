@@ -86,11 +86,12 @@ class _Sample(_Api):
 
 
 class _Search(_Api):
-    parameters = ("image", "k", "like", "unlike")
+    parameters = ("image", "text", "k", "like", "unlike")
     max_body_bytes = MAX_UPLOAD_BYTES
 
     async def get(self) -> None:
-        await self._search(self.get_query_argument("image", ""))
+        only_words = self.get_query_arguments("text") and not self.get_query_arguments("image")
+        await self._search(None if only_words else self.get_query_argument("image", ""))
 
     async def post(self) -> None:
         if self.get_query_arguments("image"):
@@ -100,12 +101,15 @@ class _Search(_Api):
         except BadImageError as error:
             raise BadImageError(f"Cannot use that file: {error}; give another image.") from error
 
-    async def _search(self, query: str | bytes) -> None:
+    async def _search(self, query: str | bytes | None) -> None:
         k = self.number("k", 12, 1, MAX_RESULTS)
+        text = self.get_query_argument("text", None)
+        if len(self.get_query_arguments("text")) > 1:
+            raise UsageError("Give one text in each request.")
         like, unlike = self.get_query_arguments("like"), self.get_query_arguments("unlike")
         if len(like) + len(unlike) > MAX_MARKS:
             raise UsageError(f"Mark at most {MAX_MARKS} images.")
-        self.answer(await self.compute(self.service.search, query, k, like, unlike))
+        self.answer(await self.compute(self.service.search, query, text, k, like, unlike))
 
 
 class _Picture(_Api):

@@ -98,20 +98,27 @@ class IndexService:
         return self.latest().info | {"warning": self._warning}
 
     def search(
-        self, query: str | bytes, k: int, like: Sequence[str], unlike: Sequence[str]
+        self,
+        query: str | bytes | None,
+        text: str | None,
+        k: int,
+        like: Sequence[str],
+        unlike: Sequence[str],
     ) -> Record:
-        """Search by an image's id or by a file's bytes."""
+        """Search by an image's id or a file's bytes, by words, or by both."""
         snapshot = self.latest()
         liked, unliked = ([self._follow(i, snapshot) for i in ids] for ids in (like, unlike))
         image = self._follow(query, snapshot) if isinstance(query, str) else query
-        hits = snapshot.index.query(image, k, like=liked, unlike=unliked, exclude_self=True)
+        hits = snapshot.index.query(
+            image, k, text=text, like=liked, unlike=unliked, exclude_self=True
+        )
+        shown = snapshot.record(image) if isinstance(image, Hit) else None
+        if isinstance(image, bytes):
+            shown = {"preview": data_url(jpeg_of_file(image, 560))}
         return {
             "snapshot": snapshot.number,
-            "query": (
-                snapshot.record(image)
-                if isinstance(image, Hit)
-                else {"preview": data_url(jpeg_of_file(image, 560))}
-            ),
+            "query": shown,
+            "text": text,
             "like": list(map(snapshot.record, liked)),
             "unlike": list(map(snapshot.record, unliked)),
             "hits": [

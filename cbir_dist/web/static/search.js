@@ -7,6 +7,7 @@ import { byId, byteSize, counted, element, notify } from "./dom.js";
 const PAGE = 60;
 const UPLOADS_KEPT = 20;
 const KINDS = { like: ["✓", "Good", "g"], unlike: ["✕", "Bad", "b"] };
+const IMAGE_NAMES = ["image", "upload"];
 
 /** The server keeps no upload, so a refined search sends the file again from here. */
 const uploads = new Map();
@@ -25,8 +26,9 @@ export function searchFile(file) {
 
 /** Returns the snapshot that answered. */
 export async function showSearch(parameters, signal, info) {
-  const isSearch = parameters.has("image") || parameters.has("upload");
-  const sameQuery = ["image", "upload", "seed"].every((n) => parameters.get(n) === shown.get(n));
+  const hasImage = IMAGE_NAMES.some((name) => parameters.has(name));
+  const isSearch = hasImage || parameters.has("text");
+  const sameQuery = [...IMAGE_NAMES, "text", "seed"].every((n) => parameters.get(n) === shown.get(n));
   const extended = sameQuery && marksIn(parameters) === marksIn(shown);
   const focused = [...byId("grid").children].indexOf(document.activeElement.closest(".card"));
   const before = byId("grid").children.length;
@@ -34,7 +36,12 @@ export async function showSearch(parameters, signal, info) {
   try {
     const show = isSearch ? showHits : showSample;
     const snapshot = await show(parameters, signal, info, extended);
-    byId("query").hidden = byId("feedback").hidden = !isSearch;
+    byId("query").hidden = byId("combine").hidden = !hasImage;
+    byId("feedback").hidden = !isSearch;
+    if (!sameQuery) {
+      byId("text").value = parameters.get("text") ?? "";
+      byId("combine").control.checked = hasImage && parameters.has("text");
+    }
     byId("shuffle").hidden = isSearch;
     if (!extended) scrollTo(0, 0);
     const links = byId("grid").querySelectorAll(".card > a");
@@ -79,11 +86,11 @@ async function showHits(parameters, signal, { limits }, extended) {
   const answer = await call("search", request, { signal, method: file ? "POST" : "GET", body: file });
 
   // The answer may be from a newer snapshot, in which the same images have other ids.
-  const pending = extended && parameters.get("image") === (answer.query.id ?? null) ? marks : null;
+  const pending = extended && parameters.get("image") === (answer.query?.id ?? null) ? marks : null;
   marks = new Map();
   for (const kind in KINDS) for (const image of answer[kind]) marks.set(image.id, { kind, image });
   shown = withMarks(parameters);
-  if (!file) shown.set("image", answer.query.id);
+  if (answer.query?.id) shown.set("image", answer.query.id);
   history.replaceState(null, "", `#search?${shown}`);
   if (pending && [...pending.keys()].every((id) => id.startsWith(`${answer.snapshot}-`))) {
     marks = pending;
@@ -91,11 +98,12 @@ async function showHits(parameters, signal, { limits }, extended) {
   mostMarks = limits.marks;
 
   const used = answer.like.length + answer.unlike.length;
-  byId("heading").textContent = "Similar images";
+  const title = answer.query ? "Similar images" : "Images";
+  byId("heading").textContent = answer.text ? `${title} that match “${answer.text}”` : title;
   byId("status").textContent =
     `${counted(answer.hits.length, "result")}, nearest first` +
     (used ? `, refined by ${counted(used, "mark")}` : "");
-  showQuery(answer.query, file);
+  if (answer.query) showQuery(answer.query, file);
   byId("grid").replaceChildren(...answer.hits.map(hitCard));
   byId("more").hidden = answer.hits.length < k || k >= limits.results;
   byId("more").onclick = () => {
@@ -164,6 +172,19 @@ function refine() {
   location.hash = `search?${withMarks(shown)}`;
 }
 
+byId("words").onsubmit = (event) => {
+  event.preventDefault();
+  const next = new URLSearchParams();
+  const text = byId("text").value.trim();
+  if (text) next.set("text", text);
+  if (byId("combine").control.checked || !text) {
+    for (const name of IMAGE_NAMES) if (shown.has(name)) next.set(name, shown.get(name));
+  }
+  const hash = `#search?${next}`;
+  // The same address is asked for again after an error, and would not count as a change.
+  if (location.hash === hash) dispatchEvent(new HashChangeEvent("hashchange"));
+  else location.hash = hash;
+};
 byId("refine").onclick = refine;
 byId("clear").onclick = () => {
   marks.clear();
@@ -174,6 +195,6 @@ byId("shuffle").onclick = () => {
   location.hash = `search?seed=${Math.floor(Math.random() * 1e6)}`;
 };
 byId("search").addEventListener("keydown", (event) => {
-  const plain = !(event.ctrlKey || event.metaKey || event.altKey);
+  const plain = !(event.ctrlKey || event.metaKey || event.altKey || event.target === byId("text"));
   if (plain && event.key.toLowerCase() === "r" && !byId("feedback").hidden) byId("refine").click();
 });
