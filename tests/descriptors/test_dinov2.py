@@ -169,6 +169,26 @@ def test_unsafe_and_unsuitable_models_are_refused(folder, save, transformers, tm
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("parameters", "expected"),
+    [
+        ({}, ["cuda:0", "cuda:1"]),
+        ({"device": "cuda"}, ["cuda:0", "cuda:1"]),
+        ({"device": "cuda:1"}, ["cuda:1"]),
+        ({"device": "mps"}, []),
+        ({"device": "cpu"}, []),
+        ({"precision": "int8"}, []),
+    ],
+)
+def test_which_of_two_gpus_are_used(torch, monkeypatch, parameters, expected):
+    from cbir_dist.descriptors.huggingface import devices
+
+    monkeypatch.setattr(devices, "matching_gpus", devices.matching_gpus.__wrapped__)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: 2)
+    assert Dinov2(**parameters).gpus() == expected
+
+
 def test_an_absent_gpu_gives_way_to_the_cpu(folder, caplog):
     assert np.array_equal(extractor(folder, device="cuda:99")(IMAGES), extractor(folder)(IMAGES))
     assert "cuda:99" in caplog.text

@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -69,6 +71,22 @@ def test_both_halves_give_the_models_own_features(tmp_path, kind, padding):
     np.testing.assert_allclose(unit(quick.extractor(assets)([image])), unit(expected), atol=0.02)
     expected = model.get_text_features(torch.tensor([[3, 4, 5, 2] + [0] * padding])).pooler_output
     np.testing.assert_allclose(exact.embed_text(["a red bus"], assets), expected, atol=1e-5)
+
+
+def test_text_needs_no_torch_unless_the_checkpoint_is_unusual(tmp_path):
+    model = save_tiny(tmp_path)
+    descriptor = Siglip(str(tmp_path), device="cpu")
+    script = f"""if True:
+        import sys
+        from cbir_dist.descriptors.huggingface import text_encoder, weights
+        text_encoder.TextEncoder(weights.latest_weights({str(tmp_path)!r}, True))(["a bus"])
+        sys.exit("torch" in sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+    usual = descriptor.embed_text(["a bus"], descriptor.create_assets())
+    model.to(torch.bfloat16).save_pretrained(tmp_path)
+    unusual = descriptor.embed_text(["a bus"], descriptor.create_assets())
+    np.testing.assert_allclose(unit(unusual), unit(usual), atol=0.02)
 
 
 def test_the_quick_gelu_is_torchs():
@@ -153,6 +171,12 @@ def test_the_published_model_matches_words_and_pictures(published):
     vectors = descriptor.embed_text(texts, assets)
     assert (vectors @ unit(features).T).argmax(axis=1).tolist() == [0, 1, 2, 0, 1, 1]
     assert np.array_equal(vectors[1], vectors[5])
+
+
+def test_a_script_outside_the_vocabulary_is_refused(published):
+    descriptor, assets = published
+    with pytest.raises(UsageError, match="cannot read"):
+        descriptor.embed_text(["\U00012000\U00012031"], assets)  # cuneiform
 
 
 def test_a_text_is_never_cut_short(published):

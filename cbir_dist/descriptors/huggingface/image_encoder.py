@@ -12,8 +12,8 @@ from cbir_dist.arrays import Floats, Pixels
 from cbir_dist.descriptors.huggingface import internals
 from cbir_dist.descriptors.huggingface.devices import fastest_precision
 from cbir_dist.descriptors.huggingface.input_shape import InputShape
-from cbir_dist.descriptors.huggingface.loading import load_model, refusing_unsuitable
-from cbir_dist.descriptors.huggingface.weights import Weights
+from cbir_dist.descriptors.huggingface.loading import load_model
+from cbir_dist.descriptors.huggingface.weights import Weights, refusing_unsuitable
 from cbir_dist.images.resize import resize
 
 _DINOV2_TYPES = ("dinov2", "dinov2_with_registers")
@@ -74,8 +74,8 @@ class ImageEncoder:
         else:
             self.input_shape = InputShape(size or _native_size(settings, model.config))
         self._model = model.to(self._device)
-        if precision == "int8" and model.config.model_type == "siglip":
-            internals.quantise_siglip(model)
+        if precision == "int8" and model.config.model_type == "siglip" and weights.with_tokenizer:
+            internals.quantise_siglip(model)  # not for `dinov2`, whose stored bits it would change
         elif precision == "int8":
             internals.quantise_linear_layers(model)
         elif precision == "float32" and self._device.type == "cpu":

@@ -35,7 +35,7 @@ def resize_siglip(model: Any, size: int) -> None:
     """Give each patch of another input size the nearest learned position.
 
     Interpolating between positions, as transformers does, gives vectors that the model never saw,
-    and moves the features about half as far again.
+    and features that are further from those at its own size.
     """
     embeddings = model.vision_model.embeddings
     learned, side = embeddings.image_size // embeddings.patch_size, size // embeddings.patch_size

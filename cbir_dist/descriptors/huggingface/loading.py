@@ -8,8 +8,7 @@ import torch
 import transformers
 
 from cbir_dist.descriptors.huggingface import internals
-from cbir_dist.descriptors.huggingface.weights import Weights, one_line
-from cbir_dist.errors import UsageError
+from cbir_dist.descriptors.huggingface.weights import Weights
 
 
 def load_model(weights: Weights, dtype: torch.dtype, without: str) -> tuple[Any, bool]:
@@ -41,21 +40,6 @@ def load_model(weights: Weights, dtype: torch.dtype, without: str) -> tuple[Any,
     if missing := sorted(k for k in loading["missing_keys"] if not k.startswith("pooler.")):
         raise ValueError(f"its checkpoint lacks {missing[0]}")
     return model.eval().requires_grad_(False), not loading["missing_keys"]
-
-
-@contextmanager
-def refusing_unsuitable(weights: Weights, what: str) -> Iterator[None]:
-    """transformers raises many types of error for a model that cannot do the job."""
-    try:
-        yield
-    except (MemoryError, torch.OutOfMemoryError):
-        raise
-    except Exception as error:
-        kind = "model of images and text" if weights.with_tokenizer else "vision model"
-        raise UsageError(
-            f"Cannot describe {what} with {weights.model}: {one_line(error)}; choose a {kind} "
-            "that transformers ships the code for, and a size and precision it accepts."
-        ) from error
 
 
 @contextmanager

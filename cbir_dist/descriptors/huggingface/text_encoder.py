@@ -5,23 +5,40 @@ import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from tokenizers import Tokenizer
 
 from cbir_dist.arrays import Floats
-from cbir_dist.descriptors.huggingface.loading import load_model, refusing_unsuitable
-from cbir_dist.descriptors.huggingface.weights import Weights
+from cbir_dist.descriptors.huggingface.siglip_text import SiglipText
+from cbir_dist.descriptors.huggingface.weights import Weights, refusing_unsuitable
 from cbir_dist.errors import UsageError
+
+
+class _AnyTextHalf:
+    def __init__(self, weights: Weights) -> None:
+        import torch
+
+        from cbir_dist.descriptors.huggingface.loading import load_model
+
+        self._model, _ = load_model(weights, torch.float32, without="vision_model")
+        self.most_tokens: int = self._model.config.text_config.max_position_embeddings
+
+    def __call__(self, ids: list[int]) -> Floats:
+        import torch
+
+        output = self._model.get_text_features(torch.tensor([ids]))
+        vector: Floats = output.pooler_output[0].numpy()
+        return vector
 
 
 class TextEncoder:
     """Takes one text at a time, on the CPU, so that a vector does not depend on the other texts."""
 
     def __init__(self, weights: Weights) -> None:
-        self._name = weights.model
+        self._weights, self._name = weights, weights.model
         with refusing_unsuitable(weights, "text"):
-            self._model, _ = load_model(weights, torch.float32, without="vision_model")
-            self._most_tokens = self._model.config.text_config.max_position_embeddings
+            config = json.loads((weights.folder / "config.json").read_bytes())
+            self._model = SiglipText.open(weights.folder, config) or _AnyTextHalf(weights)
+            self._most_tokens = self._model.most_tokens
             # transformers' own tokenizer class takes several times as long to load.
             self._tokenizer = Tokenizer.from_file(str(weights.folder / "tokenizer.json"))
             self._tokenizer.no_truncation()
@@ -30,16 +47,15 @@ class TextEncoder:
             settings = json.loads((weights.folder / "tokenizer_config.json").read_bytes())
             self._unknown = self._token_id(settings.get("unk_token"))
             # SigLIP was trained on lower case, padded to the full length with no attention mask.
-            self._is_siglip = self._model.config.model_type == "siglip"
+            self._is_siglip = config["model_type"] == "siglip"
             if self._is_siglip:
                 padding = self._token_id(settings["pad_token"])
                 self._tokenizer.enable_padding(pad_id=padding, length=self._most_tokens)
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         tokens = [self._tokens(text) for text in texts]
-        with torch.inference_mode():
-            outputs = (self._model.get_text_features(torch.tensor([ids])) for ids in tokens)
-            return np.concatenate([output.pooler_output.numpy() for output in outputs])
+        with refusing_unsuitable(self._weights, "text"):
+            return np.stack([self._model(ids) for ids in tokens])
 
     def _tokens(self, text: str) -> list[int]:
         plain = " ".join(unicodedata.normalize("NFC", text).split())
@@ -49,9 +65,10 @@ class TextEncoder:
                 f"The text that starts {plain[:30]!r} is {len(encoded)} tokens long, and "
                 f"{self._name} reads at most {self._most_tokens}; use fewer words."
             )
-        pairs = zip(encoded.ids, encoded.special_tokens_mask, strict=True)
-        typed = [token for token, is_added in pairs if not is_added]
-        if not typed or self._unknown in typed:
+        typed = [i for i, is_added in enumerate(encoded.special_tokens_mask) if not is_added]
+        # A script that the vocabulary lacks is spelled byte by byte, as in <0xE4>.
+        spelled = sum(encoded.tokens[i].startswith("<0x") for i in typed)
+        if 2 * spelled >= len(typed) or any(encoded.ids[i] == self._unknown for i in typed):
             raise UsageError(
                 f"{self._name} cannot read {plain!r}; use other words, "
                 "or a model that knows the language."

@@ -2,7 +2,8 @@
 
 import hashlib
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +46,21 @@ def recorded_weights(model: str, revision: str, sha256: str, with_tokenizer: boo
             "again with `cbir update INDEX --change-descriptor`."
         )
     return weights
+
+
+@contextmanager
+def refusing_unsuitable(weights: Weights, what: str) -> Iterator[None]:
+    """transformers raises many types of error for a model that cannot do the job."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__name__.endswith("MemoryError"):  # Python's or PyTorch's
+            raise
+        kind = "model of images and text" if weights.with_tokenizer else "vision model"
+        raise UsageError(
+            f"Cannot describe {what} with {weights.model}: {one_line(error)}; choose a {kind} "
+            "that transformers ships the code for, and a size and precision it accepts."
+        ) from error
 
 
 def one_line(error: Exception) -> str:
