@@ -17,6 +17,7 @@ def main(rounds):
         ["decode"],
         ["describe"],
         ["dinov2"],
+        ["siglip"],
         ["sources"],
         ["indexing", f"--rounds={rounds}"],
         ["updates", f"--rounds={rounds}"],

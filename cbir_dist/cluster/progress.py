@@ -93,7 +93,8 @@ class Forecast:
             return None
         minutes = math.ceil(expected / 60)
         duration = f"{minutes} minutes" if minutes < 120 else f"{expected / 3600:,.1f} hours"
-        return f"{self._total:,} files will take about {duration} at this pace."
+        threads = "one thread" if self._threads == 1 else f"{self._threads:,} threads"
+        return f"{self._total:,} files will take about {duration} on {threads}."
 
 
 @contextmanager

@@ -26,8 +26,8 @@ def test_partitions_use_every_worker_and_take_minutes_at_most(files, size):
     ("total", "expected"),
     [
         (1_000, []),
-        (20_000, ["20,000 files will take about 11 minutes at this pace."]),
-        (1_000_000, ["1,000,000 files will take about 8.7 hours at this pace."]),
+        (20_000, ["20,000 files will take about 11 minutes on 4 threads."]),
+        (1_000_000, ["1,000,000 files will take about 8.7 hours on 4 threads."]),
     ],
 )
 def test_only_a_long_run_is_forecast_and_only_once(total, expected):
