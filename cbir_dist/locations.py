@@ -65,10 +65,7 @@ def absolute(location: PathLike) -> str:
 def recordable(location: PathLike) -> str:
     """`absolute`, for a location that an index will record and so must hold no secret."""
     text = absolute(location)
-    protocol = protocol_of(text)
-    if protocol and (
-        _USER_INFO.search(text) or (protocol in WEB_PROTOCOLS and _SIGNED.search(text))
-    ):
+    if holds_secret(text):
         raise UsageError(
             f"{redact(text)} holds credentials, which an index never records; "
             "pass them in storage_options or the environment instead."
@@ -90,3 +87,14 @@ def reason_of(error: BaseException) -> str:
     """A library's error as a short phrase that is safe to print and to store."""
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return redact(" ".join(text.split())).rstrip(".")
+
+
+def without_secret(text: str) -> str:
+    """Text as it is, unless it is a URL with a password or a signature."""
+    return redact(text) if "://" in text and holds_secret(text) else text
+
+
+def holds_secret(location: str) -> bool:
+    protocol = protocol_of(location)
+    is_signed = protocol in WEB_PROTOCOLS and _SIGNED.search(location)
+    return bool(protocol and (is_signed or _USER_INFO.search(location)))

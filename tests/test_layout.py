@@ -11,6 +11,7 @@ SAME_MEANING = {
     "__init__.py",
     "base.py",
     "protocol.py",
+    "parquet.py",
     "descriptor.py",
     "network.py",
     "weights.py",

@@ -7,6 +7,7 @@ from cbir_dist.arrays import Array
 from cbir_dist.descriptors import get_descriptor
 from cbir_dist.descriptors.registry import DEFAULT
 from cbir_dist.locations import StorageOptions
+from cbir_dist.store.image_reader import ImageReader
 
 
 def describe(
@@ -37,5 +38,7 @@ def describe(
     """
     chosen = get_descriptor(descriptor, **params)
     items, area = as_list(images), chosen.working_pixels
-    pixels = [load_pixels(items, i, area, None, storage_options) for i in range(len(items))]
+    pixels = [
+        load_pixels(items, i, area, None, ImageReader(storage_options)) for i in range(len(items))
+    ]
     return chosen.extractor(chosen.create_assets())(pixels)

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.cluster import Cluster
-from cbir_dist.locations import PathLike, StorageOptions
+from cbir_dist.locations import PathLike
 from cbir_dist.store import View
+from cbir_dist.store.image_reader import ImageReader
 from cbir_dist.store.user_columns import path_text
 
 if TYPE_CHECKING:
@@ -31,9 +32,9 @@ class Duplicates:
     []
     """
 
-    def __init__(self, copies: pa.Table, storage_options: Mapping[str, StorageOptions]) -> None:
-        """`storage_options` has those of each index, by its name in the column `index`."""
-        self._table, self._storage_options = copies, storage_options
+    def __init__(self, copies: pa.Table, readers: Mapping[str, ImageReader]) -> None:
+        """`readers` has that of each index, by its name in the column `index`."""
+        self._table, self._readers = copies, readers
 
     def __len__(self) -> int:
         return len(self._table)
@@ -50,7 +51,7 @@ class Duplicates:
     def _repr_html_(self) -> str:
         from cbir_dist.display.gallery import CELL_LIMIT, duplicates_gallery
 
-        return duplicates_gallery(self._table, self._storage_options, CELL_LIMIT)
+        return duplicates_gallery(self._table, self._readers, CELL_LIMIT)
 
     @property
     def groups(self) -> int:
@@ -82,7 +83,7 @@ class Duplicates:
         """One self-contained page with at most `limit` thumbnails."""
         from cbir_dist.display.gallery import duplicates_gallery
 
-        return duplicates_gallery(self._table, self._storage_options, limit, "Duplicates")
+        return duplicates_gallery(self._table, self._readers, limit, "Duplicates")
 
 
 def _openable(path: bytes | None) -> str | None:
@@ -104,4 +105,4 @@ def find_copies(
         chosen = DEFAULT_THRESHOLD if threshold is None else threshold
         copies = find_duplicates(connect(), view, against, chosen, prefer, spare)
     views = {"this": view, "against": against}
-    return Duplicates(copies, {side: v.store.storage_options for side, v in views.items() if v})
+    return Duplicates(copies, {side: v.reader for side, v in views.items() if v})

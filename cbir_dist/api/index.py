@@ -23,7 +23,7 @@ from cbir_dist.cluster.connect import connect_to_scheduler
 from cbir_dist.descriptors.continuity import with_length
 from cbir_dist.errors import UsageError
 from cbir_dist.images.decode import Region
-from cbir_dist.locations import PathLike, StorageOptions
+from cbir_dist.locations import PathLike, StorageOptions, absolute
 from cbir_dist.search import RowFilter, Searcher, SearchRequest, feedback
 from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.store import Store, View
@@ -342,6 +342,17 @@ class Index:
         rows = rows.append_column("query", pa.array(np.arange(len(rows))))
         rows = rows.append_column("distance", pa.array(np.zeros(len(rows), np.float32)))
         return Results(self._view, queries, rows)
+
+    def read(self, image: PathLike | int | Hit) -> bytes:
+        """The bytes of an image's file, or of its member of a shard, as they are now.
+
+        Parameters
+        ----------
+        image : path, id or Hit
+        """
+        if not isinstance(image, str | os.PathLike):
+            image = image.path if isinstance(image, Hit) else self.find(image).paths[0]
+        return self._view.reader.read(absolute(image))
 
     def evaluate(
         self,

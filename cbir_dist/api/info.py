@@ -33,6 +33,7 @@ def summary(view: View) -> dict[str, Any]:
                 "location": source.location,
                 "kind": source.kind,
                 "images": sum(s.live_images for s in snapshot.segments if s.source == source.id),
+                "format": "vectors" if source.has_vectors else source.format or "files",
                 "key": source.key,
                 "exclude": list(source.exclude),
             }

@@ -16,10 +16,10 @@ from cbir_dist.cluster.threads import thread_pool
 from cbir_dist.descriptors import Extractor
 from cbir_dist.errors import BadImageError, SourceError, UsageError
 from cbir_dist.images.decode import Region, decode, decode_object
-from cbir_dist.locations import StorageOptions, absolute, redact
+from cbir_dist.locations import absolute, redact
 from cbir_dist.search import Searcher
 from cbir_dist.sources.path_resolver import PathResolver
-from cbir_dist.storage.files import read_file
+from cbir_dist.store.image_reader import ImageReader
 
 _BATCH = 16
 #: Only the first queries keep their pixels, for a gallery.
@@ -41,12 +41,12 @@ def load_pixels(
     position: int,
     working_pixels: int,
     region: Region | None,
-    storage_options: StorageOptions,
+    reader: ImageReader,
 ) -> Pixels:
     """One of the images, through the decoder that indexing uses. An error says which."""
     image = images[position]
     try:
-        return _decoded(image, working_pixels, region, storage_options)
+        return _decoded(image, working_pixels, region, reader)
     except BadImageError as error:
         label = _label(position, image)
         if not isinstance(label, str) and len(images) == 1:
@@ -55,11 +55,9 @@ def load_pixels(
         raise BadImageError(f"Cannot use {name}: {error}; give another image.") from error
 
 
-def _decoded(
-    image: Any, working_pixels: int, region: Region | None, storage_options: StorageOptions
-) -> Pixels:
+def _decoded(image: Any, working_pixels: int, region: Region | None, reader: ImageReader) -> Pixels:
     if isinstance(image, str | os.PathLike):
-        data = read_file(absolute(image), storage_options)
+        data = reader.read(absolute(image))
         return decode(data, working_pixels, region).pixels
     if isinstance(image, io.TextIOBase):
         raise UsageError('The image is open as text; open it with mode "rb".')
@@ -136,8 +134,8 @@ class Embedder:
         return Embedded([queries[i] for i in usable], vectors[usable], failed)
 
     def _pixels(self, images: list[Any], position: int, region: Region | None) -> Pixels:
-        area, options = self._view.descriptor.working_pixels, self._view.store.storage_options
-        return load_pixels(images, position, area, region, options)
+        area, reader = self._view.descriptor.working_pixels, self._view.reader
+        return load_pixels(images, position, area, region, reader)
 
     def _features(self, images: Iterable[Pixels]) -> Array:
         if self._extractor is None:

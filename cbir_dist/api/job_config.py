@@ -27,6 +27,9 @@ class JobConfig(Struct, frozen=True, forbid_unknown_fields=True):
     index: Text
     sources: tuple[Text, ...] = ()
     exclude: tuple[Pattern, ...] | None = None
+    format: Literal["files", "tar", "zip", "parquet"] | None = None
+    image_column: Text | None = None
+    vector_column: Text | None = None
     key: str | None = None
     descriptor: Text | None = None
     add_descriptor: tuple[Text, ...] | Text = ()

@@ -154,8 +154,7 @@ class Results(Sequence[Hit]):
     def _gallery(self, limit: int, title: str | None) -> str:
         from cbir_dist.display.gallery import hits_gallery
 
-        options = self._view.store.storage_options
-        return hits_gallery(self.queries, self._table, self.failed, options, limit, title)
+        return hits_gallery(self.queries, self._table, self.failed, self._view.reader, limit, title)
 
     def _columns(self) -> pa.Table:
         table = to_user_columns(self._table, metadata_types(self._view.snapshot.sources))

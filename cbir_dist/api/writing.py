@@ -31,6 +31,9 @@ def build(
     change_descriptor: bool = False,
     model_from: Index | PathLike | None = None,
     exclude: str | Iterable[str] | None = None,
+    format: Literal["files", "tar", "zip", "parquet"] | None = None,
+    image_column: str | None = None,
+    vector_column: str | None = None,
     key: str | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
     allow_removal: bool = False,
@@ -48,7 +51,8 @@ def build(
     Parameters
     ----------
     sources : path, URL or DataFrame, a list of those, or a dict of DataFrames by name
-        Folders of images, and catalogues: tables with a column of paths.
+        Folders of images; catalogues, which are tables with a column of paths; and tar, zip or
+        Parquet shards, or folders of them.
     index : str or path
         The index's folder or URL.
     descriptor : str, optional
@@ -64,6 +68,10 @@ def build(
         Take the descriptor and model of that index, so that distances compare.
     exclude : str or list of str, optional
         Patterns of files to leave out. They add to those recorded; "" or [] clears those.
+    format : {"files", "tar", "zip", "parquet"}, optional
+        How to read a new source. By default a folder with shards and no image is read as shards.
+    image_column, vector_column : str, optional
+        The column of a new Parquet source that holds images as bytes, or ready-made vectors.
     key : str, optional
         The catalogue column that identifies each row. It is recorded; "" goes back to paths.
     refit : {"auto", "now", "never"}
@@ -107,6 +115,9 @@ def update(
     change_descriptor: bool = False,
     model_from: Index | PathLike | None = None,
     exclude: str | Iterable[str] | None = None,
+    format: Literal["files", "tar", "zip", "parquet"] | None = None,
+    image_column: str | None = None,
+    vector_column: str | None = None,
     key: str | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
     allow_removal: bool = False,
@@ -148,11 +159,14 @@ def _run(sources: Any, index: PathLike, is_update: bool = False, **options: Any)
 
         store = Store.at(index, options.pop("storage_options"))
         exclude, other = options.pop("exclude"), options.pop("model_from")
+        is_old = frames and history.latest_number(store)
+        if not (
+            options["vector_column"] or (is_old and not history.salvaged_head(store).attributes)
+        ):
+            frames = {name: load_catalogue(frame, distinct=False) for name, frame in frames.items()}
         request = Request(
             sources=tuple(locations),
-            dataframes={
-                name: load_catalogue(frame, distinct=False) for name, frame in frames.items()
-            },
+            dataframes=frames,
             exclude=None if exclude is None else _texts(exclude),
             add_descriptors=_texts(options.pop("add_descriptor")),
             drop_descriptors=_texts(options.pop("drop_descriptor")),

@@ -47,6 +47,13 @@ _run_options = together(
         metavar="GLOB",
         help="Also leave out matching files, now and in updates. '' clears earlier patterns.",
     ),
+    click.option(
+        "--format",
+        type=click.Choice(["files", "tar", "zip", "parquet"], case_sensitive=False),
+        help="How to read a new source. By default its name and contents decide.",
+    ),
+    click.option("--image-column", metavar="COLUMN", help="The Parquet column that holds images."),
+    click.option("--vector-column", metavar="COLUMN", help="The column of ready-made vectors."),
     click.option("--key", metavar="COLUMN", help="Identify a catalogue's rows by this column."),
     click.option(
         "--model-from", metavar="INDEX", help="Use that index's model, so that distances compare."
@@ -77,7 +84,7 @@ _run_options = together(
 @storage_option
 @_run_options
 def index(sources: tuple[str, ...], to: str, as_json: bool, **options: Any) -> None:
-    """Index folders, URLs or catalogues of images.
+    """Index folders, catalogues or shards of images, or ready-made vectors.
 
     If the index exists, the sources are added to its own and it is updated.
     """

@@ -6,7 +6,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar
@@ -78,8 +78,8 @@ class Progress:
 class Forecast:
     """How long a run will take, from the pace of its first tasks once they have started up."""
 
-    def __init__(self, total: int, threads: int) -> None:
-        self._total, self._threads = total, threads
+    def __init__(self, total: int, threads: int, unit: str = "files") -> None:
+        self._total, self._threads, self._unit = total, threads, unit
         self._files, self._seconds = 0, 0.0
 
     def add(self, files: int, seconds: float | None) -> str | None:
@@ -94,20 +94,22 @@ class Forecast:
         minutes = math.ceil(expected / 60)
         duration = f"{minutes} minutes" if minutes < 120 else f"{expected / 3600:,.1f} hours"
         threads = "one thread" if self._threads == 1 else f"{self._threads:,} threads"
-        return f"{self._total:,} files will take about {duration} on {threads}."
+        return f"{self._total:,} {self._unit} will take about {duration} on {threads}."
 
 
 @contextmanager
 def worker_progress(
-    client: Client, label: str, files_by_task: Sequence[int], shown: bool
+    client: Client, label: str, files_by_task: Sequence[int], shown: bool, unit: str = "files"
 ) -> Iterator[str | None]:
     """Show progress. Yields the Dask event topic for `counted_for`, or None if not `shown`."""
     if not (shown and (files := sum(files_by_task))):
         yield None
         return
     topic = f"cbir-progress-{uuid4().hex}"
-    forecast = Forecast(files, max(min(sum(client.nthreads().values()), len(files_by_task)), 1))
-    with Progress(label, files, "files", shown) as progress:
+    forecast = Forecast(
+        files, max(min(sum(client.nthreads().values()), len(files_by_task)), 1), unit
+    )
+    with Progress(label, files, unit, shown) as progress:
 
         def receive(event: tuple[float, tuple[int, float | None]]) -> None:
             count, seconds = event[1]
@@ -120,15 +122,19 @@ def worker_progress(
         client.unsubscribe_topic(topic)
 
 
-def counted_for(topic: str | None, items: Sequence[T]) -> Iterator[T]:
+def counted_for(
+    topic: str | None, items: Iterable[T], units: Callable[[T], int] = lambda _: 1
+) -> Iterator[T]:
     """The items, telling the client now and then how many have gone by. For use in a task."""
     from distributed import get_worker
 
-    told, when = 0, time.monotonic()
-    for done, item in enumerate(items, 1):
+    untold, has_told, when = 0, False, time.monotonic()
+    for item in items:
         yield item
-        if topic and (done == len(items) or time.monotonic() - when > _REPORT_SECONDS):
+        untold += units(item)
+        if topic and untold and (seconds := time.monotonic() - when) > _REPORT_SECONDS:
             # The first report may include loading a model, so it says nothing of the pace.
-            seconds = time.monotonic() - when if told else None
-            get_worker().log_event(topic, (done - told, seconds))
-            told, when = done, time.monotonic()
+            get_worker().log_event(topic, (untold, seconds if has_told else None))
+            untold, has_told, when = 0, True, time.monotonic()
+    if topic and untold:
+        get_worker().log_event(topic, (untold, time.monotonic() - when if has_told else None))

@@ -28,6 +28,8 @@ _BUILT_IN = {
     "dinov2": "cbir_dist.descriptors.dinov2:Dinov2",
     "siglip": "cbir_dist.descriptors.siglip:Siglip",
 }
+#: No choice for images, and so not among the names on offer.
+_READY_MADE = {"vectors": "cbir_dist.descriptors.ready_made:ReadyMade"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -70,8 +72,8 @@ def descriptor_from_spec(spec: Mapping[str, Any]) -> Descriptor:
 
 
 def _descriptor_class(name: str) -> type[Descriptor]:
-    if name.lower() in _BUILT_IN:
-        kind: type[Descriptor] = resolve_name(_BUILT_IN[name.lower()])
+    if place := (_BUILT_IN | _READY_MADE).get(name.lower()):
+        kind: type[Descriptor] = resolve_name(place)
         return kind
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         if entry.name.lower() == name.lower():

@@ -14,7 +14,7 @@ from cbir_dist.display.rendering import render
 from cbir_dist.display.text import byte_size, counted, split_path
 from cbir_dist.display.thumbnails import Thumbnail, data_url, jpeg_of_pixels, read_thumbnails
 from cbir_dist.errors import UsageError
-from cbir_dist.locations import StorageOptions
+from cbir_dist.store.image_reader import ImageReader
 
 #: The most thumbnails in a notebook's cell.
 CELL_LIMIT = 130
@@ -67,7 +67,7 @@ def hits_gallery(
     queries: Sequence[Query],
     hits: pa.Table,
     failed: Mapping[str | int, str],
-    storage_options: StorageOptions,
+    reader: ImageReader,
     limit: int,
     title: str | None = None,
 ) -> str:
@@ -79,7 +79,7 @@ def hits_gallery(
         for query in queries[: len(runs)]
         if query.location and query.pixels is None
     }
-    thumbnails = read_thumbnails(files | _sizes(runs), storage_options)
+    thumbnails = read_thumbnails(files | _sizes(runs), reader)
     sections = [
         Section(
             [
@@ -111,21 +111,21 @@ def hits_gallery(
 
 def duplicates_gallery(
     copies: pa.Table,
-    storage_options: Mapping[str, StorageOptions],
+    readers: Mapping[str, ImageReader],
     limit: int,
     title: str | None = None,
 ) -> str:
     """`copies` is in the order of its groups, which are numbered from 1.
 
-    Each index's files are read with its own `storage_options`.
+    Each index's files are read with its own reader.
     """
     counts = np.bincount(copies["group"].to_numpy())[1:]
     runs = list(_first_rows(copies, counts, limit, extra=0))
     thumbnails = {
         side: read_thumbnails(
-            _sizes([r for r in rows if _side(r) == side] for rows in runs), options
+            _sizes([r for r in rows if _side(r) == side] for rows in runs), reader
         )
-        for side, options in storage_options.items()
+        for side, reader in readers.items()
     }
     sections = [
         Section(
@@ -176,6 +176,8 @@ def _sizes(runs: Iterable[list[dict[str, Any]]]) -> dict[str, int]:
 
 
 def _details(row: dict[str, Any]) -> str:
+    if row["size"] is None:  # a ready-made vector
+        return ""
     return f"{row['width']}×{row['height']} · {byte_size(row['size'])}"
 
 

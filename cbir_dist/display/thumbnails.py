@@ -12,9 +12,9 @@ from PIL import Image
 from cbir_dist.arrays import Pixels
 from cbir_dist.errors import BadImageError
 from cbir_dist.images.decode import decode
-from cbir_dist.locations import StorageOptions
-from cbir_dist.storage.files import ReadFailure, read_files
+from cbir_dist.storage.files import ReadFailure
 from cbir_dist.storage.protocol import FileContent
+from cbir_dist.store.image_reader import ImageReader
 
 #: The longer side in pixels.
 SIDE = 280
@@ -44,14 +44,12 @@ def data_url(jpeg: bytes) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
-def read_thumbnails(
-    sizes: Mapping[str, int | None], storage_options: StorageOptions
-) -> dict[str, Thumbnail]:
+def read_thumbnails(sizes: Mapping[str, int | None], reader: ImageReader) -> dict[str, Thumbnail]:
     """A thumbnail for each location in `sizes`. Reads overlap each other and the decoding."""
     made: list[Future[Thumbnail]] = []
     waiting: deque[Future[Thumbnail]] = deque()
     with ThreadPoolExecutor(_DECODERS) as pool:
-        for outcome in read_files(list(sizes), list(sizes.values()), storage_options):
+        for outcome in reader.read_many(list(sizes), list(sizes.values())):
             made.append(pool.submit(_thumbnail, outcome))
             waiting.append(made[-1])
             if len(waiting) > _DECODERS:  # or whole files would pile up in memory

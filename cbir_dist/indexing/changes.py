@@ -27,6 +27,8 @@ class Changes:
     expected: int = 0
     read: int = 0
     decoded: int = 0
+    #: Rows that this run read from shards, and then adopted from itself.
+    from_shards: int = 0
     #: Rows to delete, and rows to take from uncommitted segments, as arrays of addresses.
     deleted: tuple[Array, ...] = ()
     adopted: tuple[Array, ...] = ()

@@ -54,6 +54,7 @@ def _without_damaged_vectors(segment: Segment, damaged: Collection[str]) -> Segm
 
 
 def _without_damaged_copy(source: Source, damaged: Collection[str], request: Request) -> Source:
+    source = replace(source, shards=None)  # so that they are all read again
     if source.copy is None or source.copy.name not in damaged:
         return source
     if source.location.removeprefix(DATAFRAME) not in request.dataframes:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,14 +36,21 @@ def move_source(store: Store, old: PathLike, new: PathLike) -> Snapshot:
     latest = history.head(store)
     source = recorded_source(latest, old)
     location = recordable(new)
-    if source.kind != kind_of(location):
+    if not source.format and source.kind != kind_of(location):
         raise UsageError(f"{source.location} is a {source.kind}, and can only move to another.")
     others = [other for other in latest.sources if other is not source]
     if source_at(others, location):
         raise SourceError(f"{location} is already a source; remove one of the two instead.")
-    check_apart(others, location)
+    check_apart(others, replace(source, location=location))
     roots, segments = (source.location, location), latest.segments
-    if source.kind == "folder":
+    if source.kind == "shard":
+        if Path(location).name != Path(source.location).name:
+            raise UsageError(
+                "A shard's name is part of its images' paths; move it under that name."
+            )
+        roots = source.folder, folder_of(location)
+        _check_present(Store(roots[1], store.storage_options))
+    elif source.folder:
         _check_present(Store(location, store.storage_options))
     elif source.kind == "catalogue":
         roots = folder_of(source.location), folder_of(location)

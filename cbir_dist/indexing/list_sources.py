@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
 import msgspec
+import pyarrow as pa
 
-from cbir_dist.cluster import completed, fetch, submit
+from cbir_dist.cluster import completed, fetch, gather, submit
 from cbir_dist.cluster.progress import Progress
-from cbir_dist.errors import UnreadableSourceError
+from cbir_dist.errors import UnreadableSourceError, UsageError
 from cbir_dist.images.formats import EXTENSIONS
 from cbir_dist.indexing.checks import most_common
 from cbir_dist.indexing.overlap import check_listed_once
 from cbir_dist.indexing.ranges import Extent, extent_of, sample_step
 from cbir_dist.indexing.recorded_sources import lister_of
 from cbir_dist.indexing.request import Request
+from cbir_dist.indexing.source_formats import format_among
 from cbir_dist.indexing.start import StartState
 from cbir_dist.locations import join
 from cbir_dist.sources.listing import DANGLING_LINK, FILES, Listing, identities
@@ -33,6 +35,20 @@ if TYPE_CHECKING:
 
 class ListingLostError(Exception):
     """A worker died with part of a listing. Listed again, it need not fit the other parts."""
+
+
+class ShardsFoundError(Exception):
+    """A new folder has shards and no image, so the run starts again with its format known."""
+
+
+class ShardIds(NamedTuple):
+    """Which shards of a source were in which state. A row's token starts with its shard's id."""
+
+    unchanged: Sequence[str] = ()
+    read: Sequence[str] = ()
+    failed: Sequence[str] = ()
+    #: Nothing was looked at, and all rows stay.
+    everything: bool = False
 
 
 class Piece(NamedTuple):
@@ -52,6 +68,7 @@ class SourceListing:
     files: int
     unlisted: dict[bytes, str]
     ignored: Counter[str]
+    shards: ShardIds | None = None
 
     def failed_paths(self) -> list[bytes]:
         """A dangling link is no failure in itself: only the images indexed through it are."""
@@ -60,12 +77,12 @@ class SourceListing:
     def failed_files(self) -> list[bytes]:
         """Those of `failed_paths` that name one image, and not a folder."""
         if self.source.kind != "folder":
-            return self.failed_paths()
+            return [] if self.source.format else self.failed_paths()
         return [p for p in self.failed_paths() if Path(os.fsdecode(p)).suffix.lower() in EXTENSIONS]
 
     def place(self, path: bytes) -> tuple[str, str]:
         """The location of an unlisted path, and what went wrong there."""
-        location = join(self.source.root, os.fsdecode(path)) if path else self.source.location
+        location = join(self.source.folder, os.fsdecode(path)) if path else self.source.location
         return location, self.unlisted[path]
 
 
@@ -99,8 +116,18 @@ def list_sources(
             progress.advance(extent.rows)
             go_on(source)
     listings = [_summary(s, found[s.id], pieces[s.id]) for s in start.sources]
-    _check_new_sources(listings, start.head.sources if start.head else ())
+    _check_new_sources(listings, start.head.sources if start.head else (), request)
+    if request.key and not any(source.key for source in start.sources):
+        raise UsageError("A folder has no column to take keys from; give --key with a catalogue.")
     return listings, pieces
+
+
+def files_of(client: Client, pieces: Sequence[Piece]) -> pa.Table:
+    """A listing that is small enough for the client, as one of shards is."""
+    results = gather(client, [piece.result for piece in pieces])
+    if [attempt for attempt, _ in results] != [piece.attempt for piece in pieces]:
+        raise ListingLostError
+    return pa.concat_tables([FILES.empty_table(), *(listing.files for _, listing in results)])
 
 
 def list_piece(task: ListingTask) -> tuple[str, Listing]:
@@ -116,18 +143,27 @@ def summarise_piece(step: int, result: tuple[str, Listing]) -> tuple[str, Extent
 def _summary(source: Source, found: Sequence[Listing], pieces: Sequence[Piece]) -> SourceListing:
     mounts = tuple(sorted({mount for listing in found for mount in listing.mounts}))
     return SourceListing(
-        msgspec.structs.replace(source, mounts=mounts, columns=found[0].types),
+        msgspec.structs.replace(
+            source, mounts=mounts, columns=source.columns if source.format else found[0].types
+        ),
         sum(piece.extent.rows for piece in pieces),
         {path: reason for listing in found for path, reason in listing.unlisted.items()},
         sum((listing.ignored for listing in found), Counter()),
     )
 
 
-def _check_new_sources(listings: Sequence[SourceListing], recorded: Sequence[Source]) -> None:
+def _check_new_sources(
+    listings: Sequence[SourceListing], recorded: Sequence[Source], request: Request
+) -> None:
     """A mistyped source is an error, and is not recorded."""
     for listing in listings:
-        if listing.files or any(source.id == listing.source.id for source in recorded):
+        source = listing.source
+        is_frame = source.kind == "dataframe" and source.has_vectors
+        if listing.files or is_frame or any(other.id == source.id for other in recorded):
             continue
+        may_choose = source.kind == "folder" and not (request.format or listing.unlisted)
+        if may_choose and (found := format_among(listing.ignored)):
+            raise ShardsFoundError(source.location, found)
         if listing.unlisted:
             place, reason = listing.place(next(iter(listing.unlisted)))
             raise UnreadableSourceError(
@@ -135,5 +171,6 @@ def _check_new_sources(listings: Sequence[SourceListing], recorded: Sequence[Sou
             )
         left_out = f" (left out: {most_common(listing.ignored)})" if listing.ignored else ""
         raise UnreadableSourceError(
-            f"There is no image file in {listing.source.location}{left_out}; check the location."
+            f"There is no {source.format or 'image'} file in {source.location}{left_out}; "
+            "check the location."
         )

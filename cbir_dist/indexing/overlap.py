@@ -25,18 +25,8 @@ def check_listed_once(sources: Sequence[tuple[Source, pa.Table]]) -> None:
             prefix, exclusion = join(folder.root, ""), Exclusion(folder.exclude, folder.root)
             below = files["path"].filter(pc.starts_with(files["path"], os.fsencode(prefix)))
             for path in map(os.fsdecode, below.to_pylist()):
-                if _is_listed(exclusion, path.removeprefix(prefix)):
+                if not exclusion.of_path("", path.removeprefix(prefix)):
                     raise _twice(path, folder.location, location)
-
-
-def _is_listed(exclusion: Exclusion, path: str) -> bool:
-    *folders, name = path.split("/")
-    parent = ""
-    for folder in folders:
-        if exclusion.of_folder(parent, folder):
-            return False
-        parent += folder + "/"
-    return not exclusion.of_file(parent, name)
 
 
 def _twice(path: str, one: str, other: str) -> SourceError:

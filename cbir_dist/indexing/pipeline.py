@@ -6,6 +6,7 @@ Listings, pixels and features stay on the workers; the client sees counts and fi
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cbir_dist.errors import ClusterError, DamagedIndexError, SnapshotExpiredError
@@ -17,7 +18,8 @@ from cbir_dist.indexing.context import TaskContext, open_for_writing
 from cbir_dist.indexing.diff import diff
 from cbir_dist.indexing.extract import extract_all
 from cbir_dist.indexing.fit import fit_where_due
-from cbir_dist.indexing.list_sources import ListingLostError, list_sources
+from cbir_dist.indexing.list_sources import ListingLostError, ShardsFoundError, list_sources
+from cbir_dist.indexing.read_shards import read_shards
 from cbir_dist.indexing.recorded_sources import sources_to_record
 from cbir_dist.indexing.report import Report, report
 from cbir_dist.indexing.request import Request
@@ -34,13 +36,14 @@ _LISTING_TRIES = 3
 def update(client: Client, store: Store, start: StartState, request: Request) -> Report:
     listings, files = list_sources(client, store, start, request)
     context = open_for_writing(store, start, request)
+    start, listings, files, read = read_shards(client, context, start, listings, files, request)
     plan = diff(client, context, start, listings, files, request)
     del files  # frees the workers' memory
     if request.dry_run:
         return report(start, listings, plan.changes, surviving(start, plan.changes), None)
 
     new = extract_all(client, context, start, plan, request.progress)  # read, decode, describe
-    changes = Changes.total([plan.changes, new.changes])
+    changes = Changes.total([read, plan.changes, new.changes])
     kept = surviving(start, changes)
     check_safe_to_commit(context, start, kept + new.segments, changes, request.allow_removal)
     sources = sources_to_record(store, [listing.source for listing in listings], request)
@@ -62,15 +65,19 @@ def run(client: Client, store: Store, request: Request) -> Report:
     starts: list[int] = []
 
     def attempt() -> Report:
+        nonlocal request
         latest = history.latest_number(store)
         try:
-            for _ in range(_LISTING_TRIES):
+            for _ in range(_LISTING_TRIES + len(request.sources)):
                 start = load_head(client, store, request, min(starts, default=latest))
                 starts.append(start.adopt_from)
                 try:
                     return update(client, store, start, request)
                 except ListingLostError:
                     continue
+                except ShardsFoundError as found:
+                    formats = request.found_formats | dict([found.args])
+                    request = replace(request, found_formats=formats)
         except (DamagedIndexError, SnapshotExpiredError):
             if history.latest_number(store) != latest:  # a vacuum has deleted a file of ours
                 raise history.LostRaceError from None

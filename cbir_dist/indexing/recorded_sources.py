@@ -3,15 +3,18 @@
 import os
 from collections.abc import Sequence
 
+import pyarrow as pa
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from cbir_dist.errors import SourceError, UsageError
+from cbir_dist.images.formats import EXTENSIONS
 from cbir_dist.indexing.request import Request
-from cbir_dist.locations import PathLike, absolute
+from cbir_dist.indexing.source_formats import LISTED_AS, with_format
+from cbir_dist.locations import PathLike, StorageOptions, absolute
 from cbir_dist.sources.catalogue import Catalogue, is_catalogue, load_catalogue
 from cbir_dist.sources.exclusion import Exclusion, excluded_paths
-from cbir_dist.sources.folder import Folder, remembered_mounts
+from cbir_dist.sources.folder import Folder, OneFile, remembered_mounts
 from cbir_dist.sources.protocol import Lister
 from cbir_dist.storage.files import relative_to
 from cbir_dist.store import Snapshot, Source, Store
@@ -21,19 +24,20 @@ from cbir_dist.store.store import new_name, parquet_bytes
 DATAFRAME = "dataframe:"
 
 
-def requested_sources(recorded: Sequence[Source], request: Request) -> tuple[Source, ...]:
-    """The recorded sources and the new ones, with any new exclusions."""
+def requested_sources(
+    recorded: Sequence[Source], request: Request, options: StorageOptions
+) -> tuple[Source, ...]:
+    """The recorded sources and the new ones, with any new exclusions and key."""
     sources = {source.id: source for source in recorded}
     named = [*request.sources, *(DATAFRAME + name for name in request.dataframes)]
     for location in named:
-        source = source_at(list(sources.values()), location) or _new(
-            list(sources.values()), location
-        )
-        sources[source.id] = source
+        if source_at(others := list(sources.values()), location) is None:
+            source = with_format(_new(others, location), request, options)
+            check_apart(others, source)
+            sources[source.id] = source
     meant = [s for s in sources.values() if not named or any(source_at([s], n) for n in named)]
-    if request.key and all(source.kind == "folder" for source in meant):
-        raise UsageError("A folder has no column to take keys from; give --key with a catalogue.")
     for source in meant:
+        _check_same_format(source, request)
         if request.exclude is not None:
             source = _excluding(source, request.exclude)
         if request.key is not None and source.kind != "folder":
@@ -42,13 +46,23 @@ def requested_sources(recorded: Sequence[Source], request: Request) -> tuple[Sou
     return tuple(sources.values())
 
 
+def _check_same_format(source: Source, request: Request) -> None:
+    for name in ("format", "image_column", "vector_column"):
+        held = getattr(source, name) or ("files" if name == "format" else None)
+        if getattr(request, name) not in (None, held):
+            raise UsageError(
+                f"{source.location} is read with the {name.replace('_', ' ')} {held}; leave the "
+                "option out, or remove the source and add it again."
+            )
+
+
 def _excluding(source: Source, given: tuple[str, ...]) -> Source:
     """Patterns add to those recorded. An empty pattern, or an empty list, clears those."""
     kept = source.exclude if given and all(given) else ()
     # The last pattern that matches decides, so one that is given again moves to the end.
     patterns = (*(p for p in kept if p not in given), *filter(None, given))
     # Excluding its folder is the way to give up on a disk that will not be mounted again.
-    matches = Exclusion(patterns, source.root).matches
+    matches = Exclusion(patterns, source.folder).matches
     below = [m for m in source.mounts if m and not m.startswith(b"/")]
     mounts = tuple(m for m in source.mounts if not (m in below and matches(os.fsdecode(m) + "/")))
     return replace(source, exclude=patterns, mounts=mounts)
@@ -56,9 +70,15 @@ def _excluding(source: Source, given: tuple[str, ...]) -> Source:
 
 def lister_of(store: Store, source: Source, request: Request) -> Lister:
     options = store.storage_options
-    if source.kind == "folder":
+    if source.kind in ("folder", "shards"):
         mounts = remembered_mounts(source.location, source.mounts)
-        return Folder(source.location, source.exclude, mounts, [store.location], options)
+        endings = frozenset(LISTED_AS[source.format]) if source.format else EXTENSIONS
+        endings |= {".parquet"} if source.format == "npy" else set()
+        return Folder(source.location, source.exclude, mounts, [store.location], options, endings)
+    if source.kind == "shard":
+        return OneFile(source.location, options)
+    if source.has_vectors:  # a DataFrame, which `read_shards` takes from the request
+        return Catalogue(pa.table({"path": pa.array([], pa.binary())}), "", None, (), options)
     if source.kind == "catalogue":
         table = load_catalogue(source.location, options, distinct=False)
     elif (table := request.dataframes.get(source.location.removeprefix(DATAFRAME))) is None:
@@ -77,7 +97,7 @@ def _with_dataframe_copy(store: Store, source: Source, request: Request) -> Sour
     table = request.dataframes.get(source.location.removeprefix(DATAFRAME))
     if source.copy and table is None and source.exclude:
         table = store.read_table(source.copy)
-    if source.kind != "dataframe" or table is None:
+    if source.kind != "dataframe" or source.has_vectors or table is None:
         return source
     if (excluded := excluded_paths(table["path"], source.exclude, "")).any():
         table = table.filter(~excluded)
@@ -113,7 +133,6 @@ def recorded_source(snapshot: Snapshot, location: PathLike) -> Source:
 
 
 def _new(sources: Sequence[Source], location: str) -> Source:
-    check_apart(sources, location)
     # Derived and not random, so that a killed first run and the next one agree on it.
     identity = xxh3_64_hexdigest(os.fsencode(location))
     while any(source.id == identity for source in sources):
@@ -121,11 +140,12 @@ def _new(sources: Sequence[Source], location: str) -> Source:
     return Source(identity, kind_of(location), location)
 
 
-def check_apart(sources: Sequence[Source], location: str) -> None:
+def check_apart(sources: Sequence[Source], new: Source) -> None:
     """Overlapping folders would index the same file twice."""
-    if kind_of(location) != "folder":
-        return
-    for other in (source.location for source in sources if source.kind == "folder"):
+    location = new.location
+    for other in (
+        s.location for s in sources if s.folder and new.folder and s.format == new.format
+    ):
         if relative_to(other, location) is not None:
             raise SourceError(f"{location} is already covered by the source {other}; leave it out.")
         if relative_to(location, other) is not None:

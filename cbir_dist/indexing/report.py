@@ -86,7 +86,7 @@ def report(
         dry_run=snapshot is None,
         read=changes.read,
         decoded=changes.decoded,
-        adopted=sum(map(len, changes.adopted)),
+        adopted=max(sum(map(len, changes.adopted)) - changes.from_shards, 0),
         ignored=dict(sum((item.ignored for item in listings), Counter[str]()).most_common()),
         failures=dict(islice(dict(failures).items(), NAMED_FAILURES)),
     )

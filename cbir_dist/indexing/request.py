@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Literal, TypeAlias, get_args
 
-import pyarrow as pa
-
 from cbir_dist.errors import UsageError
 from cbir_dist.store import View
 
@@ -15,13 +13,19 @@ MAX_PARTITION_SIZE = 100_000
 
 @dataclass(frozen=True)
 class Request:
-    #: Locations of folders and catalogues to add, and loaded DataFrames by name.
+    #: Locations of sources to add, and DataFrames by name: loaded, unless they hold vectors.
     sources: tuple[str, ...] = ()
-    dataframes: dict[str, pa.Table] = field(default_factory=dict)
+    dataframes: dict[str, Any] = field(default_factory=dict)
     #: None keeps the patterns that are recorded.
     exclude: tuple[str, ...] | None = None
     #: None keeps the key column that is recorded, and "" goes back to paths.
     key: str | None = None
+    #: How to read the new sources. By default their names and contents decide.
+    format: str | None = None
+    image_column: str | None = None
+    vector_column: str | None = None
+    #: The format of each new folder in which a listing has found shards and no image.
+    found_formats: dict[str, str] = field(default_factory=dict)
     descriptor: str | None = None
     add_descriptors: tuple[str, ...] = ()
     drop_descriptors: tuple[str, ...] = ()
@@ -38,6 +42,10 @@ class Request:
     def __post_init__(self) -> None:
         if self.refit not in get_args(Refit):
             raise UsageError(f"refit must be auto, now or never, not {self.refit!r}.")
+        if self.format not in (None, "files", "tar", "zip", "parquet"):
+            raise UsageError(f"format must be files, tar, zip or parquet, not {self.format!r}.")
+        if self.image_column and self.vector_column:
+            raise UsageError("Give either an image column or a vector column, not both.")
         size = self.partition_size
         if size is not None and not (isinstance(size, Integral) and 0 < size <= MAX_PARTITION_SIZE):
             raise UsageError(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cbir_dist.attributes import signature
+from cbir_dist.descriptors.ready_made import ReadyMade, no_pixels
+from cbir_dist.errors import UsageError
 from cbir_dist.indexing.damage import find_damage, without_damage
 from cbir_dist.indexing.recorded_sources import requested_sources
 from cbir_dist.indexing.request import Request
@@ -47,7 +49,9 @@ class StartState:
 
     @property
     def attributes(self) -> dict[str, str]:
-        return self.head.attributes if self.head else {SIGNATURE: signature.VERSION}
+        if self.head:
+            return self.head.attributes
+        return {} if self.sources[0].has_vectors else {SIGNATURE: signature.VERSION}
 
     @property
     def columns(self) -> dict[str, str]:
@@ -69,16 +73,34 @@ def load_head(client: Client, store: Store, request: Request, adopt_from: int) -
     if request.repair and not request.dry_run and store.marker_is_damaged():
         store.delete(MARKER)
     if not history.latest_number(store):
-        specs, sources = choose_specs((), {}, request), requested_sources((), request)
+        sources = requested_sources((), request, store.storage_options)
+        specs = choose_specs((), {}, _for_sources(request, sources))
         return StartState(None, specs, sources, tuple(finished_segments(store, 0, 0)), 0)
 
     head = history.salvaged_head(store) if request.repair else history.head(store)
     damaged = find_damage(client, store, head) if request.repair else {}
     head = without_damage(head, damaged, request)
-    specs = choose_specs(head.descriptors, damaged, request)
+    sources = requested_sources(head.sources, request, store.storage_options)
+    specs = choose_specs(head.descriptors, damaged, _for_sources(request, sources))
     # What a vacuum has deleted is known only from the snapshots that have not expired.
     adopt_from = max(min(adopt_from, head.adopt_from), head.oldest - 1)
     finished = [] if request.repair else finished_segments(store, adopt_from, head.number)
     committed = {segment.folder for segment in head.segments}
     leftovers = tuple(segment for segment in finished if segment.folder not in committed)
-    return StartState(head, specs, requested_sources(head.sources, request), leftovers, adopt_from)
+    return StartState(head, specs, sources, leftovers, adopt_from)
+
+
+def _for_sources(request: Request, sources: Sequence[Source]) -> Request:
+    """An index holds either images or ready-made vectors, which bring their own descriptor."""
+    names = {name.lower() for name in (request.descriptor, *request.add_descriptors) if name}
+    if not any(source.has_vectors for source in sources):
+        if ReadyMade.name in names:
+            raise UsageError(
+                "Ready-made vectors are no descriptor to choose; give --vector-column."
+            )
+        return request
+    if not all(source.has_vectors for source in sources):
+        raise UsageError("Images and ready-made vectors cannot be compared; use two indexes.")
+    if names - {ReadyMade.name} or request.model_from:
+        raise no_pixels("Another descriptor")
+    return replace(request, descriptor=ReadyMade.name)

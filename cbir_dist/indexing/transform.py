@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from cbir_dist.cluster import map_tasks
+from cbir_dist.descriptors.ready_made import ReadyMade
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.store import Segment, Store
 from cbir_dist.store.models import read_model
-from cbir_dist.store.records import DescriptorRecord, features_column
+from cbir_dist.store.records import DescriptorRecord, StoredArray, features_column
 from cbir_dist.store.segments import write_vectors
 
 if TYPE_CHECKING:
@@ -48,7 +49,11 @@ def with_vectors(
     vectors = dict(segment.vectors)
     for record in descriptors:
         if segment.images and record.name not in vectors:
-            features = store.read_array(segment.columns[features_column(record.name)])
-            model, _ = read_model(store, record.model)
-            vectors[record.name] = write_vectors(store, record.model, model.transform(features))
+            features = store.read_array(column := segment.columns[features_column(record.name)])
+            if record.name == ReadyMade.name:
+                same = StoredArray(*astuple(column)[:-1])  # without its version
+                vectors[record.name] = write_vectors(store, record.model, features, same)
+            else:
+                model, _ = read_model(store, record.model)
+                vectors[record.name] = write_vectors(store, record.model, model.transform(features))
     return replace(segment, vectors=vectors)

@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cbir_dist.arrays import Mask
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.locations import (
     PathLike,
@@ -30,7 +31,7 @@ from cbir_dist.locations import (
     redact,
 )
 from cbir_dist.sources.cells import typed_columns
-from cbir_dist.sources.csv_layout import standard_names
+from cbir_dist.sources.csv_layout import renamed, standard_names
 from cbir_dist.sources.exclusion import excluded_paths
 from cbir_dist.sources.keys import as_identifiers, key_column
 from cbir_dist.sources.listing import FILES, Listing, identities
@@ -181,6 +182,35 @@ def catalogue_files(
     metadata, types = metadata_json(table.select(others))
     arrays = [table["path"].cast(pa.binary()), pa.nulls(len(table), pa.int64()), tokens, metadata]
     return Listing(pa.Table.from_arrays([*arrays, keys], schema=FILES), ignored=ignored), types
+
+
+def listing_of_vectors(
+    table: pa.Table, name: str, folder: str, rows: range, key: str | None, exclude: Sequence[str]
+) -> tuple[Listing, Mask]:
+    """The other columns of some rows of vectors as a listing, and which rows are not excluded.
+
+    With no column of paths, a row's path is its file's and then its number.
+    """
+    table = without_row_numbers(table)
+    table = table.rename_columns(renamed(table.column_names, ["path"]))
+    if "path" in table.column_names:
+        texts = table["path"].to_pylist()
+        paths = [
+            _located(text, folder, name, row + 1) for row, text in zip(rows, texts, strict=True)
+        ]
+        located, table = (
+            pa.array(map(os.fsencode, paths), pa.binary()),
+            table.drop_columns("path"),
+        )
+    else:
+        numbers = pc.ascii_lpad(pa.array(np.array(rows)).cast(pa.string()), 6, "0").cast(
+            pa.binary()
+        )
+        located = pc.binary_replace_slice(numbers, 0, 0, os.fsencode(join(name, "")))
+    table = pa.table({"path": located} | _other_columns(table, name)[0])
+    keys = None if key is None else key_column(table, key, name, rows.start)
+    listing, types = catalogue_files(table, exclude, keys)
+    return replace(listing, types=types), ~excluded_paths(table["path"], exclude, "")
 
 
 def fill_tokens(files: pa.Table, storage_options: StorageOptions = None) -> Listing:

@@ -57,7 +57,7 @@ def find_layout(top: list[str], plain_text: bool, columns: Sequence[str]) -> Lay
 
 def standard_names(headings: Sequence[str], columns: Sequence[str]) -> list[str]:
     """The headings, with those that stand for `columns` renamed to them."""
-    names = _renamed(headings, columns)
+    names = renamed(headings, columns)
     for wanted in columns:
         if wanted not in names:
             raise SourceError(
@@ -69,7 +69,7 @@ def standard_names(headings: Sequence[str], columns: Sequence[str]) -> list[str]
     return names
 
 
-def _renamed(headings: Sequence[str], columns: Sequence[str]) -> list[str]:
+def renamed(headings: Sequence[str], columns: Sequence[str]) -> list[str]:
     names = [name.strip() or f"column_{place}" for place, name in enumerate(headings, 1)]
     plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
     for wanted in columns:
@@ -119,17 +119,17 @@ def _layout_with(separator: str | None, top: list[str], columns: Sequence[str]) 
         rows.extend(split_rows(iter(top), separator))
     start = next((i for i, (_, cells) in enumerate(rows) if any(map(is_path, cells))), len(rows))
     # A title such as "Image" can look like a header. The real one has more cells.
-    headers = [row for row in rows[:start] if set(columns) <= set(_renamed(row[1], columns))]
+    headers = [row for row in rows[:start] if set(columns) <= set(renamed(row[1], columns))]
     if headers:
         line, header = max(headers, key=lambda row: len(row[1]))
-        return Layout(separator, header, _renamed(header, columns), line, evidence=2)
+        return Layout(separator, header, renamed(header, columns), line, evidence=2)
     if start == len(rows):
         return None
     # No heading is known. The row above the first path is a header if it is as wide as the data.
     line, above = rows[start - 1] if start else (0, [])
     first, width = rows[start][1], max(len(cells) for _, cells in rows[start:])
     header = above if len(above) == width > 1 else []
-    names = _renamed(header or [""] * width, columns)
+    names = renamed(header or [""] * width, columns)
     images = [place for place, cell in enumerate(first) if _IMAGE_NAME.search(cell)]
     if "path" not in names:
         names[images[0] if images else list(map(is_path, first)).index(True)] = "path"

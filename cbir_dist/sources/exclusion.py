@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 
 import numpy as np
@@ -28,7 +28,10 @@ _UNANCHORED = re.compile(r"^(!?+)(\./)?+(?!/|\w+://|$)")
 class Exclusion:
     """Judges one path, relative to the root. The caller has judged the folders above it."""
 
-    def __init__(self, patterns: Sequence[str], root: str = "") -> None:
+    def __init__(
+        self, patterns: Sequence[str], root: str = "", extensions: Collection[str] = EXTENSIONS
+    ) -> None:
+        self._extensions = extensions
         self._spec = None
         if patterns:
             from pathspec import GitIgnoreSpec
@@ -51,11 +54,20 @@ class Exclusion:
         """The reason for a folder that is left out. `parent` is "" or ends with a slash."""
         return _hidden_or_system(name) or ("excluded" if self.matches(f"{parent}{name}/") else None)
 
+    def of_path(self, parent: str, path: str) -> str | None:
+        """The reason for a file some folders below `parent`, or for one of those folders."""
+        *folders, name = path.split("/")
+        for folder in folders:
+            if reason := self.of_folder(parent, folder):
+                return reason
+            parent += folder + "/"
+        return self.of_file(parent, name)
+
     def of_file(self, parent: str, name: str) -> str | None:
         """The reason for a file that is left out."""
         dot = name.rfind(".")
         extension = name[dot:].lower() if dot >= 0 else "(no extension)"
-        if extension not in EXTENSIONS or name[0] == ".":
+        if extension not in self._extensions or name[0] == ".":
             reason = _hidden_or_system(name) or (
                 "excluded" if self.matches(parent + name) else extension
             )

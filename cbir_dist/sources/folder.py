@@ -2,17 +2,18 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from cbir_dist.images.formats import EXTENSIONS
 from cbir_dist.locations import StorageOptions, protocol_of
 from cbir_dist.sources.disk_walk import DiskWalk, mount_location
 from cbir_dist.sources.exclusion import Exclusion
 from cbir_dist.sources.listing import FILES, Listing, ListingBuilder
 from cbir_dist.sources.protocol import ListingTask
 from cbir_dist.sources.remote_walk import RemoteWalk
-from cbir_dist.storage.files import unless_hung
+from cbir_dist.storage.files import read_statuses, unless_hung
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Folder:
     known_mounts: Sequence[bytes]
     skip: Sequence[str]
     storage_options: StorageOptions = field(repr=False)
+    extensions: Collection[str] = EXTENSIONS
 
     def begin(self) -> Listing:
         return Listing(FILES.empty_table(), remaining=[b""])
@@ -34,6 +36,29 @@ class Folder:
         return list_folder(prefixes=prefixes, **vars(self))
 
 
+@dataclass(frozen=True)
+class OneFile:
+    """A single shard, listed as if it were alone in its folder."""
+
+    location: str
+    storage_options: StorageOptions = field(repr=False)
+
+    def begin(self) -> Listing:
+        return Listing(FILES.empty_table(), remaining=[b""])
+
+    def tasks_after(self, piece: Listing, threads: int) -> list[ListingTask]:
+        return [self._list for _ in piece.remaining]
+
+    def _list(self) -> Listing:
+        found, name = ListingBuilder("", Exclusion(()), 1), self.location.rpartition("/")[2]
+        (status,) = read_statuses([self.location], self.storage_options)
+        if isinstance(status, Exception):
+            found.mark_unlisted(name, status)
+        else:
+            found.add([(name, *status)])
+        return found.listing()
+
+
 def list_folder(
     root: str,
     prefixes: list[bytes],
@@ -42,6 +67,7 @@ def list_folder(
     known_mounts: Sequence[bytes] = (),
     skip: Sequence[str] = (),
     storage_options: StorageOptions = None,
+    extensions: Collection[str] = EXTENSIONS,
     budget: int = 100_000,
 ) -> Listing:
     """List the images below `prefixes`, which are `[b""]` or some of an earlier `remaining`.
@@ -50,7 +76,7 @@ def list_folder(
     them out in runs of neighbours: on S3, small neighbouring folders share requests.
     `known_mounts` are the `mounts` of the last listing, and `skip` are locations never entered.
     """
-    found = ListingBuilder(root, Exclusion(exclude, root), budget)
+    found = ListingBuilder(root, Exclusion(exclude, root, extensions), budget)
     folders = sorted(os.fsdecode(prefix) + "/" if prefix else "" for prefix in prefixes)
     if protocol_of(root):
         RemoteWalk(found, skip, storage_options).run(folders)

@@ -1,5 +1,8 @@
 """The user's own ids for the rows of a catalogue."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,7 +23,7 @@ def key_text(value: object) -> str:
     return value if isinstance(value, str) else str(value).removesuffix(".0")
 
 
-def key_column(table: pa.Table, key: str, name: str) -> pa.ChunkedArray:
+def key_column(table: pa.Table, key: str, name: str, first: int = 0) -> pa.ChunkedArray:
     """Each row's key. A reserved heading such as `id` has become `meta_id` by now."""
     headings = {heading.lower(): heading for heading in reversed(table.column_names)}
     headings[key.lower()] = key if key in table.column_names else headings.get(key.lower(), "")
@@ -30,12 +33,24 @@ def key_column(table: pa.Table, key: str, name: str) -> pa.ChunkedArray:
         )
     keys = as_identifiers(table[heading])
     if len(empty := np.flatnonzero(pc.equal(keys, "").fill_null(True))):
-        raise SourceError(f"{name} has no {key} in row {empty[0] + 1}; every row needs its key.")
+        raise SourceError(
+            f"{name} has no {key} in row {first + empty[0] + 1}; every row needs its key."
+        )
     firsts = np.asarray(pc.index_in(keys, keys))
     if len(repeats := np.flatnonzero(firsts != np.arange(len(keys)))):
         row = int(repeats[0])
         raise SourceError(
-            f"{name} has the {key} {keys[row].as_py()!r} in rows {firsts[row] + 1} and {row + 1}; "
-            "give each row a key of its own."
+            f"{name} has the {key} {keys[row].as_py()!r} in rows {first + firsts[row] + 1} and "
+            f"{first + row + 1}; give each row a key of its own."
         )
     return keys.cast(pa.binary())
+
+
+def key_of(record: Mapping[str, Any], key: str, path: str) -> bytes:
+    """The key of a shard's member, from its metadata."""
+    values = [
+        v for name, v in record.items() if name.lower() == key.lower() and v not in (None, "")
+    ]
+    if not values:
+        raise SourceError(f"{path} has no {key}; every row needs its key.")
+    return key_text(values[0]).encode(errors="replace")

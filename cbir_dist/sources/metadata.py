@@ -3,11 +3,15 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+
+from cbir_dist.locations import without_secret
 
 #: The columns that results have of their own. Metadata of such a name gets the prefix `meta_`.
 RESERVED = frozenset(
@@ -15,6 +19,7 @@ RESERVED = frozenset(
 )
 _UTC = pa.timestamp("us", "UTC")
 _ROWS_PER_CHUNK = 65_536
+_PLAIN_TYPES: dict[type, str] = {bool: "bool", int: "int64", float: "double"}
 
 
 def as_text(value: object) -> str:
@@ -63,6 +68,44 @@ def metadata_json(table: pa.Table) -> tuple[pa.ChunkedArray, dict[str, str]]:
         texts = [_encode(row) if row else None for row in rows]
         chunks.append(pa.array(texts, pa.string()))
     return pa.chunked_array(chunks, pa.string()), types
+
+
+def record_json(record: Mapping[str, Any]) -> tuple[str | None, dict[str, str]]:
+    """Like `metadata_json`, for one row whose columns may differ from the next one's."""
+    cells, types = {}, {}
+    for name, value in record.items():
+        if (value := _finite(value)) is not None and value != []:
+            while name.lower() in RESERVED or name in cells:
+                name = f"meta_{name}"
+            cells[name], types[name] = _cell(value)
+    text = _encode(dict(sorted(cells.items()))).encode(errors="replace").decode()
+    return text if cells else None, types
+
+
+def merged_types(all_types: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Where a column's types differ, numbers are floats and the rest text."""
+    merged: dict[str, str] = {}
+    for types in all_types:
+        for name, kind in types.items():
+            kinds = {kind, merged.get(name, kind)}
+            common = "double" if kinds == {"int64", "double"} else "string"
+            merged[name] = kind if len(kinds) == 1 else common
+    return merged
+
+
+def _cell(value: Any) -> tuple[Any, str]:
+    """A value as JSON holds it, and the name of its type."""
+    if isinstance(value, str):
+        return without_secret(value), "string"
+    if kind := _PLAIN_TYPES.get(type(value)):
+        return (value, kind) if abs(value) < 2**63 else (str(value), "string")
+    if isinstance(value, list) and value and {*map(type, value)} <= {*_PLAIN_TYPES, str}:
+        items, kinds = zip(*map(_cell, value), strict=True)
+        return list(items), f"list<{merged_types({'': kind} for kind in kinds)['']}>"
+    if isinstance(value, date | Decimal):
+        values = storable(pa.chunked_array([[value]]))
+        return values.cast(_in_json(values.type))[0].as_py(), _name_of(values.type)
+    return as_text(value), "string"
 
 
 def metadata_table(json_column: pa.Array | pa.ChunkedArray, types: Mapping[str, str]) -> pa.Table:

@@ -17,7 +17,7 @@ from cbir_dist.errors import NotAnIndexError
 FORMAT_VERSION = 2
 #: The column that every index has, besides those of its descriptors.
 SIGNATURE = "signature"
-SourceKind: TypeAlias = Literal["folder", "catalogue", "dataframe"]
+SourceKind: TypeAlias = Literal["folder", "catalogue", "dataframe", "shard", "shards"]
 R = TypeVar("R", bound=Struct)
 
 
@@ -72,11 +72,28 @@ class Source(Struct, frozen=True):
     copy: Stored | None = None
     #: The column whose values identify a catalogue's rows. Without one, their paths do.
     key: str | None = None
+    #: For shards, "tar", "zip", "parquet" or "npy"; and the columns that the user has named.
+    format: str | None = None
+    image_column: str | None = None
+    vector_column: str | None = None
+    #: A table with the token of each shard that was read whole.
+    shards: Stored | None = None
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.format == "npy" or self.vector_column is not None
+
+    @property
+    def folder(self) -> str:
+        """Where its listing starts; "" for a catalogue, whose paths are absolute."""
+        if self.kind == "shard":
+            return self.location.rpartition("/")[0] or "/"
+        return self.location if self.kind in ("folder", "shards") else ""
 
     @property
     def root(self) -> str:
-        """What the stored paths are relative to. A catalogue's paths are absolute."""
-        return self.location if self.kind == "folder" else ""
+        """What the stored paths are relative to."""
+        return "" if self.has_vectors else self.folder
 
 
 class Segment(Struct, frozen=True, omit_defaults=True):
@@ -210,13 +227,13 @@ class Snapshot(Header, frozen=True, kw_only=True):
 
     def files(self) -> list[Stored]:
         """Every file that reading or updating this snapshot needs, once it is open."""
-        files = [source.copy for source in self.sources if source.copy]
+        files = [file for source in self.sources for file in (source.copy, source.shards) if file]
         for descriptor in self.descriptors:
             files += [descriptor.assets, descriptor.model.file]
         for segment in self.segments:
             files += [segment.table, *segment.columns.values()]
             files += [a for vectors in segment.vectors.values() for a in vectors.arrays.values()]
-        return files
+        return list({file.name: file for file in files}.values())  # ready-made vectors come twice
 
 
 class Marker(Struct, frozen=True):

@@ -14,13 +14,22 @@ from cbir_dist.arrays import Array, Floats
 from cbir_dist.metrics import metric_from_spec
 from cbir_dist.sources.listing import identities
 from cbir_dist.store import history
-from cbir_dist.store.records import Column, ModelRecord, Segment, Vectors, decode, encode
+from cbir_dist.store.records import (
+    Column,
+    ModelRecord,
+    Segment,
+    StoredArray,
+    Vectors,
+    decode,
+    encode,
+)
 from cbir_dist.store.store import Store, new_name
 
 ROWS = pa.schema(
     [
         ("path", pa.binary()),  # a file name need not be UTF-8
         ("key", pa.binary()),  # its identity, if that is not its path
+        ("offset", pa.int64()),  # of its bytes, if they lie in an uncompressed tar
         ("token", pa.string()),
         ("sha256", pa.binary(32)),
         ("size", pa.int64()),
@@ -93,14 +102,20 @@ def write_segment(
     return segment
 
 
-def write_vectors(store: Store, model: ModelRecord, vectors: Floats) -> Vectors:
-    """The floats can be read by range, so that looking one up does not fetch them all."""
+def write_vectors(
+    store: Store, model: ModelRecord, vectors: Floats, stored: StoredArray | None = None
+) -> Vectors:
+    """The floats can be read by range, so that looking one up does not fetch them all.
+
+    `stored` is a file that holds those floats already.
+    """
     folder, layout = new_name("vectors"), metric_from_spec(model.metric).layout(vectors)
     arrays = {
         name: store.write_array(f"{folder}/{name}.zarr", array, by_range=name == "vectors")
         for name, array in layout.items()
+        if not (stored and name == "vectors")
     }
-    return Vectors(model.id, arrays)
+    return Vectors(model.id, arrays | ({"vectors": stored} if stored else {}))
 
 
 def finished_segments(store: Store, first_base: int, last_base: int) -> list[Segment]:

@@ -4,18 +4,13 @@ from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
+from cbir_dist.sources.metadata import merged_types, metadata_table
 from cbir_dist.store import Source
 
 
 def metadata_types(sources: Iterable[Source]) -> dict[str, str]:
-    """Every source's metadata columns. Where types differ, numbers are floats and the rest text."""
-    types: dict[str, str] = {}
-    for source in sources:
-        for name, kind in source.columns.items():
-            kinds = {kind, types.get(name, kind)}
-            common = "double" if kinds == {"int64", "double"} else "string"
-            types[name] = kind if len(kinds) == 1 else common
-    return types
+    """Every source's metadata columns."""
+    return merged_types(source.columns for source in sources)
 
 
 def to_user_columns(rows: pa.Table, types: Mapping[str, str]) -> pa.Table:
@@ -25,8 +20,6 @@ def to_user_columns(rows: pa.Table, types: Mapping[str, str]) -> pa.Table:
     if "sha256" in columns:
         columns["sha256"] = pa.array(map(bytes.hex, rows["sha256"].to_pylist()), pa.string())
     if (metadata := columns.pop("metadata", None)) is not None and types:
-        from cbir_dist.sources.catalogue import metadata_table
-
         extra = metadata_table(metadata, types)
         columns.update(zip(extra.column_names, extra.columns, strict=True))
     return pa.table(columns)

@@ -14,10 +14,12 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.descriptors import Assets, Descriptor, Model, descriptor_from_spec
+from cbir_dist.descriptors.ready_made import no_pixels
 from cbir_dist.errors import DamagedIndexError, NotAnIndexError, UsageError
 from cbir_dist.locations import join
 from cbir_dist.metrics import Block, Metric, metric_from_spec
 from cbir_dist.store import history
+from cbir_dist.store.image_reader import ImageReader
 from cbir_dist.store.models import read_model
 from cbir_dist.store.records import (
     SIGNATURE,
@@ -75,19 +77,21 @@ class Partition:
 
     def table(self) -> pa.Table:
         """The images, in the schema `IMAGES`."""
-        rows = self._rows(IMAGES.names[1:])[: self.segment.images]
+        rows = self.columns(IMAGES.names[1:])[: self.segment.images]
         ids = np.arange(self.first_id, self.first_id + len(rows))
         return rows.add_column(0, "id", pa.array(ids))
 
     def skipped(self) -> pa.Table:
         """The path and reason of each skipped file that is still at the source."""
-        return self._rows(["path", "reason"]).filter(self.segment.live())[int(self.live.sum()) :]
+        return self.columns(["path", "reason"]).filter(self.segment.live())[int(self.live.sum()) :]
 
     def features(self) -> Array:
         with _reading(self.store, self.snapshot):
             return self.store.read_array(self.segment.columns[features_column(self.using)])
 
     def signatures(self) -> Array:
+        if SIGNATURE not in self.segment.columns:
+            raise no_pixels("Finding duplicates")
         with _reading(self.store, self.snapshot):
             return self.store.read_array(self.segment.columns[SIGNATURE])
 
@@ -121,9 +125,10 @@ class Partition:
     def _prefix(self) -> bytes:
         return os.fsencode(join(self.source.root, ""))
 
-    def _rows(self, columns: list[str]) -> pa.Table:
+    def columns(self, names: list[str]) -> pa.Table:
+        """Columns of `ROWS`, with absolute paths. Skipped files and deleted rows are included."""
         with _reading(self.store, self.snapshot):
-            rows = self.store.read_table(self.segment.table, columns)
+            rows = read_table(self.store, self.segment, names)
         paths = pc.binary_replace_slice(rows["path"], 0, 0, self._prefix)
         return rows.set_column(rows.schema.get_field_index("path"), "path", paths)
 
@@ -180,6 +185,11 @@ class View:
     def partitions(self) -> list[Partition]:
         """The partitions that hold a searchable image, in the order of their ids."""
         return [p for p in self.all_partitions if p.segment.live_images]
+
+    @cached_property
+    def reader(self) -> ImageReader:
+        of_shards = [p for p in self.partitions if p.source.format and not p.source.has_vectors]
+        return ImageReader(self.store.storage_options, of_shards)
 
     @cached_property
     def images(self) -> int:

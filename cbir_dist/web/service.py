@@ -16,7 +16,6 @@ from cbir_dist.display.text import split_path, visible
 from cbir_dist.display.thumbnails import data_url, jpeg_of_file
 from cbir_dist.errors import CbirError, SnapshotExpiredError, UsageError
 from cbir_dist.locations import PathLike
-from cbir_dist.storage.files import read_file
 from cbir_dist.store.view import live_starts
 
 Record = dict[str, Any]
@@ -69,7 +68,6 @@ class IndexService:
 
     def __init__(self, location: PathLike, **options: Any) -> None:
         self._open_index = partial(open_index, location, **options)
-        self._storage_options = options.get("storage_options")
         self._latest, self._checked = self._open(None), time.monotonic()
         self._checking = threading.Lock()
         self._earlier = lru_cache(4)(self._open)
@@ -129,7 +127,7 @@ class IndexService:
     def picture(self, image_id: str, side: int) -> bytes:
         """A JPEG of exactly the bytes that were indexed, whatever has taken their place since."""
         hit = self._resolve(image_id)
-        data = read_file(hit.path, self._storage_options)
+        data = self._latest.index.read(hit)
         if hashlib.sha256(data).hexdigest() != hit.sha256:
             raise GoneError("The file has changed since it was indexed; run `cbir update`.")
         return jpeg_of_file(data, side)

@@ -20,6 +20,7 @@ from cbir_dist.analysis.duplicates import confirmation, find_duplicates
 from cbir_dist.analysis.duplicates.aliases import needed
 from cbir_dist.errors import UsageError
 from cbir_dist.store import Store, View
+from cbir_dist.store.image_reader import ImageReader
 from tests.duplicates.samples import file_of, form, scaled, scene
 
 
@@ -241,7 +242,7 @@ def as_one_group(view):
 def test_a_file_that_was_indexed_by_its_preview_is_kept(indexed):
     table = as_one_group(indexed("photos", {"a.jpg": scene(0), "b.tif": scene(0)}))
     table = table.drop_columns("width").append_column("width", pa.array([192, 48]))
-    found = confirmation.verdicts(table, {1: None}, spare_all=False)
+    found = confirmation.verdicts(table, {1: ImageReader()}, spare_all=False)
     assert [verdict.reason for verdict in found] == ["best copy", "indexed at another size"]
 
 
@@ -255,7 +256,7 @@ def test_a_large_group_costs_a_few_reads_a_file_when_little_fits_in_memory(index
         "read_files",
         lambda paths, *rest: reads.extend(paths) or read_files(paths, *rest),
     )
-    *distinct, copy = confirmation.verdicts(table, {1: None}, spare_all=False)
+    *distinct, copy = confirmation.verdicts(table, {1: ImageReader()}, spare_all=False)
     assert {verdict.reason for verdict in distinct[1:]} == {"different content"}
     assert copy == ("same pixels", 17)
     assert 41 < len(reads) <= 5 * 41

@@ -18,7 +18,7 @@ import cbir_dist
 from cbir_dist.cluster import Cluster, tasks
 from cbir_dist.cluster.limits import WorkerLimits
 from cbir_dist.errors import ClusterError
-from cbir_dist.indexing import extract, pipeline
+from cbir_dist.indexing import describing, pipeline
 from cbir_dist.indexing.isolation import CRASHES, OUT_OF_MEMORY
 from tests.indexing.plugin import BEFORE_GATE, FATAL_SIZE, GREEDY_SIZE, KILLED_SIZE
 from tests.indexing.support import counts, files_in, interleaved, rows_in, worker_in_process
@@ -156,7 +156,9 @@ def test_losing_the_last_worker_with_a_result_is_not_a_hang(photos, tmp_path, bu
     with (
         worker_in_process() as client,
         dask.config.set({"cbir.worker-timeout": "0.1s"}),
-        interleaved(extract, "fetch", lambda: client.cluster.sync(client.cluster.workers[0].close)),
+        interleaved(
+            describing, "fetch", lambda: client.cluster.sync(client.cluster.workers[0].close)
+        ),
         pytest.raises(ClusterError, match="no worker"),
     ):
         build(photos, tmp_path / "index", client=client)
@@ -186,7 +188,7 @@ def test_a_file_that_kills_its_worker_is_isolated(photos, tmp_path, build, updat
 
 def test_a_huge_image_is_decoded_outside_a_small_worker(photos, tmp_path, build, monkeypatch, spy):
     """Dask's nanny would kill the worker, however soon the memory is given back."""
-    monkeypatch.setattr(extract, "limits_of", lambda _: WorkerLimits(1, 40_000_000))
+    monkeypatch.setattr(describing, "limits_of", lambda _: WorkerLimits(1, 40_000_000))
     picture(0).resize((3000, 3000), 0).save(photos / "huge.png")
     assert (build(photos, tmp_path / "index").added, len(spy.decode)) == (25, 24)
 

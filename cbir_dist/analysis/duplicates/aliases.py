@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cbir_dist.locations import S3_PROTOCOLS, protocol_of
+from cbir_dist.sources.containers import format_of
 
 #: The most that Linux follows.
 _MAX_LINKS = 40
@@ -38,6 +39,10 @@ def _route(path: str) -> Iterator[_Entry]:
         yield _Entry(None, None, path.partition(":")[2] if protocol in S3_PROTOCOLS else path)
         return
     place = Path(path)
+    if any(format_of(folder.name) and folder.is_file() for folder in place.parents):
+        shard = next(folder for folder in place.parents if folder.is_file())
+        yield _Entry(None, shard.stat().st_ino, str(place.relative_to(shard)))
+        return
     with suppress(OSError):  # which is also how `readlink` says that the end is reached
         for _ in range(_MAX_LINKS + 1):
             status = place.lstat()

@@ -18,9 +18,8 @@ from cbir_dist.analysis.duplicates.picture import Picture
 from cbir_dist.analysis.duplicates.reasons import SPARE, STALE, Reason, Verdict
 from cbir_dist.analysis.duplicates.shortlist import Shortlist
 from cbir_dist.errors import BadImageError
-from cbir_dist.locations import StorageOptions
-from cbir_dist.storage.files import read_files
 from cbir_dist.storage.protocol import FileContent
+from cbir_dist.store.image_reader import ImageReader
 
 _CACHE_BYTES = 200 << 20
 
@@ -39,20 +38,20 @@ class _File(NamedTuple):
 
 
 def verdicts(
-    members: pa.Table, storage_options: Mapping[int, StorageOptions], spare_all: bool
+    members: pa.Table, readers: Mapping[int, ImageReader], spare_all: bool
 ) -> list[Verdict]:
-    """A verdict for each row. Groups are contiguous and best first. Options are by `side`."""
+    """A verdict for each row. Groups are contiguous and best first. Readers are by `side`."""
     columns = zip(*(members[name].to_pylist() for name in _File._fields[1:]), strict=True)
     files = [_File(row, os.fsdecode(path), *rest) for row, (path, *rest) in enumerate(columns)]
     # One stream for each index, so that remote files arrive while earlier groups are compared.
     streams = {
-        side: _read([file for file in files if file.side == side], options)
-        for side, options in storage_options.items()
+        side: _read([file for file in files if file.side == side], reader)
+        for side, reader in readers.items()
     }
     result: list[Verdict] = []
     for _, run in groupby(files, lambda file: file.group):
         group = list(run)
-        kept = _Kept(group, storage_options, spare_all)
+        kept = _Kept(group, readers, spare_all)
         result += _settled(group, [kept.judge(file, next(streams[file.side])) for file in group])
     return result
 
@@ -75,9 +74,9 @@ def _settled(group: list[_File], found: list[Verdict]) -> Iterator[Verdict]:
         )
 
 
-def _read(files: list[_File], storage_options: StorageOptions) -> Iterator[bytes | Reason]:
+def _read(files: list[_File], reader: ImageReader) -> Iterator[bytes | Reason]:
     """Each file's bytes, if they are still those that were indexed."""
-    contents = read_files([f.path for f in files], [f.size for f in files], storage_options)
+    contents = reader.read_many([f.path for f in files], [f.size for f in files])
     for file, content in zip(files, contents, strict=True):
         if not isinstance(content, FileContent):
             yield Reason.UNREADABLE
@@ -91,9 +90,9 @@ class _Kept:
     """The files of one group that are kept so far."""
 
     def __init__(
-        self, group: list[_File], storage_options: Mapping[int, StorageOptions], spare_all: bool
+        self, group: list[_File], readers: Mapping[int, ImageReader], spare_all: bool
     ) -> None:
-        self._storage_options = storage_options
+        self._readers = readers
         contents = len({file.sha256 for file in group})
         self._decodes = contents > 1 and (group[0].plain or not spare_all)
         self._by_bytes: dict[bytes, Verdict] = {}
@@ -144,7 +143,7 @@ class _Kept:
             return Reason.TIME
         reference = self._cache.pop(kept.row, None)
         if reference is None:
-            [data] = _read([kept], self._storage_options[kept.side])
+            [data] = _read([kept], self._readers[kept.side])
             if isinstance(data, Reason):
                 return Reason.BEST  # the kept file went away just now
             reference = Picture(data)

@@ -27,7 +27,8 @@ from cbir_dist.arrays import Array
 from cbir_dist.cluster import gather, submit, tree_reduce
 from cbir_dist.errors import UsageError
 from cbir_dist.locations import PathLike, absolute, redact
-from cbir_dist.store import Store, View
+from cbir_dist.store import View
+from cbir_dist.store.image_reader import ImageReader
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -101,12 +102,12 @@ def find_duplicates(
         pairs,
         verified,
     )  # so that workers drop each as soon as it has been used
-    stores = [index.store for index in (view, against) if index is not None]
+    readers = [index.reader for index in (view, against) if index is not None]
     confirmed = []
     for part, size in zip(parts, gather(client, client.map(len, parts, pure=False)), strict=True):
         to_fill_threads = min(math.ceil(4 * threads / bundles), size // 2)
         count = max(math.ceil(size / _FILES_PER_TASK), to_fill_threads)
-        confirmed += spread(_confirm, count, members=part, stores=stores, spare=spare)
+        confirmed += spread(_confirm, count, members=part, readers=readers, spare=spare)
     return numbered([part for part in gather(client, confirmed) if part], against is not None)
 
 
@@ -187,7 +188,9 @@ def _group(
     return groups_among(collection, contents, rows, pairs[mine[pairs[:, 0]]], threshold, prefixes)
 
 
-def _confirm(share: _Share, members: pa.Table, stores: list[Store], spare: str) -> pa.Table | None:
+def _confirm(
+    share: _Share, members: pa.Table, readers: list[ImageReader], spare: str
+) -> pa.Table | None:
     """The finished rows of the groups that end in this share."""
     labels = members["group"].to_numpy()
     edges = np.append(labels, labels[-1] + 1)[list(share.of(len(labels)))]
@@ -195,5 +198,5 @@ def _confirm(share: _Share, members: pa.Table, stores: list[Store], spare: str) 
     if start == stop:
         return None
     members = members[start:stop]
-    options = {side: s.storage_options for side, s in zip((FIRST, SECOND), stores, strict=False)}
-    return finished(members, verdicts(members, options, spare == "all"), len(stores) > 1)
+    by_side = dict(zip((FIRST, SECOND), readers, strict=False))
+    return finished(members, verdicts(members, by_side, spare == "all"), len(readers) > 1)

@@ -5,7 +5,8 @@ import { byId, byteSize, element } from "./dom.js";
 
 export const fullName = (image) => `${image.folder}/${image.name}`;
 
-export const facts = (image) => `${image.width}×${image.height} · ${byteSize(image.size)}`;
+export const facts = (image) =>
+  image.size === null ? "" : `${image.width}×${image.height} · ${byteSize(image.size)}`;
 
 export function picture(image, size = "thumbnail") {
   const url = pictureUrl(image, size);

@@ -1,0 +1,228 @@
+"""Reading the shards that are new or changed.
+
+A shard's rows are known only once it is read, and it should be read only once. So its tasks write
+segments straight away. Those then stand as the source's listing and as leftovers, which the diff
+adopts as it would those of a killed run.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
+
+from cbir_dist.cluster import submit
+from cbir_dist.cluster.progress import worker_progress
+from cbir_dist.errors import StorageError
+from cbir_dist.images.formats import REVISION
+from cbir_dist.indexing.changes import Changes
+from cbir_dist.indexing.context import TaskContext
+from cbir_dist.indexing.describing import run_isolating
+from cbir_dist.indexing.frames import write_frame
+from cbir_dist.indexing.list_sources import Piece, ShardIds, SourceListing, files_of
+from cbir_dist.indexing.ranges import Extent
+from cbir_dist.indexing.recorded_sources import DATAFRAME
+from cbir_dist.indexing.request import Request
+from cbir_dist.indexing.shard_tasks import PartResult, ShardWork, listing_of, read_part
+from cbir_dist.indexing.start import StartState
+from cbir_dist.locations import join
+from cbir_dist.sources.containers import format_of
+from cbir_dist.sources.containers.protocol import Part, Shard
+from cbir_dist.sources.containers.tar import is_compressed
+from cbir_dist.sources.metadata import merged_types
+from cbir_dist.sources.vectors import BadVectorError, table_beside
+from cbir_dist.store import Segment, Source, Store
+from cbir_dist.store.store import new_name, parquet_bytes
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_LEAST_BYTES, _MOST_BYTES = 1_000_000, 256_000_000
+_PARTS_PER_THREAD = 4
+
+
+class Listed(NamedTuple):
+    """What the diff needs, with the rows of shards in the place of the shards."""
+
+    start: StartState
+    listings: list[SourceListing]
+    files: dict[str, list[Piece]]
+    changes: Changes
+
+
+def read_shards(
+    client: Client,
+    context: TaskContext,
+    start: StartState,
+    listings: Sequence[SourceListing],
+    files: Mapping[str, list[Piece]],
+    request: Request,
+) -> Listed:
+    summaries, pieces, segments, changes = [], dict(files), list[Segment](), []
+    for listing in listings:
+        if listing.source.format:
+            shards = _shards_of(client, context, listing.source, files[listing.source.id], request)
+            known = _whole_shards(context, start, listing.source)
+            due = [shard for shard in shards or () if shard.token not in known]
+            if request.dry_run and due:
+                logging.getLogger("cbir_dist").warning("%d shards would be read.", len(due))
+            read = {} if request.dry_run else _read(client, context, start, due, request.progress)
+            with suppress(StorageError):  # a writer need not be allowed to delete; vacuum will
+                for work in shards or () if listing.source.kind == "dataframe" else ():
+                    context.store.delete(
+                        work.shard.location.removeprefix(join(context.store.location, ""))
+                    )
+            written = [s for parts in read.values() for part in parts for s in part.segments]
+            pieces[listing.source.id] = [_piece(client, context.store, s) for s in written]
+            listing = _summary(context, listing, shards, read)
+            changes += [part.changes for parts in read.values() for part in parts]
+            segments += written
+        summaries.append(listing)
+    if segments:
+        _check_lengths(context, start, segments)
+        start = replace(start, leftovers=start.leftovers + tuple(segments))
+    return Listed(start, summaries, pieces, Changes.total(changes))
+
+
+def _shards_of(
+    client: Client, context: TaskContext, source: Source, pieces: list[Piece], request: Request
+) -> list[ShardWork] | None:
+    """None for a DataFrame that was not given again."""
+    options, found = context.store.storage_options, {}
+    if source.kind != "dataframe":
+        for row in files_of(client, pieces).to_pylist():
+            name = os.fsdecode(row["path"])
+            place = join(source.folder, name)
+            found[name] = Shard(place, row["size"] or 0, row["token"], source.image_column, options)
+    elif (
+        not request.dry_run
+        and (frame := request.dataframes.get(source.location.removeprefix(DATAFRAME))) is not None
+    ):
+        found = write_frame(client, context, frame)
+    else:
+        return None
+    settings: tuple[object, ...] = (
+        REVISION,
+        source.exclude,
+        source.key,
+        source.image_column,
+        source.vector_column,
+    )
+    settings += (source.folder,) * source.has_vectors  # as their rows hold whole paths
+    work = []
+    for name, shard in sorted(found.items()):
+        beside = found.get(table_beside(name) or "")
+        if (
+            source.kind == "dataframe"
+            or (format_of(name) or (table_beside(name) and "npy")) == source.format
+        ):
+            state = repr((shard.token, beside and beside.token, settings)).encode()
+            token = xxh3_64_hexdigest(os.fsencode(name)) + xxh3_64_hexdigest(state)
+            work.append(ShardWork(source, name, token, shard, beside, Part(), str(Path.cwd())))
+    return work
+
+
+def _whole_shards(context: TaskContext, start: StartState, source: Source) -> set[str]:
+    """The tokens of the shards that the index holds all of, with every column."""
+    own = (segment for segment in start.segments if segment.source == source.id)
+    if source.shards is None or any(segment.lacks(context.columns) for segment in own):
+        return set()
+    return set(context.store.read_table(source.shards)["token"].to_pylist())
+
+
+def _read(
+    client: Client, context: TaskContext, start: StartState, due: list[ShardWork], shown: bool
+) -> dict[str, list[PartResult]]:
+    """By token, the results of each shard's parts."""
+    threads = max(sum(client.nthreads().values()), 1)
+    share = sum(work.shard.size for work in due) / (_PARTS_PER_THREAD * threads)
+    most = _MOST_BYTES / max(100 * context.seconds_per_image, 1)  # a slow descriptor gets less
+    existing = start.existing if start.attributes else ()  # vectors have nothing to reuse
+    results: dict[str, list[PartResult]] = {}
+    for target in (max(min(share, most), _LEAST_BYTES), math.inf):
+        parts = [part for work in due for part in _parts(work, target)]
+        sizes = [part.shard.size // (1000 * part.part.of) for part in parts]
+        with worker_progress(client, "Indexing", sizes, shown, "kB") as topic:
+            done = run_isolating(client, context, existing, read_part, parts, topic)
+        results |= {work.token: [] for work in due}
+        for work, result in zip(parts, done, strict=True):
+            earlier = results[work.token][-1:]
+            # After the place where a tar breaks off, nothing says that a part began rightly.
+            if not (earlier and earlier[0].bounds.end is None and work.source.format == "tar"):
+                results[work.token].append(result)
+        # A tar inside a tar can make a part begin in the wrong place. Then it is read in one.
+        due = [work for work in due if not _fit_together(results[work.token])]
+    return results
+
+
+def _parts(work: ShardWork, target: float) -> list[ShardWork]:
+    count = 1 if is_compressed(work.shard.location) else max(math.ceil(work.shard.size / target), 1)
+    return [work._replace(part=Part(number, count)) for number in range(count)]
+
+
+def _fit_together(parts: list[PartResult]) -> bool:
+    return all(one.bounds.end == other.bounds.start for one, other in pairwise(parts))
+
+
+def _piece(client: Client, store: Store, segment: Segment) -> Piece:
+    extent = Extent(segment.rows, *segment.identities, [segment.identities[0]])
+    return Piece(submit(client, listing_of, store, segment), "", extent)
+
+
+def _summary(
+    context: TaskContext,
+    listing: SourceListing,
+    shards: list[ShardWork] | None,
+    read: dict[str, list[PartResult]],
+) -> SourceListing:
+    source = listing.source
+    if shards is None:
+        return replace(listing, shards=ShardIds(everything=True))
+    results = [part for parts in read.values() for part in parts]
+    errors = {w.name: p.error for w in shards for p in reversed(read.get(w.token, ())) if p.error}
+    types = [part.types for part in results]
+    if errors or len(read) < len(shards) or listing.unlisted:  # some rows stay as they are
+        types.insert(0, source.columns)
+    whole = [work.token for work in shards if work.name not in errors]
+    source = msgspec.structs.replace(source, columns=merged_types(types))
+    if context.identity is not None:
+        data = parquet_bytes(pa.table({"token": pa.array(whole, pa.string())}))
+        if source.shards is None or source.shards.checksum != xxh3_64_hexdigest(data):
+            file = context.store.write(new_name("catalogues", ".parquet"), data)
+            source = msgspec.structs.replace(source, shards=file)
+    ids = ShardIds(
+        unchanged=[work.id for work in shards if work.token not in read],
+        read=[work.id for work in shards if work.token in read and work.name not in errors],
+        failed=[work.id for work in shards if work.name in errors],
+    )
+    unlisted = listing.unlisted | {os.fsencode(name): error for name, error in errors.items()}
+    ignored = sum((part.ignored for part in results), Counter(listing.ignored))
+    return SourceListing(source, listing.files, unlisted, ignored, ids)
+
+
+def _check_lengths(context: TaskContext, start: StartState, new: list[Segment]) -> None:
+    """Ready-made vectors must be as long as those that the index has, or as most new ones."""
+    if start.attributes:
+        return
+    column, lengths = context.specs[0].column, Counter[int]()
+    for segment in start.segments or new:
+        lengths[segment.columns[column].shape[1]] += segment.images
+    for segment in new:
+        if (length := segment.columns[column].shape[1]) != (
+            usual := max(lengths, key=lengths.__getitem__)
+        ):
+            raise BadVectorError(
+                f"The vector of {os.fsdecode(segment.first_path)} has {length} numbers and the "
+                f"others have {usual}; correct it, or use a new index. Nothing was changed."
+            )

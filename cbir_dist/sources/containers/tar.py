@@ -1,0 +1,182 @@
+"""Tar files, read from any point on.
+
+`tarfile` can only start at the beginning, and takes longer over a sample's headers than it takes
+to decode its image.
+"""
+
+import bz2
+import gzip
+import lzma
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NamedTuple
+
+from cbir_dist.sources.containers.protocol import (
+    TOO_LARGE,
+    Bounds,
+    BrokenShardError,
+    Member,
+    Members,
+    Part,
+    Shard,
+    clean_name,
+)
+from cbir_dist.sources.containers.sidecars import (
+    MAX_SIDECAR_BYTES,
+    is_sidecar,
+    metadata_in,
+    sample_of,
+)
+from cbir_dist.storage.protocol import MAX_BYTES
+
+_BLOCK = 512
+_END = bytes(_BLOCK)
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+_PAX_RECORD = re.compile(rb"(\d+) ([^=]+)=")
+#: Images wait for their sample's sidecars, up to this many bytes of them.
+_MOST_WAITING = 64 << 20
+
+
+class _Entry(NamedTuple):
+    name: str
+    size: int
+    #: Where its content starts, and where its first header does.
+    offset: int
+    header: int
+
+
+def is_compressed(location: str) -> bool:
+    return location.lower().endswith(tuple(_DECOMPRESSORS))
+
+
+def members(shard: Shard, part: Part, wants: Callable[[str], bool], bounds: Bounds) -> Members:
+    """A part's share of the bytes is moved on to where a sample starts, by `_Boundary`."""
+    blocks = part.of_range(shard.size // _BLOCK)
+    start, stop = _Boundary(blocks.start * _BLOCK), _Boundary(blocks.stop * _BLOCK)
+    bounds.start = 0 if part.number == 0 else None
+    sample, waiting, metadata = "", list[Member](), dict[str, Any]()
+    end = shard.size
+    with _opened(shard) as file:
+        for entry in _entries(file) if not part.number or _seek_header(file, start.offset) else ():
+            if bounds.start is None and start.is_passed(entry):
+                bounds.start = entry.header
+            if part.number + 1 < part.of and stop.is_passed(entry):
+                end = entry.header
+                break
+            if bounds.start is None:
+                continue
+            if sample_of(entry.name) != sample:
+                yield from waiting
+                sample, waiting, metadata = sample_of(entry.name), [], {}
+            elif waiting and entry.offset - (waiting[0].offset or 0) > _MOST_WAITING:
+                yield from waiting
+                waiting = []
+            if is_sidecar(entry.name, entry.size):
+                metadata.update(metadata_in(entry.name, _content(file, entry.size)))
+            elif wants(entry.name):
+                data = TOO_LARGE if entry.size > MAX_BYTES else _content(file, entry.size)
+                waiting.append(Member(entry.name, data, metadata, entry.offset))
+    yield from waiting
+    bounds.start, bounds.end = end if bounds.start is None else bounds.start, end
+
+
+def read(shard: Shard, name: str) -> bytes:
+    """A tar has no table of contents, so this reads it up to the member."""
+    with _opened(shard) as file:
+        for entry in _entries(file):
+            if entry.name == name and entry.size <= MAX_BYTES:
+                return _content(file, entry.size)
+    raise FileNotFoundError("the shard has no such member")
+
+
+class _Boundary:
+    """The first sample to start after two entries at or past an offset.
+
+    The task that starts there and the one that ends there see the same entries from the second on.
+    The first may come without the header that held its long name.
+    """
+
+    def __init__(self, offset: int) -> None:
+        self.offset, self._seen, self._sample = offset, 0, ""
+
+    def is_passed(self, entry: _Entry) -> bool:
+        if entry.offset - _BLOCK < self.offset:
+            return False
+        self._seen += 1
+        if self._seen == 2:
+            self._sample = sample_of(entry.name)
+        return self._seen > 2 and sample_of(entry.name) != self._sample
+
+
+def _opened(shard: Shard) -> IO[bytes]:
+    for extension, decompress in _DECOMPRESSORS.items():
+        if shard.location.lower().endswith(extension):
+            stream: IO[bytes] = decompress(shard.open())
+            return stream
+    return shard.open()
+
+
+def _entries(file: IO[bytes]) -> Iterator[_Entry]:
+    """The plain files. The caller may read an entry's content before it asks for the next."""
+    first = position = file.tell()
+    extended: dict[bytes, bytes] = {}
+    while (header := _content(file, _BLOCK)) != _END:
+        if not _is_header(header):
+            raise BrokenShardError(f"it is not a tar file, or is damaged at byte {position:,}")
+        kind, size = header[156:157], _number(header[124:136])
+        if kind in b"xLKg":
+            if size > MAX_SIDECAR_BYTES:
+                raise BrokenShardError(f"it is damaged at byte {position:,}")
+            if kind == b"x":
+                extended |= _pax_records(_content(file, size))
+            elif kind == b"L":
+                extended[b"path"] = _text(_content(file, size))
+        else:
+            prefix = _text(header[345:500]) if header[257:263] == b"ustar\0" else b""
+            name = extended.get(b"path") or prefix + b"/" + _text(header[:100])
+            size = 0 if kind in b"123456" else int(extended.get(b"size", size))
+            if kind in b"07\0":
+                yield _Entry(clean_name(os.fsdecode(name)), size, position + _BLOCK, first)
+            first, extended = position + _BLOCK + size + -size % _BLOCK, {}
+        position += _BLOCK + size + -size % _BLOCK
+        file.seek(position)
+
+
+def _seek_header(file: IO[bytes], offset: int) -> bool:
+    """A member may itself be a tar, so what this finds is checked against the part before."""
+    file.seek(offset)
+    while len(block := file.read(_BLOCK)) == _BLOCK:
+        if block[257:262] == b"ustar" and _is_header(block):
+            file.seek(-_BLOCK, os.SEEK_CUR)
+            return True
+    return False
+
+
+def _is_header(block: bytes) -> bool:
+    try:
+        return _number(block[148:156]) == sum(block) - sum(block[148:156]) + 8 * ord(" ")
+    except ValueError:
+        return False
+
+
+def _content(file: IO[bytes], size: int) -> bytes:
+    if len(data := file.read(size)) < size:
+        raise BrokenShardError("it is cut short")
+    return data
+
+
+def _pax_records(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    position = 0
+    while (match := _PAX_RECORD.match(data, position)) and int(match[1]):
+        position += int(match[1])
+        yield match[2], data[match.end() : position - 1]
+
+
+def _number(field: bytes) -> int:
+    """Octal; or, for a size of 8 GiB and more, binary after a marker."""
+    return int.from_bytes(field[1:]) if field[0] == 0x80 else int(_text(field).strip() or b"0", 8)
+
+
+def _text(field: bytes) -> bytes:
+    return field.partition(b"\0")[0]

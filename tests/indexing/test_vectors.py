@@ -1,0 +1,134 @@
+"""Indexes of ready-made vectors."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import cbir_dist
+from cbir_dist.errors import SourceError, UsageError
+from tests.indexing.support import counts, head
+from tests.sources.shards import WRITTEN
+
+VECTORS = np.random.default_rng(1).standard_normal((40, 8)).astype(np.float32)
+
+
+@pytest.fixture
+def build(client):
+    return lambda *a, **options: cbir_dist.build(*a, client=client, progress=False, **options)
+
+
+@pytest.fixture
+def frame():
+    return pd.DataFrame({"emb": list(VECTORS), "sku": range(40), "price": np.arange(40) / 2})
+
+
+@pytest.fixture(params=["file", "parts", "s3", "pandas", "dask"])
+def source(request, tmp_path, bucket, monkeypatch):
+    """Turns a frame into a source of each kind."""
+
+    def saved(frame):
+        if request.param == "pandas":
+            return frame
+        if request.param == "dask":
+            return dd.from_pandas(frame.astype({"emb": pd.ArrowDtype(pa.list_(pa.float32()))}), 3)
+        (folder := tmp_path / "vectors").mkdir(exist_ok=True)
+        if request.param == "file":
+            frame.to_parquet(folder / "all.parquet")
+            return folder / "all.parquet"
+        frame[:20].to_parquet(folder / "0.parquet")
+        frame[20:].to_parquet(folder / "1.parquet")
+        if request.param == "parts":
+            return folder
+        bucket.upload(folder, "vectors")
+        return f"{bucket.url}/vectors"
+
+    return saved
+
+
+def test_search_filters_and_updates(source, frame, tmp_path, bucket, build, update):
+    location, options = tmp_path / "index", {"storage_options": bucket.options}
+    report = build(source(frame), location, vector_column="emb", key="sku", **options)
+    assert (counts(report), report.decoded) == ({"added": 40}, 0)
+    index, units = (
+        cbir_dist.open_index(location),
+        VECTORS / np.linalg.norm(VECTORS, axis=1)[:, None],
+    )
+    hits = index.search(3 * VECTORS[7], k=5, where="price < 15")
+    expected = np.argsort(-units[:30] @ units[7])[:5]
+    assert [hit.metadata["sku"] for hit in hits] == expected.tolist()
+    assert [hit.distance for hit in hits] == pytest.approx(1 - units[expected] @ units[7], abs=1e-6)
+    assert index.query(index.find(key=7), k=1)[0].metadata["sku"] == 7
+    assert (counts(update(location, **options)), head(location).number) == ({"unchanged": 40}, 1)
+
+    frame.at[38, "emb"] = VECTORS[0] + 1
+    report = build(source(frame[:39]), location, **options)
+    assert (report.removed, report.total, report.added) == (1, 39, 0) and report.changed >= 1
+    assert index.refresh().search(VECTORS[0] + 1, k=1)[0].metadata["sku"] == 38
+    assert cbir_dist.verify(location) == []
+
+
+def test_vectors_are_stored_once(frame, tmp_path, build):
+    build(frame, tmp_path / "index", vector_column="emb")
+    row = cbir_dist.open_index(tmp_path / "index").embed(5).tobytes()
+    files = [path for path in (tmp_path / "index").rglob("*") if path.is_file()]
+    assert sum(path.read_bytes().count(row) for path in files) == 1
+    assert not list(tmp_path.glob("index/scratch/*"))
+
+
+@pytest.mark.parametrize(
+    ("vector", "fault"),
+    [
+        ([1, 2], "has 2 numbers and the others have 8"),
+        ([np.nan] * 8, "holds NaN"),
+        (None, "has 0"),
+        ([0] * 8, "is all zeros"),
+    ],
+)
+def test_a_bad_vector_names_its_row(frame, tmp_path, build, vector, fault):
+    frame.at[11, "emb"] = vector and np.float32(vector)
+    frame.to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(SourceError, match=f"row 12 of .*a.parquet {fault}"):
+        build(tmp_path / "a.parquet", tmp_path / "index", vector_column="emb")
+
+
+def test_a_file_of_another_length_is_refused(frame, tmp_path, build, update):
+    (tmp_path / "parts").mkdir()
+    frame.to_parquet(tmp_path / "parts/a.parquet")
+    build(tmp_path / "parts", tmp_path / "index", vector_column="emb")
+    pd.DataFrame({"emb": list(VECTORS[:, :4])}).to_parquet(tmp_path / "parts/b.parquet")
+    with pytest.raises(SourceError, match=r"b.parquet/000000 has 4 numbers and the others have 8"):
+        update(tmp_path / "index")
+
+
+def test_a_folder_of_clip_retrieval(tmp_path, build):
+    assert counts(build(WRITTEN / "clip-retrieval", tmp_path / "index")) == {"added": 6}
+    vector = np.load(WRITTEN / "clip-retrieval/img_emb/img_emb_1.npy")[1]
+    (hit,) = cbir_dist.open_index(tmp_path / "index").search(vector, k=1)
+    assert (hit.path, hit.metadata) == ("/photos/4.jpg", {"caption": "picture 4"})
+
+
+def test_an_export_reads_back_in(photos, tmp_path, build):
+    build(photos, tmp_path / "images", descriptor="fusion")
+    (images := cbir_dist.open_index(tmp_path / "images")).export(tmp_path / "out")
+    build(tmp_path / "out", tmp_path / "vectors", vector_column="vector")
+    vectors, path = cbir_dist.open_index(tmp_path / "vectors"), photos / "red/000.jpg"
+    hits = vectors.query(vectors.find(path))
+    assert hits.paths == images.query(path).paths and "data:image/jpeg" in hits.to_html()
+    vectors.export(tmp_path / "again")
+    assert len(pd.read_parquet(tmp_path / "again")) == 24
+
+
+def test_what_needs_pixels_says_so(frame, photos, tmp_path, build, update, client):
+    build(frame, location := tmp_path / "index", vector_column="emb")
+    index = cbir_dist.open_index(location, client=client)
+    for attempt in (
+        lambda: index.query(photos / "red/000.jpg"),
+        index.duplicates,
+        lambda: update(location, add_descriptor="cdh"),
+    ):
+        with pytest.raises(UsageError, match="needs pixels"):
+            attempt()
+    with pytest.raises(UsageError, match="use two indexes"):
+        build(photos, location)
