@@ -483,6 +483,10 @@ class Index:
         """The path and reason of each file that is not a usable image."""
         return info.skipped(self._view)
 
+    def failed(self) -> list[dict[str, str]]:
+        """The path and reason of each location that the last update could not list or read."""
+        return info.failed(self._view)
+
     def history(self) -> list[dict[str, Any]]:
         """The snapshots that can still be opened, oldest first."""
         return info.snapshots(self._view.store)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cbir_dist.store import Store, View, history
+from cbir_dist.store.failures import read_failures
 from cbir_dist.store.records import Header, StoredArray
 from cbir_dist.store.user_columns import metadata_types
 
@@ -63,6 +64,11 @@ def skipped(view: View) -> list[dict[str, str]]:
     rows = [row for partition in partitions for row in partition.skipped().to_pylist()]
     rows.sort(key=lambda row: row["path"])
     return [row | {"path": os.fsdecode(row["path"])} for row in rows]
+
+
+def failed(view: View) -> list[dict[str, str]]:
+    rows = read_failures(view.store, view.snapshot.failures).select(["path", "reason"])
+    return [row | {"path": os.fsdecode(row["path"])} for row in rows.to_pylist()]
 
 
 def snapshots(store: Store) -> list[dict[str, Any]]:

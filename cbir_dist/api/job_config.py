@@ -36,6 +36,7 @@ class JobConfig(Struct, frozen=True, forbid_unknown_fields=True):
     drop_descriptor: tuple[Text, ...] | Text = ()
     params: dict[str, Any] = {}
     refit: Literal["auto", "now", "never"] = "auto"
+    max_failed: float = 0.01
     partition_size: int | None = None
     scheduler: Text | None = None
     workers: int | None = None

@@ -36,6 +36,7 @@ def build(
     vector_column: str | None = None,
     key: str | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
+    max_failed: float = 0.01,
     allow_removal: bool = False,
     repair: bool = False,
     dry_run: bool = False,
@@ -76,6 +77,8 @@ def build(
         The catalogue column that identifies each row. It is recorded; "" goes back to paths.
     refit : {"auto", "now", "never"}
         When to fit the model again. "auto": once 10% of the images have changed.
+    max_failed : float
+        The share of each source's files that may fail in a run that is still `complete`.
     allow_removal : bool
         Confirms that most of a source's images may be removed.
     repair : bool
@@ -120,6 +123,7 @@ def update(
     vector_column: str | None = None,
     key: str | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
+    max_failed: float = 0.01,
     allow_removal: bool = False,
     repair: bool = False,
     dry_run: bool = False,
@@ -163,7 +167,7 @@ def _run(sources: Any, index: PathLike, is_update: bool = False, **options: Any)
         if not (
             options["vector_column"] or (is_old and not history.salvaged_head(store).attributes)
         ):
-            frames = {name: load_catalogue(frame, distinct=False) for name, frame in frames.items()}
+            frames = {name: load_catalogue(frame, for_index=True) for name, frame in frames.items()}
         request = Request(
             sources=tuple(locations),
             dataframes=frames,

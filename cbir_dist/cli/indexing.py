@@ -22,6 +22,13 @@ def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
     return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
 
 
+def _share(_: click.Context, __: click.Parameter, text: str) -> float:
+    try:
+        return float(text.removesuffix("%").replace(",", ".")) / (100 if "%" in text else 1)
+    except ValueError:
+        raise click.BadParameter("give a share such as 0.05 or 5%.") from None
+
+
 _run_options = together(
     click.option(
         "--descriptor",
@@ -70,6 +77,13 @@ _run_options = together(
     click.option(
         "--allow-removal", is_flag=True, help="Confirm that most of a source may be removed."
     ),
+    click.option(
+        "--max-failed",
+        default="1%",
+        callback=_share,
+        metavar="SHARE",
+        help="Exit 0 if at most this share of each source's files fails, such as 0.05 or 5%.",
+    ),
     click.option("--repair", is_flag=True, help="Make damaged files of the index again."),
     click.option("--dry-run", is_flag=True, help="Show the plan; read no image and write nothing."),
     click.option("--partition-size", type=int, metavar="N", help="Files in each task."),
@@ -116,6 +130,8 @@ def print_report(report: Report, as_json: bool) -> None:
             say("`cbir info INDEX --skipped` lists the skipped files and why.")
     for place, reason in report.failures.items():
         say(f"Could not read {place}: {reason}.")
+    if report.failed > len(report.failures) and not report.dry_run:
+        say("`cbir info INDEX --failed` lists every failure.")
     if not report.complete:
         raise click.exceptions.Exit(1)
 

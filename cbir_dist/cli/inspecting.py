@@ -22,22 +22,26 @@ _HISTORY = ["snapshot", "time", "operation", "total", "added", "changed", "moved
 @click.command()
 @index_argument
 @click.option("--skipped", is_flag=True, help="List the files that are not usable, and why.")
+@click.option("--failed", is_flag=True, help="List what the last update could not read, and why.")
 @click.option("--history", is_flag=True, help="List the snapshots.")
 @json_option
 @using_option
 @snapshot_option
 @quick_start
-def info(index: str, skipped: bool, history: bool, as_json: bool, **options: Any) -> None:
+def info(
+    index: str, skipped: bool, failed: bool, history: bool, as_json: bool, **options: Any
+) -> None:
     """Describe an index."""
-    at_most_one(skipped=skipped, history=history)
+    at_most_one(skipped=skipped, failed=failed, history=history)
     opened = cbir_dist.open_index(index, **options)
-    records = opened.skipped() if skipped else opened.history() if history else [opened.info()]
+    listed = opened.skipped if skipped else opened.failed if failed else opened.history
+    records = listed() if skipped or failed or history else [opened.info()]
     if as_json:
         print_json(records)
     elif not records:
-        say("No file was skipped.")
-    elif skipped or history:
-        print_table(records, ["path", "reason"] if skipped else _HISTORY)
+        say("No file was skipped." if skipped else "Nothing failed.")
+    elif skipped or failed or history:
+        print_table(records, _HISTORY if history else ["path", "reason"])
     else:
         _print_summary(records[0])
 

@@ -13,8 +13,6 @@ import pyarrow.compute as pc
 from cbir_dist.arrays import Array
 from cbir_dist.store.segments import hash_words
 
-NAMED_FAILURES = 20
-
 
 @dataclass(frozen=True, eq=False)
 class Changes:
@@ -37,7 +35,7 @@ class Changes:
     departed: tuple[tuple[str, Array], ...] = ()
     #: For a source's id, files that could not be read, or images in folders that were not listed.
     failed: tuple[tuple[str, int], ...] = ()
-    #: The location and reason of the first few.
+    #: The location and reason of each.
     failures: tuple[tuple[str, str], ...] = ()
 
     @classmethod

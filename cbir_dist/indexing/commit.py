@@ -13,7 +13,7 @@ from cbir_dist.indexing.report import counts_of
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
 from cbir_dist.store import Segment, Snapshot, Source, history
-from cbir_dist.store.records import DescriptorRecord
+from cbir_dist.store.records import DescriptorRecord, Stored
 
 
 def surviving(start: StartState, changes: Changes) -> list[Segment]:
@@ -48,6 +48,7 @@ def commit(
     sources: tuple[Source, ...],
     segments: list[Segment],
     descriptors: tuple[DescriptorRecord, ...],
+    failures: Stored | None,
     listings: Sequence[SourceListing],
     changes: Changes,
 ) -> Snapshot:
@@ -56,6 +57,7 @@ def commit(
         attributes=start.attributes,
         sources=sources,
         segments=tuple(segments),
+        failures=failures,
         decoder=start.head.decoder if start.head and changes.stale else REVISION,
         oldest=start.head.oldest if start.head else 1,
         adopt_from=start.number + 1,

@@ -41,7 +41,7 @@ def without_damage(snapshot: Snapshot, damaged: Collection[str], request: Reques
         if not any(file.name in damaged for file in (segment.table, *segment.columns.values()))
     )
     sources = tuple(_without_damaged_copy(source, damaged, request) for source in snapshot.sources)
-    return replace(snapshot, segments=segments, sources=sources)
+    return replace(snapshot, segments=segments, sources=sources, failures=None)
 
 
 def _without_damaged_vectors(segment: Segment, damaged: Collection[str]) -> Segment:

@@ -7,7 +7,6 @@ be lost, and a second listing would cut the partitions elsewhere.
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -19,15 +18,14 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Mask
 from cbir_dist.cluster import gather, submit
-from cbir_dist.errors import SourceError
 from cbir_dist.indexing.changes import Changes, equal_or_both_null, flags, row_addresses
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.existing import extents, rows_by_range
 from cbir_dist.indexing.list_sources import ListingLostError, Piece, SourceListing
 from cbir_dist.indexing.ranges import PathRange, by_range, cut
+from cbir_dist.indexing.repeats import check_distinct, in_shards, without_repeats
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
-from cbir_dist.locations import join
 from cbir_dist.sources.listing import FILES, Listing, identities
 from cbir_dist.store import Source
 from cbir_dist.store.backends import SCRATCH
@@ -113,6 +111,8 @@ def diff_range(
 ) -> Plan:
     """Decide, for one range of paths, what to remove, adopt, copy and read."""
     files = pa.concat_tables([FILES.empty_table(), *listed])
+    if rules.listing.source.kind in ("catalogue", "parts"):
+        files = without_repeats(rules.listing.source, files)
     rows, source = pa.concat_tables([read_rows(), *more]), rules.listing.source
     is_committed = pc.less(rows["segment"], rules.committed)
     committed = rows.filter(is_committed).combine_chunks()
@@ -125,7 +125,7 @@ def diff_range(
 
     old = committed.take(matches)
     if rules.listing.shards and (source.key or source.has_vectors):
-        _check_distinct(rules.listing, files, old)
+        check_distinct(rules.listing, files, old)
     same_file = flags(pc.equal(files["token"], old["token"])) & flags(old["current"])
     same_file &= flags(pc.equal(files["path"], old["path"])) & ~flags(old["misread"])
     same_metadata = equal_or_both_null(files["metadata"], old["metadata"])
@@ -158,39 +158,16 @@ def _of_missing(listing: SourceListing, missing: pa.Table) -> list[Changes]:
     if (ids := listing.shards) is None:
         unlisted = _at_or_below(missing["path"], listing.unlisted)
     else:
-        missing = missing.filter(~(_in_shards(missing, ids.unchanged) | ids.everything))
-        unlisted = _in_shards(missing, ids.failed)
+        missing = missing.filter(~(in_shards(missing, ids.unchanged) | ids.everything))
+        unlisted = in_shards(missing, ids.failed)
         if len(listing.unlisted) > len(ids.failed):  # a folder failed, with who knows which shards
-            unlisted = ~_in_shards(missing, ids.read)
+            unlisted = ~in_shards(missing, ids.read)
     source = listing.source.id
     stale = missing["path"].filter(unlisted & flags(missing["is_image"]))
     named = pc.is_in(stale, pa.array(listing.failed_files(), pa.binary()))  # counted by the report
     failed = ((source, len(stale) - int(flags(named).sum())),)
     removed = Changes.removing(source, missing.filter(~unlisted))
     return [removed, Changes(stale=len(stale), failed=failed)]
-
-
-def _in_shards(rows: pa.Table, ids: Sequence[str]) -> Mask:
-    return flags(
-        pc.is_in(pc.utf8_slice_codeunits(rows["token"], 0, 16), pa.array(ids, pa.string()))
-    )
-
-
-def _check_distinct(listing: SourceListing, files: pa.Table, old: pa.Table) -> None:
-    """Tasks read shards apart, so only here do two rows of one identity meet."""
-    assert listing.shards is not None
-    firsts = pc.index_in(names := identities(files), names).to_numpy()
-    is_repeat = firsts != np.arange(len(files))
-    if len(clashes := np.flatnonzero(is_repeat | _in_shards(old, listing.shards.unchanged))):
-        row, source = int(clashes[0]), listing.source
-        other = files["path"][int(firsts[row])] if is_repeat[row] else old["path"][row]
-        one, two = (join(source.root, os.fsdecode(p.as_py())) for p in (other, files["path"][row]))
-        raise SourceError(
-            f"{one} and {two} have the same {source.key}, {os.fsdecode(names[row].as_py())!r}; "
-            "give each row a key of its own."
-            if source.key
-            else f"Two rows of {source.location} have the path {one}; drop one, or give --key."
-        )
 
 
 def _state(rows: pa.Table) -> pa.ChunkedArray:

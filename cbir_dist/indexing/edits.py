@@ -36,7 +36,7 @@ def move_source(store: Store, old: PathLike, new: PathLike) -> Snapshot:
     latest = history.head(store)
     source = recorded_source(latest, old)
     location = recordable(new)
-    if not source.format and source.kind != kind_of(location):
+    if not source.format and source.kind.replace("parts", "folder") != kind_of(location):
         raise UsageError(f"{source.location} is a {source.kind}, and can only move to another.")
     others = [other for other in latest.sources if other is not source]
     if source_at(others, location):
@@ -50,7 +50,7 @@ def move_source(store: Store, old: PathLike, new: PathLike) -> Snapshot:
             )
         roots = source.folder, folder_of(location)
         _check_present(Store(roots[1], store.storage_options))
-    elif source.folder:
+    elif source.folder or source.kind == "parts":
         _check_present(Store(location, store.storage_options))
     elif source.kind == "catalogue":
         roots = folder_of(source.location), folder_of(location)
@@ -66,6 +66,7 @@ def remove_source(store: Store, location: PathLike) -> Snapshot:
     source = recorded_source(latest, location)
     state = replace(
         latest,
+        failures=None,  # they may name its files
         sources=tuple(other for other in latest.sources if other is not source),
         segments=tuple(segment for segment in latest.segments if segment.source != source.id),
     )
@@ -109,7 +110,7 @@ def _following_catalogue(
     listed = set(
         map(
             os.fsdecode,
-            load_catalogue(location, store.storage_options, distinct=False)["path"].to_pylist(),
+            load_catalogue(location, store.storage_options, for_index=True)["path"].to_pylist(),
         )
     )
     old, new = folder_of(source.location), folder_of(location)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from cbir_dist.cluster.progress import counted_for, worker_progress
 from cbir_dist.errors import StorageError
 from cbir_dist.indexing.builder import Cells, SegmentBuilder
-from cbir_dist.indexing.changes import NAMED_FAILURES, Changes, flags
+from cbir_dist.indexing.changes import Changes, flags
 from cbir_dist.indexing.compute import Postponed
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.describing import File, describe_into, file_of, run_isolating
@@ -21,7 +21,7 @@ from cbir_dist.indexing.diff import Plan, WorkItem
 from cbir_dist.indexing.hash_index import HashIndex
 from cbir_dist.indexing.start import StartState
 from cbir_dist.locations import join
-from cbir_dist.sources.listing import FILES, identities
+from cbir_dist.sources.listing import FILES, UNUSABLE, identities
 from cbir_dist.storage.files import ReadFailure, read_files
 from cbir_dist.store import Segment
 from cbir_dist.store.segments import write_segment
@@ -57,7 +57,12 @@ def extract(
     for row in listed.filter(listed["metadata_only"]).to_pylist():
         builder.add(row, None, (hashes.segments[row["old"]["segment"]], row["old"]["row"]))
 
-    rows = listed.filter(~flags(listed["metadata_only"])).select(FILES.names).to_pylist()
+    unusable = flags(pc.starts_with(listed["token"], UNUSABLE))
+    for row in listed.filter(unusable).select(FILES.names).to_pylist():
+        builder.skip(row, row["token"].removeprefix(UNUSABLE))
+    rows = (
+        listed.filter(~flags(listed["metadata_only"]) & ~unusable).select(FILES.names).to_pylist()
+    )
     files = _read(context, source.root, rows, topic, hashes)
     postponed, decoded = describe_into(builder, context, files, isolated)
     failures = {join(source.root, os.fsdecode(row["path"])): why for row, why in postponed}
@@ -69,7 +74,7 @@ def extract(
         read=len(rows),
         decoded=len(decoded),
         failed=((source.id, sum(why.is_failure for why in failures.values())),),
-        failures=tuple((place, why.reason) for place, why in failures.items())[:NAMED_FAILURES],
+        failures=tuple((place, why.reason) for place, why in failures.items()),
     )
     if not len(new.table):
         return Extracted([], changes)

@@ -25,7 +25,9 @@ from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.source_formats import format_among
 from cbir_dist.indexing.start import StartState
 from cbir_dist.locations import join
+from cbir_dist.sources.catalogue_parts import CatalogueParts
 from cbir_dist.sources.listing import DANGLING_LINK, FILES, Listing, identities
+from cbir_dist.sources.metadata import merged_types
 from cbir_dist.sources.protocol import ListingTask
 from cbir_dist.store import Source, Store
 
@@ -90,17 +92,25 @@ def list_sources(
     client: Client, store: Store, start: StartState, request: Request
 ) -> tuple[list[SourceListing], dict[str, list[Piece]]]:
     """Each source's summary; and, by its id, the pieces that hold its files."""
-    listers = {source.id: lister_of(store, source, request) for source in start.sources}
+    listers = {
+        source.id: lister_of(store, source, start.failures, request) for source in start.sources
+    }
     found = {source: [lister.begin()] for source, lister in listers.items()}
     check_listed_once([(source, found[source.id][0].files) for source in start.sources])
     pieces: dict[str, list[Piece]] = {source: [] for source in listers}
     threads = max(sum(client.nthreads().values()), 1)
+    folders = [source for source in start.sources if source.kind == "folder"]
+    on_workers = {
+        source.id: (source, *folders)
+        for source in start.sources
+        if isinstance(listers[source.id], CatalogueParts)
+    }
     summaries: list[Future[Any]] = []
     origins = {}
 
     def go_on(source: str) -> None:
         for task in listers[source].tasks_after(found[source][-1], threads):
-            result = submit(client, list_piece, task)
+            result = submit(client, list_piece, task, *on_workers.get(source, ()))
             summaries.append(submit(client, summarise_piece, sample_step(), result=result))
             origins[summaries[-1].key] = source, result
         found[source][-1] = replace(found[source][-1], files=FILES.empty_table())
@@ -130,8 +140,11 @@ def files_of(client: Client, pieces: Sequence[Piece]) -> pa.Table:
     return pa.concat_tables([FILES.empty_table(), *(listing.files for _, listing in results)])
 
 
-def list_piece(task: ListingTask) -> tuple[str, Listing]:
-    return uuid4().hex, task()
+def list_piece(task: ListingTask, *to_check: Source) -> tuple[str, Listing]:
+    """`to_check` are the piece's catalogue and the folders, unless the client has compared them."""
+    listing = task()
+    check_listed_once([(source, listing.files) for source in to_check])
+    return uuid4().hex, listing
 
 
 def summarise_piece(step: int, result: tuple[str, Listing]) -> tuple[str, Extent, Listing]:
@@ -141,10 +154,15 @@ def summarise_piece(step: int, result: tuple[str, Listing]) -> tuple[str, Extent
 
 
 def _summary(source: Source, found: Sequence[Listing], pieces: Sequence[Piece]) -> SourceListing:
+    found = sorted(
+        found, key=lambda listing: sorted(listing.types.items())
+    )  # as tasks end in any order
     mounts = tuple(sorted({mount for listing in found for mount in listing.mounts}))
     return SourceListing(
         msgspec.structs.replace(
-            source, mounts=mounts, columns=source.columns if source.format else found[0].types
+            source,
+            mounts=mounts,
+            columns=source.columns if source.format else merged_types(item.types for item in found),
         ),
         sum(piece.extent.rows for piece in pieces),
         {path: reason for listing in found for path, reason in listing.unlisted.items()},

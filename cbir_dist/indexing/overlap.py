@@ -14,7 +14,7 @@ from cbir_dist.store import Source
 
 
 def check_listed_once(sources: Sequence[tuple[Source, pa.Table]]) -> None:
-    """Each source comes with the files that the client has listed, which a folder has none of."""
+    """Each source comes with its listed files. A folder's are not looked at."""
     folders = [source for source, _ in sources if source.kind == "folder"]
     catalogues = {source.location: files for source, files in sources if source.kind != "folder"}
     for (one, files), (other, others) in combinations(catalogues.items(), 2):

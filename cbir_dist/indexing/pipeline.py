@@ -21,11 +21,12 @@ from cbir_dist.indexing.fit import fit_where_due
 from cbir_dist.indexing.list_sources import ListingLostError, ShardsFoundError, list_sources
 from cbir_dist.indexing.read_shards import read_shards
 from cbir_dist.indexing.recorded_sources import sources_to_record
-from cbir_dist.indexing.report import Report, report
+from cbir_dist.indexing.report import Report, all_failures, report
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState, load_head
 from cbir_dist.indexing.transform import transform_all
 from cbir_dist.store import Store, history
+from cbir_dist.store.failures import write_failures
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -47,13 +48,14 @@ def update(client: Client, store: Store, start: StartState, request: Request) ->
     kept = surviving(start, changes)
     check_safe_to_commit(context, start, kept + new.segments, changes, request.allow_removal)
     sources = sources_to_record(store, [listing.source for listing in listings], request)
-    if is_unchanged(start, sources, kept + new.segments, request):
+    failures = write_failures(store, start.failures, all_failures(listings, changes))
+    if failures == start.failures and is_unchanged(start, sources, kept + new.segments, request):
         return report(start, listings, changes, kept, start.head)
 
     segments = compact(client, context, sources, kept) + new.segments
     descriptors = fit_where_due(client, context, segments, changes, request)  # the tree reduction
     segments = transform_all(client, context, segments, descriptors)
-    snapshot = commit(context, start, sources, segments, descriptors, listings, changes)
+    snapshot = commit(context, start, sources, segments, descriptors, failures, listings, changes)
     return report(start, listings, changes, segments, snapshot)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -13,15 +14,20 @@ from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.source_formats import LISTED_AS, with_format
 from cbir_dist.locations import PathLike, StorageOptions, absolute
 from cbir_dist.sources.catalogue import Catalogue, is_catalogue, load_catalogue
+from cbir_dist.sources.catalogue_parts import CatalogueParts, parts_in
+from cbir_dist.sources.containers.protocol import Shard
 from cbir_dist.sources.exclusion import Exclusion, excluded_paths
 from cbir_dist.sources.folder import Folder, OneFile, remembered_mounts
 from cbir_dist.sources.protocol import Lister
-from cbir_dist.storage.files import relative_to
+from cbir_dist.storage.files import read_statuses, relative_to
 from cbir_dist.store import Snapshot, Source, Store
-from cbir_dist.store.records import SourceKind
+from cbir_dist.store.failures import resting_urls
+from cbir_dist.store.records import SourceKind, Stored
 from cbir_dist.store.store import new_name, parquet_bytes
 
 DATAFRAME = "dataframe:"
+#: The client reads a catalogue up to this size, so that the workers need not see it.
+CLIENT_BYTES = 32 << 20
 
 
 def requested_sources(
@@ -68,8 +74,8 @@ def _excluding(source: Source, given: tuple[str, ...]) -> Source:
     return replace(source, exclude=patterns, mounts=mounts)
 
 
-def lister_of(store: Store, source: Source, request: Request) -> Lister:
-    options = store.storage_options
+def lister_of(store: Store, source: Source, failures: Stored | None, request: Request) -> Lister:
+    options, resting = store.storage_options, partial(resting_urls, store, failures)
     if source.kind in ("folder", "shards"):
         mounts = remembered_mounts(source.location, source.mounts)
         endings = frozenset(LISTED_AS[source.format]) if source.format else EXTENSIONS
@@ -78,14 +84,27 @@ def lister_of(store: Store, source: Source, request: Request) -> Lister:
     if source.kind == "shard":
         return OneFile(source.location, options)
     if source.has_vectors:  # a DataFrame, which `read_shards` takes from the request
-        return Catalogue(pa.table({"path": pa.array([], pa.binary())}), "", None, (), options)
+        return Catalogue(pa.table({"path": pa.array([], pa.binary())}), "", None, (), dict, options)
+    if (parts := _parts_of(source, options)) is not None:
+        return CatalogueParts(parts, source.key, source.exclude, resting, options)
     if source.kind == "catalogue":
-        table = load_catalogue(source.location, options, distinct=False)
+        table = load_catalogue(source.location, options, for_index=True)
     elif (table := request.dataframes.get(source.location.removeprefix(DATAFRAME))) is None:
         assert source.copy is not None
         table = store.read_table(source.copy)
     name = source.location if source.kind == "catalogue" else "The catalogue"
-    return Catalogue(table, name, source.key, source.exclude, options)
+    return Catalogue(table, name, source.key, source.exclude, resting, options)
+
+
+def _parts_of(source: Source, options: StorageOptions) -> list[Shard] | None:
+    """The files of a catalogue that the workers are to read."""
+    if source.kind == "parts":
+        return parts_in(source.location, options)
+    if source.kind == "catalogue":
+        (status,) = read_statuses([source.location], options)
+        if not isinstance(status, Exception) and (status.size or 0) > CLIENT_BYTES:
+            return [Shard(source.location, status.size or 0, status.token, None, options)]
+    return None
 
 
 def sources_to_record(store: Store, listed: list[Source], request: Request) -> tuple[Source, ...]:

@@ -6,13 +6,12 @@ from dataclasses import asdict, dataclass
 from itertools import chain, islice
 from typing import Any
 
-from cbir_dist.indexing.changes import NAMED_FAILURES, Changes
+from cbir_dist.indexing.changes import Changes
 from cbir_dist.indexing.list_sources import SourceListing
 from cbir_dist.indexing.start import StartState
 from cbir_dist.store import Segment, Snapshot
 
-#: A run in which a larger share of any source's files failed is incomplete.
-TOLERATED_FAILURES = 0.01
+NAMED_FAILURES = 20
 
 
 @dataclass(frozen=True)
@@ -71,25 +70,26 @@ def report(
     snapshot: Snapshot | None,
 ) -> Report:
     """`snapshot` is the latest once the run is over, or None for a dry run."""
-    # The gravest first: folders and files that were not listed, reads, then dangling links.
-    failures = chain(
-        (listing.place(path) for listing in listings for path in listing.failed_paths()),
-        changes.failures,
-        (listing.place(path) for listing in listings for path in listing.unlisted),
-    )
     return Report(
         **counts_of(start, listings, changes, segments),
         snapshot=snapshot.number if snapshot else start.number,
         seconds=0.0,  # the caller knows when it started
-        complete=all(_is_complete(listing, changes) for listing in listings),
+        complete=all(_is_complete(listing, changes, start.max_failed) for listing in listings),
         refitted=snapshot is not None and start.is_refitted_by(snapshot.descriptors),
         dry_run=snapshot is None,
         read=changes.read,
         decoded=changes.decoded,
         adopted=max(sum(map(len, changes.adopted)) - changes.from_shards, 0),
         ignored=dict(sum((item.ignored for item in listings), Counter[str]()).most_common()),
-        failures=dict(islice(dict(failures).items(), NAMED_FAILURES)),
+        failures=dict(islice(all_failures(listings, changes).items(), NAMED_FAILURES)),
     )
+
+
+def all_failures(listings: Sequence[SourceListing], changes: Changes) -> dict[str, str]:
+    """The gravest first: folders and files that were not listed, reads, then dangling links."""
+    unlisted = (listing.place(path) for listing in listings for path in listing.failed_paths())
+    others = (listing.place(path) for listing in listings for path in listing.unlisted)
+    return dict(chain(unlisted, changes.failures, others))
 
 
 def counts_of(
@@ -115,8 +115,8 @@ def counts_of(
     }
 
 
-def _is_complete(listing: SourceListing, changes: Changes) -> bool:
+def _is_complete(listing: SourceListing, changes: Changes, max_failed: float) -> bool:
     files = len(listing.failed_files())
-    tolerated = TOLERATED_FAILURES * (listing.files + files)
+    tolerated = max_failed * (listing.files + files)
     only_files = files == len(listing.failed_paths())
     return only_files and changes.failed_in(listing.source.id) + files <= tolerated

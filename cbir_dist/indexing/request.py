@@ -1,7 +1,7 @@
 """What the caller asks of a run."""
 
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias, get_args
 
 from cbir_dist.errors import UsageError
@@ -33,6 +33,7 @@ class Request:
     change_descriptor: bool = False
     model_from: View | None = None
     refit: Refit = "auto"
+    max_failed: float = 0.01
     allow_removal: bool = False
     repair: bool = False
     dry_run: bool = False
@@ -46,6 +47,8 @@ class Request:
             raise UsageError(f"format must be files, tar, zip or parquet, not {self.format!r}.")
         if self.image_column and self.vector_column:
             raise UsageError("Give either an image column or a vector column, not both.")
+        if not (isinstance(self.max_failed, Real) and 0 <= self.max_failed <= 1):
+            raise UsageError(f"max_failed is a share from 0 to 1, not {self.max_failed!r}.")
         size = self.partition_size
         if size is not None and not (isinstance(size, Integral) and 0 < size <= MAX_PARTITION_SIZE):
             raise UsageError(

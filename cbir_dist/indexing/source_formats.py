@@ -7,13 +7,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cbir_dist.errors import UsageError
+from cbir_dist.errors import StorageError, UsageError
 from cbir_dist.indexing.request import Request
 from cbir_dist.locations import StorageOptions, protocol_of
+from cbir_dist.sources.catalogue_parts import PART_EXTENSIONS, parts_in
 from cbir_dist.sources.containers import EXTENSIONS, format_of
+from cbir_dist.sources.containers.parquet import holds_images
 from cbir_dist.sources.containers.protocol import Shard
 from cbir_dist.storage.files import read_statuses
-from cbir_dist.store import Source
+from cbir_dist.store import Source, Store
 from cbir_dist.store.records import SourceKind
 
 #: How a listing counts each format's files when it leaves them out, in order of preference.
@@ -22,6 +24,7 @@ LISTED_AS = {
     "zip": EXTENSIONS["zip"],
     "npy": (".npy",),
     "parquet": EXTENSIONS["parquet"],
+    "text": PART_EXTENSIONS,
 }
 
 
@@ -32,6 +35,8 @@ def with_format(source: Source, request: Request, options: StorageOptions) -> So
     wanted = request.found_formats.get(source.location, wanted)
     is_folder = protocol_of(source.location) is None and Path(source.location).is_dir()
     named = None if is_folder else format_of(source.location)
+    if named and protocol_of(source.location) and _is_prefix(source.location, options):
+        source, named = replace(source, kind="folder"), None  # as Spark names its folders
     if source.kind == "dataframe":
         if request.image_column:
             raise UsageError("Images in a DataFrame need a file; save it as Parquet and give that.")
@@ -39,6 +44,10 @@ def with_format(source: Source, request: Request, options: StorageOptions) -> So
     if wanted == "files" or not (wanted or named):
         return source
     if not named and source.kind == "folder":
+        is_guess = wanted == "parquet" and not (request.format or has_column)
+        if wanted == "text" or (is_guess and not _has_image_parts(source.location, options)):
+            logging.getLogger("cbir_dist").warning("Reading %a as a catalogue.", source.location)
+            return replace(source, kind="parts")
         return _as_shards(source, "shards", wanted, request)
     if named != (wanted or named) or (has_column and named != "parquet"):
         raise UsageError(f"{source.location} is not a {wanted} file; check the options.")
@@ -52,14 +61,24 @@ def format_among(ignored: Counter[str]) -> str | None:
     return next((kind for kind, ends in LISTED_AS.items() if any(map(ignored.get, ends))), None)
 
 
+def _is_prefix(location: str, options: StorageOptions) -> bool:
+    (status,) = read_statuses([location], options)
+    with suppress(StorageError):
+        return isinstance(status, FileNotFoundError) and bool(Store(location, options).children(""))
+    return False
+
+
+def _has_image_parts(folder: str, options: StorageOptions) -> bool:
+    tables = (part.location for part in parts_in(folder, options) if format_of(part.location))
+    return _holds_images(next(tables, folder), options)
+
+
 def _holds_images(location: str, options: StorageOptions) -> bool:
     """A table with a column of paths is a catalogue, whatever else it holds."""
     (status,) = read_statuses([location], options)
     if isinstance(status, Exception):
         return False  # loading it as a catalogue will say what is wrong
     with suppress(ValueError, OSError):
-        from cbir_dist.sources.containers.parquet import holds_images
-
         return holds_images(Shard(location, status.size or 0, status.token, None, options))
     return False
 

@@ -15,7 +15,7 @@ from cbir_dist.indexing.recorded_sources import requested_sources
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.specs import FeatureSpec, choose_specs
 from cbir_dist.store import Segment, Snapshot, Source, Store, history
-from cbir_dist.store.records import SIGNATURE, DescriptorRecord
+from cbir_dist.store.records import SIGNATURE, DescriptorRecord, Stored
 from cbir_dist.store.segments import finished_segments
 from cbir_dist.store.store import MARKER
 
@@ -33,10 +33,16 @@ class StartState:
     #: Segments that were finished and never committed, by runs from snapshot `adopt_from` on.
     leftovers: tuple[Segment, ...]
     adopt_from: int
+    #: A run in which a larger share of any source's files failed is incomplete.
+    max_failed: float
 
     @property
     def number(self) -> int:
         return self.head.number if self.head else 0
+
+    @property
+    def failures(self) -> Stored | None:
+        return self.head.failures if self.head else None
 
     @property
     def segments(self) -> tuple[Segment, ...]:
@@ -75,7 +81,9 @@ def load_head(client: Client, store: Store, request: Request, adopt_from: int) -
     if not history.latest_number(store):
         sources = requested_sources((), request, store.storage_options)
         specs = choose_specs((), {}, _for_sources(request, sources))
-        return StartState(None, specs, sources, tuple(finished_segments(store, 0, 0)), 0)
+        return StartState(
+            None, specs, sources, tuple(finished_segments(store, 0, 0)), 0, request.max_failed
+        )
 
     head = history.salvaged_head(store) if request.repair else history.head(store)
     damaged = find_damage(client, store, head) if request.repair else {}
@@ -87,7 +95,7 @@ def load_head(client: Client, store: Store, request: Request, adopt_from: int) -
     finished = [] if request.repair else finished_segments(store, adopt_from, head.number)
     committed = {segment.folder for segment in head.segments}
     leftovers = tuple(segment for segment in finished if segment.folder not in committed)
-    return StartState(head, specs, sources, leftovers, adopt_from)
+    return StartState(head, specs, sources, leftovers, adopt_from, request.max_failed)
 
 
 def _for_sources(request: Request, sources: Sequence[Source]) -> Request:

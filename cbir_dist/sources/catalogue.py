@@ -7,7 +7,7 @@ import re
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from cbir_dist.arrays import Mask
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.locations import (
+    WEB_PROTOCOLS,
     PathLike,
     StorageOptions,
     absolute,
@@ -34,7 +35,7 @@ from cbir_dist.sources.cells import typed_columns
 from cbir_dist.sources.csv_layout import renamed, standard_names
 from cbir_dist.sources.exclusion import excluded_paths
 from cbir_dist.sources.keys import as_identifiers, key_column
-from cbir_dist.sources.listing import FILES, Listing, identities
+from cbir_dist.sources.listing import FILES, UNUSABLE, Listing, identities
 from cbir_dist.sources.metadata import (
     RESERVED,
     as_text,
@@ -59,6 +60,8 @@ _ROWS_PER_TASK = 10_000
 _PATHS = (str, bytes, os.PathLike)
 #: In a loaded catalogue's schema: what to tell the user if it is indexed, and not just queried.
 _NOTICES = b"notices"
+#: The column that says why a row is skipped, if any is.
+_UNUSABLE = "cbir: unusable"
 
 
 @dataclass(frozen=True)
@@ -69,18 +72,28 @@ class Catalogue:
     name: str
     key: str | None
     exclude: Sequence[str]
+    #: Gives the paths that are not to be asked about in this run, each with its last failure.
+    resting: Callable[[], Mapping[bytes, str]]
     storage_options: StorageOptions = field(repr=False)
+    #: How many rows of its file come before the table.
+    first: int = 0
 
     def begin(self) -> Listing:
-        keys = None if self.key is None else key_column(self.table, self.key, self.name)
-        table = _without_repeats(self.table, self.name) if keys is None else self.table
+        table, keys = self.table, None
+        if self.key is None:
+            table = _without_repeats(table, self.name, self.first)
+        else:
+            keys = key_column(table, self.key, self.name, self.first)
         listing, types = catalogue_files(table, self.exclude, keys)
-        return replace(listing, types=types)
+        resting, files = self.resting(), listing.files
+        rests = pc.is_in(files["path"], pa.array(resting, pa.binary()))
+        unlisted = {path: resting[path] for path in files["path"].filter(rests).to_pylist()}
+        files = files.filter(pc.invert(rests)) if unlisted else files
+        return replace(listing, files=files, unlisted=unlisted, types=types)
 
     def tasks_after(self, piece: Listing, threads: int) -> list[ListingTask]:
-        order = pc.sort_indices(
-            identities(piece.files)
-        )  # so that a piece meets few ranges of the diff
+        # In order, so that a piece meets few ranges of the diff.
+        order = pc.sort_indices(identities(piece.files))
         # `take` copies, whereas a pickled slice would carry the whole table with it.
         runs = (order[i : i + _ROWS_PER_TASK] for i in range(0, len(order), _ROWS_PER_TASK))
         return [partial(fill_tokens, piece.files.take(run), self.storage_options) for run in runs]
@@ -95,29 +108,55 @@ def is_catalogue(location: PathLike) -> bool:
 
 
 def load_catalogue(
-    source: Any, storage_options: StorageOptions = None, distinct: bool = True
+    source: Any, storage_options: StorageOptions = None, for_index: bool = False
 ) -> pa.Table:
     """A catalogue file, DataFrame or Arrow table as `path`, perhaps `version`, and typed metadata.
 
-    Paths are absolute. They are text, or bytes if one of them is not UTF-8.
+    Paths are absolute. They are text, or bytes if one of them is not UTF-8. `for_index` keeps
+    repeated paths, and in a list of web URLs marks the unusable rows and does not refuse them.
     """
-    if isinstance(source, str | os.PathLike):
-        place = absolute(source)
-        name, folder = redact(place), folder_of(place)
-        table = read_table(place, storage_options)
-    else:
-        name, folder, table = "The catalogue", str(Path.cwd()), _from_frame(source)
-    written = _with_slashes(table["path"].to_pylist())
-    paths = [_located(path, folder, name, row) for row, path in enumerate(written, 1)]
+    if not isinstance(source, str | os.PathLike):
+        return loaded(_from_frame(source), "The catalogue", str(Path.cwd()), 0, for_index)
+    table = read_table(place := absolute(source), storage_options, allow_empty=for_index)
+    return loaded(table, redact(place), folder_of(place), 0, for_index)
+
+
+def loaded(table: pa.Table, name: str, folder: str, first: int, for_index: bool) -> pa.Table:
+    """`load_catalogue` for rows that have been read, and that follow `first` others."""
+    written, paths, unusable = _with_slashes(table["path"].to_pylist()), [], {}
+    is_dirty = for_index and any(_is_web(path) for path in written)
+    for row, path in enumerate(written, first + 1):
+        try:
+            paths.append(_located(path, folder, name, row))
+        except (SourceError, UsageError) as error:
+            if not is_dirty:
+                raise
+            paths.append(f"{name}, row {row}")
+            is_secret = isinstance(error, UsageError)
+            unusable[row] = f"{redact(os.fsdecode(path))} holds a secret" if is_secret else "no URL"
     try:
         columns = {"path": pa.array(paths, pa.string())}
     except UnicodeEncodeError:
         columns = {"path": pa.array(list(map(os.fsencode, paths)), pa.binary())}
     others, notices = _other_columns(without_row_numbers(table).drop_columns("path"), name)
+    if unusable:
+        rows = range(first + 1, first + 1 + len(paths))
+        others[_UNUSABLE] = pa.array(map(unusable.get, rows), pa.string())
     columns |= others
     notes = {_NOTICES: "\n".join(notices).encode(errors="backslashreplace")} if notices else None
     table = pa.Table.from_arrays([*columns.values()], [*columns], metadata=notes)
-    return _without_repeats(table, name) if distinct else table
+    return table if for_index else _distinct(table, name)
+
+
+def _distinct(table: pa.Table, name: str) -> pa.Table:
+    table = _without_repeats(table, name, 0)
+    if _UNUSABLE in table.column_names:
+        return table.filter(table[_UNUSABLE].is_null()).drop_columns(_UNUSABLE)
+    return table
+
+
+def _is_web(path: object) -> bool:
+    return isinstance(path, str | bytes) and protocol_of(os.fsdecode(path)) in WEB_PROTOCOLS
 
 
 def _other_columns(table: pa.Table, name: str) -> tuple[dict[str, pa.ChunkedArray], list[str]]:
@@ -178,8 +217,11 @@ def catalogue_files(
     if "version" in table.column_names:
         versions = table["version"].to_pylist()
         tokens = pa.array([f"version:{text}" if text else None for text in versions], pa.string())
-    others = [name for name in table.column_names if name not in ("path", "version")]
+    others = [name for name in table.column_names if name not in ("path", "version", _UNUSABLE)]
     metadata, types = metadata_json(table.select(others))
+    if _UNUSABLE in table.column_names:
+        tokens = pc.coalesce(pc.binary_join_element_wise(UNUSABLE, table[_UNUSABLE], ""), tokens)
+        metadata = pc.if_else(table[_UNUSABLE].is_null(), metadata, None)
     arrays = [table["path"].cast(pa.binary()), pa.nulls(len(table), pa.int64()), tokens, metadata]
     return Listing(pa.Table.from_arrays([*arrays, keys], schema=FILES), ignored=ignored), types
 
@@ -312,8 +354,8 @@ def _located(path: object, folder: str, name: str, row: int) -> str:
         raise UsageError(f"{name}, row {row}: {error}") from error
 
 
-def _without_repeats(table: pa.Table, name: str) -> pa.Table:
-    """Each path's first row. A later row for the same path must have the same values."""
+def _without_repeats(table: pa.Table, name: str, first: int) -> pa.Table:
+    """Each path's first row. A later one must have the same values, or else be a web URL."""
     if len(table["path"].unique()) == len(table):
         return table
     paths = list(map(os.fsdecode, table["path"].to_pylist()))
@@ -324,10 +366,18 @@ def _without_repeats(table: pa.Table, name: str) -> pa.Table:
         metadata_json(table.take(pa.array(rows, pa.int64())).drop_columns("path"))[0].to_pylist()
         for rows in (firsts[repeats], repeats)
     )
-    for row, one, other in zip(repeats, earlier, later, strict=True):
-        if one != other:
+    skipped = {}
+    for row, one, other in zip(repeats.tolist(), earlier, later, strict=True):
+        if one != other and _is_web(paths[row]):
+            skipped[f"{name}, row {first + row + 1}"] = f"repeats row {first + firsts[row] + 1}"
+        elif one != other:
             raise SourceError(
-                f"{name} lists {redact(paths[row])} in rows {firsts[row] + 1} and {row + 1} with "
-                "different values; keep one of them, or name a column of ids with --key."
+                f"{name} lists {redact(paths[row])} in rows {first + firsts[row] + 1} and "
+                f"{first + row + 1} with different values; keep one of them, or name a column of "
+                "ids with --key."
             )
-    return table.take(pa.array(list(first_rows.values()), pa.int64()))
+    table = table.take(pa.array(list(first_rows.values()), pa.int64()))
+    if not skipped:
+        return table
+    rows = {"path": pa.array(skipped, table["path"].type), _UNUSABLE: list(skipped.values())}
+    return pa.concat_tables([table, pa.table(rows)], promote_options="default")

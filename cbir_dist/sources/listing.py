@@ -23,6 +23,8 @@ FILES = pa.schema(
         ("key", pa.binary()),
     ]
 )
+#: A token that starts so stands for a row with no file to read, and goes on to say why.
+UNUSABLE = "unusable:"
 DANGLING_LINK = "the link's target is missing"
 _ROWS_PER_CHUNK = 16_384
 

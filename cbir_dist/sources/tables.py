@@ -1,9 +1,11 @@
-"""Tables of paths in text, CSV and Parquet files, as people and spreadsheets save them."""
+"""Tables of paths in text, CSV, JSON Lines and Parquet, as people and spreadsheets save them."""
 
 import io
+import json
 import re
 from array import array
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
 import pyarrow as pa
@@ -20,11 +22,13 @@ from cbir_dist.locations import (
 )
 from cbir_dist.sources.cells import all_match
 from cbir_dist.sources.csv_layout import Layout, find_layout, is_path, split_rows, standard_names
+from cbir_dist.sources.metadata import as_text
 from cbir_dist.storage.files import read_file
 
 PARQUET = (".parquet", ".parq", ".pq")
 PLAIN_TEXT = (".txt", ".lst")
-TABLE_EXTENSIONS = (*PARQUET, *PLAIN_TEXT, ".csv", ".tsv")
+JSON_LINES = (".jsonl", ".ndjson")
+TABLE_EXTENSIONS = (*PARQUET, *PLAIN_TEXT, *JSON_LINES, ".csv", ".tsv")
 
 #: Keys in the schema's metadata: a text file's separator, and the line of each of its rows.
 SEPARATOR, _LINES = b"separator", b"lines"
@@ -41,7 +45,10 @@ def extension_of(location: str) -> str:
 
 
 def read_table(
-    location: PathLike, storage_options: StorageOptions = None, columns: Sequence[str] = ("path",)
+    location: PathLike,
+    storage_options: StorageOptions = None,
+    columns: Sequence[str] = ("path",),
+    allow_empty: bool = False,
 ) -> pa.Table:
     """A table that has `columns`, "path" first among them, under exactly those names.
 
@@ -55,7 +62,10 @@ def read_table(
 
             table = pq.ParquetFile(pa.BufferReader(data)).read()
             return table.rename_columns(standard_names(table.column_names, columns))
-        return _parse(data, extension_of(place) in PLAIN_TEXT, columns)
+        if extension_of(place) in JSON_LINES:
+            table = _parse_json(data)
+            return table.rename_columns(standard_names(table.column_names, columns))
+        return _parse(data, extension_of(place) in PLAIN_TEXT, columns, allow_empty)
     except UnicodeDecodeError as error:
         raise SourceError(f"{redact(place)} is not UTF-8 text; save it as UTF-8.") from error
     except (pa.ArrowException, OSError) as error:
@@ -77,7 +87,27 @@ def without_row_numbers(table: pa.Table) -> pa.Table:
     return table.drop_columns([name for name in table.column_names if _ROW_NUMBERS.fullmatch(name)])
 
 
-def _parse(data: bytes, plain_text: bool, columns: Sequence[str]) -> pa.Table:
+def _parse_json(data: bytes) -> pa.Table:
+    """Arrow's reader refuses a column of mixed types, and takes some text for dates."""
+    records = []
+    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"), 1):
+        with suppress(ValueError, RecursionError):
+            if not line.strip() or isinstance(record := json.loads(line), dict):
+                records += [record] if line.strip() else []
+                continue
+        raise SourceError(f"Line {number} is not a JSON object; write one object on each line.")
+    columns = {}
+    for name in dict.fromkeys(name for record in records for name in record):
+        values = [record.get(name) for record in records]
+        try:
+            columns[name] = pa.array(values)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            texts = (v if v is None else as_text(v).encode(errors="replace") for v in values)
+            columns[name] = pa.array(texts, pa.binary()).cast(pa.string())
+    return pa.table(columns)
+
+
+def _parse(data: bytes, plain_text: bool, columns: Sequence[str], allow_empty: bool) -> pa.Table:
     def lines() -> Iterator[str]:
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline="")
 
@@ -87,7 +117,11 @@ def _parse(data: bytes, plain_text: bool, columns: Sequence[str]) -> pa.Table:
         raise SourceError("The file is empty; export it again.")
     layout = find_layout(list(islice(lines(), _TOP_LINES)), plain_text, columns)
     schema = pa.schema([(name, pa.string()) for name in layout.names])
-    rows, batches, numbers = _data_rows(lines(), layout, columns), [], array("q")
+    rows, batches, numbers = (
+        _data_rows(lines(), layout, () if allow_empty else columns),
+        [],
+        array("q"),
+    )
     while chunk := list(islice(rows, _ROWS_PER_CHUNK)):
         numbers.extend(number for number, _ in chunk)
         cells = zip(*(row for _, row in chunk), strict=True)

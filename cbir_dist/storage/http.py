@@ -1,8 +1,10 @@
 """Web servers, which are only read. A location is a URL as a browser sends it, with its escapes."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from html.parser import HTMLParser
+from threading import Semaphore
 from typing import Any, NoReturn
 from urllib.parse import unquote, urljoin
 
@@ -10,13 +12,13 @@ from aiohttp import ClientResponse, ClientTimeout
 from fsspec.asyn import sync
 from fsspec.implementations.http import HTTPFileSystem
 
-from cbir_dist.errors import SourceError
-from cbir_dist.locations import join
+from cbir_dist.errors import SourceError, UsageError
+from cbir_dist.locations import join, origin_of
 from cbir_dist.storage.fsspec import NO_CACHES
 from cbir_dist.storage.protocol import FileContent, FileInfo, Page, Status, check_size, range_header
-from cbir_dist.storage.retry import timeout
+from cbir_dist.storage.retry import ThrottledError, extend_timeout, timeout
 
-_WORTH_RETRYING = (408, 425, 429)
+_WORTH_RETRYING = (408, 425)
 
 
 class Http:
@@ -26,6 +28,7 @@ class Http:
         # Without trust_env, aiohttp ignores HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
         session = {"trust_env": True, **options.get("client_kwargs", {})}
         self._files = HTTPFileSystem(**{**options, **NO_CACHES, "client_kwargs": session})
+        self._turns: dict[str, Semaphore] = {}
 
     def read(self, location: str) -> FileContent:
         response, data = self._request("GET", location)
@@ -75,7 +78,14 @@ class Http:
                 _raise_for_status(response)
                 return response, await _body(response) if body else b""
 
-        reply: tuple[ClientResponse, bytes] = sync(self._files.loop, send)
+        turns = self._turns.setdefault(origin_of(url), Semaphore(_requests_per_host()))
+        while not turns.acquire(timeout=timeout() / 4):
+            extend_timeout()  # waiting for a turn is no hang
+        try:
+            extend_timeout()
+            reply: tuple[ClientResponse, bytes] = sync(self._files.loop, send)
+        finally:
+            turns.release()
         return reply
 
 
@@ -88,12 +98,22 @@ class _Links(HTMLParser):
         self.targets += [value for name, value in attrs if (tag, name) == ("a", "href") and value]
 
 
+def _requests_per_host() -> int:
+    """At a time, from one process."""
+    text = os.environ.get("CBIR_REQUESTS_PER_HOST") or "8"
+    if not (text.isdecimal() and int(text)):
+        raise UsageError(f"CBIR_REQUESTS_PER_HOST is {text!r}; set it to a whole number above 0.")
+    return int(text)
+
+
 def _raise_for_status(response: ClientResponse) -> None:
     status, reason = response.status, f"HTTP {response.status} {response.reason}"
     if status in (404, 410):
         raise FileNotFoundError(reason)
     if status in (401, 403):
         raise PermissionError(reason)
+    if status == 429:
+        raise ThrottledError(reason)
     if status in _WORTH_RETRYING or (status >= 500 and status != 501):
         raise OSError(reason)
     if not response.ok:

@@ -17,7 +17,7 @@ from cbir_dist.errors import NotAnIndexError
 FORMAT_VERSION = 2
 #: The column that every index has, besides those of its descriptors.
 SIGNATURE = "signature"
-SourceKind: TypeAlias = Literal["folder", "catalogue", "dataframe", "shard", "shards"]
+SourceKind: TypeAlias = Literal["folder", "catalogue", "dataframe", "parts", "shard", "shards"]
 R = TypeVar("R", bound=Struct)
 
 
@@ -200,6 +200,8 @@ class Header(Struct, frozen=True, kw_only=True):
     #: The name and version of each column that belongs to no descriptor.
     attributes: dict[str, str]
     sources: tuple[Source, ...]
+    #: A table of what the last run could not list or read.
+    failures: Stored | None = None
     #: None in format 1.
     segment_list: Stored | None = None
     #: No image needs describing again on account of decoders up to this revision.
@@ -228,6 +230,7 @@ class Snapshot(Header, frozen=True, kw_only=True):
     def files(self) -> list[Stored]:
         """Every file that reading or updating this snapshot needs, once it is open."""
         files = [file for source in self.sources for file in (source.copy, source.shards) if file]
+        files += [self.failures] if self.failures else []
         for descriptor in self.descriptors:
             files += [descriptor.assets, descriptor.model.file]
         for segment in self.segments:

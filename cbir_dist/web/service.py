@@ -39,7 +39,9 @@ class OpenSnapshot:
 
     @cached_property
     def skipped(self) -> list[Record]:
-        return [row | _names(row["path"]) for row in self.index.skipped()]
+        """The bad files, then those that could not be read."""
+        failed = [row | {"reason": f"not read: {row['reason']}"} for row in self.index.failed()]
+        return [row | _names(row["path"]) for row in self.index.skipped() + failed]
 
     def id_of(self, hit: Hit) -> str:
         return f"{self.number}-{hit.id}-{hit.sha256[:16]}"

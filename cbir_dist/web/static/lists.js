@@ -83,7 +83,7 @@ export const showDuplicates = (_, signal) =>
 export const showSkipped = (_, signal) =>
   showList("skipped", signal, {
     describe: ({ total }) =>
-      total ? `${counted(total, "file")} could not be used as images.` : "No file was skipped.",
+      total ? `${counted(total, "file")} could not be read, or used as images.` : "No file was skipped.",
     append(list, file) {
       const folder = element("span", { className: "muted" }, `${file.folder}/`);
       const cells = [element("td", {}, folder, file.name), element("td", {}, file.reason)];

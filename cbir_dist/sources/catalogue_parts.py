@@ -1,0 +1,104 @@
+"""A catalogue that the workers read: a folder of parts, or one file too large for the client."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import pyarrow as pa
+
+from cbir_dist.errors import SourceError, UnreadableSourceError
+from cbir_dist.locations import StorageOptions, join, reason_of, redact
+from cbir_dist.sources.catalogue import Catalogue, fill_tokens, folder_of, load_catalogue, loaded
+from cbir_dist.sources.containers.parquet import batches, open_table, share
+from cbir_dist.sources.containers.protocol import Part, Shard
+from cbir_dist.sources.csv_layout import standard_names
+from cbir_dist.sources.folder import list_folder
+from cbir_dist.sources.listing import FILES, Listing
+from cbir_dist.sources.protocol import ListingTask
+from cbir_dist.sources.tables import PARQUET, PLAIN_TEXT, TABLE_EXTENSIONS, extension_of
+
+#: A README beside the parts is not one of them.
+PART_EXTENSIONS = tuple(end for end in TABLE_EXTENSIONS if end not in PLAIN_TEXT)
+_ROWS_PER_TASK = 100_000
+
+
+@dataclass(frozen=True)
+class CatalogueParts:
+    parts: Sequence[Shard]
+    key: str | None
+    exclude: Sequence[str]
+    #: Gives the paths that are not to be asked about in this run, each with its last failure.
+    resting: Callable[[], Mapping[bytes, str]]
+    storage_options: StorageOptions = field(repr=False)
+
+    def begin(self) -> Listing:
+        return Listing(FILES.empty_table(), remaining=[b""])
+
+    def tasks_after(self, piece: Listing, threads: int) -> list[ListingTask]:
+        alone = replace(self, parts=())
+        return [
+            partial(alone._list, file, Part(number, count))
+            for file in (self.parts if piece.remaining else ())
+            for count in [_tasks_for(file)]
+            for number in range(count)
+        ]
+
+    def _list(self, file: Shard, part: Part) -> Listing:
+        name, first = redact(file.location), 0
+        if extension_of(file.location) in PARQUET:
+            first, table = _parquet_rows(file, part)
+            table = loaded(table, name, folder_of(file.location), first, for_index=True)
+        else:
+            table = load_catalogue(file.location, self.storage_options, for_index=True)
+        listing = Catalogue(table, name, self.key, self.exclude, self.resting, None, first).begin()
+        asked = fill_tokens(listing.files, self.storage_options)
+        return replace(listing, files=asked.files, unlisted=listing.unlisted | asked.unlisted)
+
+
+def parts_in(folder: str, options: StorageOptions) -> list[Shard]:
+    """All of them or an error, as a missing part would look like deleted rows."""
+    found = list_folder(
+        folder, [b""], storage_options=options, extensions=PART_EXTENSIONS, budget=10**9
+    )
+    for path, reason in found.unlisted.items():
+        raise UnreadableSourceError(
+            f"Cannot list {join(folder, path.decode(errors='replace'))}: {reason}; check the "
+            "location and your access."
+        )
+    rows = found.files.sort_by("path").to_pylist()
+    places = [join(folder, os.fsdecode(row["path"])) for row in rows]
+    return [
+        Shard(p, r["size"] or 0, r["token"], None, options)
+        for p, r in zip(places, rows, strict=True)
+    ]
+
+
+def _tasks_for(file: Shard) -> int:
+    if extension_of(file.location) not in PARQUET:
+        return 1
+    with _reading(file), open_table(file) as table:
+        return max(math.ceil(table.metadata.num_rows / _ROWS_PER_TASK), 1)
+
+
+def _parquet_rows(file: Shard, part: Part) -> tuple[int, pa.Table]:
+    with _reading(file), open_table(file) as table:
+        rows, schema = share(table, part), table.schema_arrow
+        found = [batch for _, batch in batches(table, rows, schema.names, _ROWS_PER_TASK)]
+        names = standard_names(schema.names, ["path"])
+        return rows.start, pa.Table.from_batches(found, schema).rename_columns(names)
+
+
+@contextmanager
+def _reading(file: Shard) -> Iterator[None]:
+    try:
+        yield
+    except SourceError as error:
+        raise SourceError(f"{redact(file.location)}: {error}") from error
+    except (pa.ArrowException, OSError) as error:
+        raise UnreadableSourceError(
+            f"{redact(file.location)} is not a readable table ({reason_of(error)}); "
+            "check the location, or export it again."
+        ) from error
