@@ -21,6 +21,7 @@ def main(rounds):
         ["sources"],
         ["indexing", f"--rounds={rounds}"],
         ["updates", f"--rounds={rounds}"],
+        ["shards", f"--rounds={rounds}"],
         ["queries"],
         ["queries", "--count=10000000", "--only=fusion", "--only=cdh"],
     ):

@@ -22,7 +22,7 @@ DISTRIBUTIONS = {
 #: fsspec loads it for s3:// addresses.
 LOADED_BY_NAME = {"s3fs"}
 #: Installed by hand to record a reference again, and imported by no test.
-RECORDERS = {"timm"}
+RECORDERS = {"datasets", "img2dataset", "timm", "webdataset"}
 DEEP = ROOT / "cbir_dist/descriptors/huggingface"
 
 
@@ -39,7 +39,7 @@ def imported(files):
                 modules.update(alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 modules.add(node.module.partition(".")[0])
-    modules -= {"cbir_dist", "tests", "benchmarks", *sys.stdlib_module_names}
+    modules -= {"cbir_dist", "tests", "benchmarks", "_typeshed", *sys.stdlib_module_names}
     return {canonicalize_name(DISTRIBUTIONS.get(module, module)) for module in modules}
 
 

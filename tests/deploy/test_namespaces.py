@@ -26,6 +26,8 @@ s3 = s3fs.S3FileSystem()
 s3.mkdir("photos")
 s3.put(sys.argv[1], "photos/raw", recursive=True)
 """
+#: These machines cannot reach the hub, which the default descriptor would try to.
+FUSION = "--descriptor", "fusion"
 
 
 class Site:
@@ -100,7 +102,7 @@ def test_killed_workers_change_no_answer(site, cbir, tmp_path):
     photos, raw = site.client.scratch / "photos", "s3://photos/raw"
     local = write_collection(tmp_path / "photos", 60)
     queries = [path.relative_to(local) for path in sorted(local.glob("*/00*"))]
-    cbir("index", local, "--to", tmp_path / "index")
+    cbir("index", local, "--to", tmp_path / "index", *FUSION)
     answers = cbir("query", tmp_path / "index", *(local / q for q in queries), "-k", 60, "--json")
     expected = ranking(answers, local)
     assert len(expected) == 10 * 60
@@ -108,7 +110,9 @@ def test_killed_workers_change_no_answer(site, cbir, tmp_path):
     site.client.succeed([sys.executable, "-c", UPLOAD, photos], site.aws)
 
     with site.worker_killed_at(".jpg"):
-        indexed = site.on_cluster("index", raw, "--to", "s3://photos/index", "--partition-size", 6)
+        indexed = site.on_cluster(
+            "index", raw, "--to", "s3://photos/index", *FUSION, "--partition-size", 6
+        )
         assert indexed.status == 0, indexed.err
     (report,) = indexed.records
     assert [report[count] for count in ("added", "total", "skipped", "failed")] == [60, 60, 0, 0]
@@ -130,9 +134,9 @@ def test_what_only_the_client_sees_is_an_error_that_loses_nothing(site, build, t
     site.client.succeed(
         [sys.executable, "-c", "import s3fs; s3fs.S3FileSystem().mkdir('own')"], site.aws
     )
-    assert "worker" in refusal("index", own, "--to", "s3://own/index")
+    assert "worker" in refusal("index", own, "--to", "s3://own/index", *FUSION)
 
-    built = site.cbir("index", own, "--to", "s3://own/index", "--workers", 1)
+    built = site.cbir("index", own, "--to", "s3://own/index", *FUSION, "--workers", 1)
     assert built.records[0]["total"] == 6
     assert str(own) in refusal("update", "s3://own/index")
     (after,) = site.cbir("info", "s3://own/index").records

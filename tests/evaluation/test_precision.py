@@ -17,7 +17,7 @@ COLLECTIONS = {
 }
 #: Each takes a few seconds. The pinned features hold `dinov2`, which fits no model.
 QUICK = {
-    ("cdh", "Corel-10K"),
+    ("cdh", "Corel-1000"),
     ("fusion", "Corel-10K"),
     ("fusion", "Corel-1000"),
     ("hybrid", "Corel-1000"),

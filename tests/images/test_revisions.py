@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from cbir_dist.attributes.signature import SIGNATURE_BYTES, signature
+from cbir_dist.attributes.signature import LUMA_BYTES, signature
 from cbir_dist.images.formats import decoder_version
 from cbir_dist.images.revisions import REVISION, decoding_changed, may_have_changed
 from tests.images import pictures
@@ -61,17 +61,18 @@ def test_rows_are_picked_by_name_and_signature():
         (b"/on-white.png", signature(laid_on("white", glyph((90, 0, 0)))), False),
     ]
     paths, signatures, expected = zip(*rows * 1000, strict=True)
-    assert may_have_changed(pa.array(paths), np.stack(signatures)).tolist() == list(expected)
+    lumas = np.stack(signatures)[:, :LUMA_BYTES]
+    assert may_have_changed(pa.array(paths), lumas).tolist() == list(expected)
 
 
 @pytest.mark.parametrize("name", [name for name in BACKGROUNDS if BACKGROUNDS[name][1] == "black"])
 def test_no_pale_art_is_missed(name):
     before = signature(laid_on("white", BACKGROUNDS[name][0]))
-    assert may_have_changed(pa.array([b"/a.png"]), before[None]).all()
+    assert may_have_changed(pa.array([b"/a.png"]), before[None, :LUMA_BYTES]).all()
 
 
 def test_no_rows():
-    nothing = np.empty((0, SIGNATURE_BYTES), np.uint8)
+    nothing = np.empty((0, LUMA_BYTES), np.uint8)
     assert may_have_changed(pa.array([], pa.binary()), nothing).shape == (0,)
 
 

@@ -55,12 +55,9 @@ def test_a_source_that_is_not_there_keeps_its_rows(index, photos, tmp_path, cbir
     photos.rename(tmp_path / "elsewhere")
     finished = cbir("update", index, "--json", "--allow-removal")
     (record,) = finished.records
-    assert (finished.status, record["failed"], record["total"], record["snapshot"]) == (
-        1,
-        24,
-        24,
-        1,
-    )
+    assert (finished.status, record["failed"], record["total"]) == (1, 24, 24)
+    assert head(index).number == 2  # which records the failure, once
+    assert cbir("update", index, "--json").records[0]["snapshot"] == 2
     assert str(photos) in finished.err
 
 
@@ -154,7 +151,7 @@ def test_a_changed_file_that_cannot_be_read_keeps_its_old_row(index, photos, upd
     with forbidden(*unreadable):
         report = update(index)
     assert (counts(report), report.total) == ({"unchanged": 23, "failed": 2}, 24)
-    assert (rows_in(index), report.snapshot) == (before, 1)
+    assert (rows_in(index), report.snapshot) == (before, 2)
     assert counts(update(index)) == {"added": 1, "changed": 1, "unchanged": 23}
     assert rows_in(index) == files_in(photos)
 
@@ -263,7 +260,7 @@ def test_an_archived_object_fails_no_run_and_is_indexed_once_restored(
     bucket.put("raw/new.jpg", encoded(picture(100)))
     proxy.rule = lambda _, path: (403, "InvalidObjectState") if path.endswith(".jpg") else None
     report = update(index, **options)
-    assert (counts(report), report.complete, report.snapshot) == ({"unchanged": 8}, True, 1)
+    assert (counts(report), report.complete, report.snapshot) == ({"unchanged": 8}, True, 2)
     assert "archived" in report.failures[f"{bucket.url}/raw/new.jpg"]
     proxy.rule = None
     assert counts(update(index, **options)) == {"added": 1, "unchanged": 8}
@@ -289,7 +286,7 @@ def test_expired_credentials_remove_nothing(remote, bucket, proxy, update):
     proxy.rule = lambda _, path: 403
     with pytest.raises(StorageError, match="your access"):
         update(index, allow_removal=True, **options)
-    assert head(index, bucket.options).number == 1
+    assert head(index, bucket.options).number == report.snapshot
 
 
 def test_an_empty_prefix_proves_nothing(remote, bucket, update):

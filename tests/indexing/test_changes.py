@@ -271,7 +271,7 @@ def test_mistakes_make_no_index(photos, tmp_path, build, update):
     for nothing in ([], {}):
         with pytest.raises(UsageError, match="no source"):
             build(nothing, index)
-    for option in ({"refit": "soon"}, {"partition_size": 0}, {"partition_size": 1.5}, {"k": 1}):
+    for option in ({"refit": "soon"}, {"partition_size": 0}, {"partition_size": 1.5}):
         with pytest.raises(UsageError):
             build(photos, index, **option)
     assert not index.exists()

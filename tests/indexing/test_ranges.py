@@ -11,6 +11,7 @@ from cbir_dist.indexing.ranges import Extent, by_range, cut, extent_of
 
 def pieces_of(paths, size, step):
     tables = [pa.table({"path": paths[i : i + size]}) for i in range(0, len(paths), size)]
+    tables = [table.append_column("key", pa.nulls(len(table))) for table in tables]
     return [(table, extent_of(table["path"], step)) for table in tables]
 
 

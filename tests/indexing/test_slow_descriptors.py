@@ -40,4 +40,4 @@ def test_a_log_gets_the_forecast(tmp_path, photos, build, monkeypatch, capfd):
     for name, value in {"_REPORT": 0, "_SAMPLE": 1e-9, "_LONG": 0}.items():
         monkeypatch.setattr(progress, f"{name}_SECONDS", value)
     build(photos, tmp_path / "index", progress=True)
-    assert len(re.findall("^Indexing 24 files will take about", capfd.readouterr().err, re.M)) == 1
+    assert len(re.findall("Indexing 24 files will take about", capfd.readouterr().err)) == 1

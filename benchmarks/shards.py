@@ -1,0 +1,114 @@
+"""Shards beside loose files and a DataLoader; vectors beside LanceDB; a catalogue of ten million.
+
+CBIR_PEER_PYTHON names an interpreter that has webdataset, timm and torchvision.
+"""
+
+import os
+import sys
+import tarfile
+from functools import partial
+
+import click
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import cbir_dist
+from benchmarks.harness import CBIR, CORES, fresh, run, seconds, side_by_side, table, watched
+from benchmarks.indexing import PEERS, ours
+from benchmarks.inputs import collection
+from cbir_dist.cluster import Cluster
+from tests.s3 import new_bucket, running_server
+
+LANCEDB = """
+import sys, lancedb, pyarrow.dataset
+rows = pyarrow.dataset.dataset(sys.argv[1]).scanner().to_reader()
+lancedb.connect(sys.argv[2]).create_table("vectors", rows)
+"""
+
+
+def as_shards(folder):
+    """A tar for each of its folders of 1,000."""
+    (shards := fresh("shards")).mkdir()
+    for part in folder.glob("*/"):
+        with tarfile.open(shards / f"{part.name}.tar", "w") as archive:
+            archive.add(part, part.name)
+    return shards
+
+
+def containers(rounds):
+    folder = collection("photos", 20_000)
+    shards, few = as_shards(folder), collection("photos", 10_000)
+
+    def loop():
+        script = os.environ["CBIR_PEER_PYTHON"], PEERS / "webdataset_loop.py"
+        return float(run(*script, shards, CORES).split()[-1])
+
+    def from_s3(prefix):
+        options = {"storage_options": bucket.options, "client": client, "progress": False}
+        report = cbir_dist.build(
+            f"{bucket.url}/{prefix}", fresh("index"), descriptor="fusion", **options
+        )
+        return report.total / report.seconds
+
+    with table(
+        "Images a second", "tar shards", "against", "theirs", "ours", "ratio", "target"
+    ) as row:
+
+        def race(name, our_run, rival, their_run, target):
+            ours, theirs = side_by_side(rounds, ours=our_run, theirs=their_run).values()
+            row(name, rival, theirs, ours, ours.median / theirs.median, target)
+
+        race("on disk", partial(ours, shards), "loose files", partial(ours, folder), 1)
+        race("`hybrid`", partial(ours, shards, "hybrid"), "a DataLoader loop", loop, 2)
+        with running_server() as server, Cluster(workers=CORES).connect() as client:
+            bucket = new_bucket(server, "photos")
+            bucket.upload(few, "loose")
+            bucket.upload(as_shards(few), "shards")
+            from_s3("shards")
+            race("on S3", partial(from_s3, "shards"), "loose files", partial(from_s3, "loose"), 2)
+
+
+def vectors(rounds):
+    (folder := fresh("vectors")).mkdir()
+    for part in range(10):
+        values = np.random.default_rng(part).standard_normal(100_000 * 128, np.float32)
+        rows = pa.table({"vector": pa.FixedSizeListArray.from_arrays(values, 128)})
+        pq.write_table(rows, folder / f"{part}.parquet", 10_000, use_dictionary=False)
+    index = "index", folder, "--vector-column", "vector", "--to"
+    times = side_by_side(
+        rounds,
+        theirs=lambda: seconds(run, sys.executable, "-c", LANCEDB, folder, fresh("lance")),
+        ours=lambda: seconds(run, *CBIR, *index, fresh("index")),
+    )
+    with table("A million vectors, whole processes", "LanceDB, s", "ours, s", "client MB") as row:
+        row(*times.values(), watched(*index, fresh("index"))[2])
+
+
+def catalogue(_):
+    """Its rows have versions, so that listing and diff need none of their files."""
+    (folder := fresh("parts")).mkdir()
+    for part in range(20):
+        numbers = range(500_000 * part, 500_000 * (part + 1))
+        paths = [f"/photos/{number // 1000:05d}/{number:08d}.jpg" for number in numbers]
+        rows = pa.table({"path": paths, "version": ["1"] * len(paths), "sku": numbers})
+        pq.write_table(rows, folder / f"{part:02d}.parquet", 100_000)
+    options = "--to", fresh("index"), "--descriptor", "fusion", "--dry-run"
+    report, *costs = watched("index", folder, *options)
+    with table("A catalogue's listing and diff", "rows", "s", "client MB", "worker MB") as row:
+        row(report["added"], *costs)
+
+
+PARTS = {part.__name__: part for part in (containers, vectors, catalogue)}
+
+
+@click.command(help=__doc__)
+@click.option("--rounds", default=3)
+@click.option("--only", multiple=True, type=click.Choice(list(PARTS)), default=list(PARTS))
+def main(rounds, only):
+    for name in only:
+        PARTS[name](rounds)
+
+
+if __name__ == "__main__":
+    main()
