@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
-from cbir_dist.jit import inline
+from cbir_dist.jit import inline, kernel
 from cbir_dist.metrics.base import Metric
 from cbir_dist.metrics.lanes import (
     Lanes,
@@ -118,12 +118,9 @@ class Cosine(Metric):
 
     def canonical(self, vectors: Floats) -> Floats:
         """Unit vectors. A zero vector stays zero, and is at 0.5 from every other."""
-        wide = np.asarray(vectors, np.float32).astype(np.float64)
-        # Unlike `sum`, `cumsum` adds in one order whatever the shape and the CPU.
-        norms = np.sqrt(np.cumsum(wide * wide, axis=1)[:, -1:])
-        # A vector that is already unit keeps its bits, so a stored one is at 0 from itself.
-        norms[(norms == 0) | (np.abs(norms - 1) < 2.0**-23)] = 1
-        return (wide / norms).astype(np.float32, order="C")
+        unit = np.array(vectors, np.float32, order="C")
+        _normalise(unit)
+        return unit
 
     def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
         return -(-rows // TILE), TILE * (_HEADER_BYTES + 2 * -(-columns // 4))
@@ -132,7 +129,7 @@ class Cosine(Metric):
         if len(vectors) < _LEAST_CENTRED:
             return None
         centre: Floats = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
-        return centre if _squares(vectors - centre).mean() < _TIGHT**2 else None
+        return centre if np.square(vectors - centre).sum(axis=1).mean() < _TIGHT**2 else None
 
     def _encode(self, vectors: Floats) -> Array:
         """Per tile: 64 steps, squared norms and errors, then 64 words for each 4 columns."""
@@ -140,13 +137,12 @@ class Cosine(Metric):
         # Clipping a few large values gives finer steps to the rest; try how much pays.
         largest = np.abs(vectors).max(axis=1).astype(np.float32)
         tries = largest / np.array([[7], [9], [11], [14]], np.float32)
-        errors = [_squares(vectors - _levels(vectors, s, -8, 7) * s[:, None]) for s in tries]
-        steps = tries[np.argmin(errors, axis=0), np.arange(len(vectors))]
-        levels = _levels(vectors, steps, -8, 7)
+        levels, header = _quantised(vectors, tries, -8, 7)
         tiles = len(vectors) // TILE
-        header = _header(vectors, levels, steps).reshape(3, tiles, TILE).swapaxes(0, 1)
-        nibbles = (levels + _ZERO).astype(np.uint8).reshape(tiles, TILE, -1, 4)
-        words = (nibbles[..., :2] | nibbles[..., 2:] << 4).swapaxes(1, 2)
+        header = header.reshape(3, tiles, TILE).swapaxes(0, 1)
+        nibbles = (levels + _ZERO).view(np.uint8).reshape(tiles, TILE, -1, 4)
+        pairs = nibbles.view(np.uint16)
+        words = (pairs[..., 0] | pairs[..., 1] << 4).swapaxes(1, 2)
         parts = (np.ascontiguousarray(part).reshape(tiles, -1) for part in (header, words))
         return np.hstack([part.view(np.uint8) for part in parts])
 
@@ -157,11 +153,10 @@ class Cosine(Metric):
         # Rounding adds at most 0.5 to a level, and at most doubles it.
         budget = max(_LEVELS - queries.shape[1] // 2, _LEVELS // 2) - 1
         steps = np.maximum(sizes.max(axis=1) / 127, sizes.sum(axis=1, dtype=np.float64) / budget)
-        steps = steps.astype(np.float32)
-        levels = _levels(queries, steps, -127, 127)
-        factors = levels.astype(np.int8).view(np.uint16) * np.uint32(0x10001)
+        levels, header = _quantised(queries, steps.astype(np.float32)[None], -127, 127)
+        factors = levels.view(np.uint16) * np.uint32(0x10001)
         offsets = _ZERO * levels.sum(axis=1, dtype=np.float32)
-        header = np.vstack([_header(queries, levels, steps), offsets])
+        header = np.vstack([header, offsets])
         # A batch unpacks each tile once. A single query is faster on the packed codes.
         scratch = _aligned_bytes(TILE * queries.shape[1] if len(queries) > 1 else 0)
         return factors.reshape(len(queries), queries.shape[1] // 4, 2), header.T.copy(), scratch
@@ -181,17 +176,48 @@ def _padded(vectors: Floats, rows: int) -> Floats:
     return padded
 
 
-def _levels(vectors: Floats, steps: Floats, lowest: int, highest: int) -> Array:
-    levels: Array = np.rint(vectors / np.where(steps > 0, steps, 1)[:, None])
-    return levels.clip(lowest, highest, out=levels)
+@kernel
+def _normalise(vectors: Floats) -> None:
+    for row in range(len(vectors)):
+        vector, square = vectors[row], 0.0
+        for value in vector:  # in one order, whatever the shape and the CPU
+            square += np.float64(value) * np.float64(value)
+        norm = np.sqrt(square)
+        # A vector that is already unit keeps its bits, so a stored one is at 0 from itself.
+        if norm != 0 and not abs(norm - 1) < 2.0**-23:
+            for i in range(len(vector)):
+                vector[i] = np.float64(vector[i]) / norm
 
 
-def _header(vectors: Floats, levels: Array, steps: Floats) -> Floats:
-    """Three rows: the steps, the squared norms of the rounded vectors, and their errors."""
-    rounded = levels * steps[:, None].astype(np.float64)
-    errors = np.sqrt(_squares(vectors - rounded))
-    return np.array([steps, _squares(rounded) * (1 - _MARGIN), errors * (1 + _MARGIN)], np.float32)
+@inline
+def _level(value: Any, step: Any, lowest: Any, highest: Any) -> Any:
+    return min(max(np.rint(value / (step if step > 0 else np.float32(1))), lowest), highest)
 
 
-def _squares(vectors: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->i", vectors, vectors))
+@kernel(fastmath={"reassoc"})
+def _quantised(vectors: Floats, tries: Floats, lowest: int, highest: int) -> tuple[Array, Floats]:
+    """Round each vector to multiples of a step, the best in its column of `tries`.
+
+    Gives the levels, and three rows: the steps, the rounded vectors' squared norms, and the errors.
+    """
+    levels, header = np.empty(vectors.shape, np.int8), np.empty((3, len(vectors)), np.float32)
+    low, high = np.float32(lowest), np.float32(highest)
+    for row in range(len(vectors)):
+        vector, best, least = vectors[row], tries[0, row], np.inf
+        for step in tries[:, row]:
+            loss = np.float32(0)
+            for i in range(len(vector)):
+                miss = np.float32(vector[i] - _level(vector[i], step, low, high) * step)
+                loss += miss * miss
+            if loss < least:
+                best, least = step, float(loss)
+        square, error, codes = 0.0, 0.0, levels[row]
+        for i in range(len(vector)):
+            level = _level(vector[i], best, low, high)
+            rounded = np.float64(level) * np.float64(best)
+            codes[i] = np.int32(level)
+            square += rounded * rounded
+            error += (vector[i] - rounded) * (vector[i] - rounded)
+        header[0, row], header[1, row] = best, square * (1 - _MARGIN)
+        header[2, row] = np.sqrt(error) * (1 + _MARGIN)
+    return levels, header
