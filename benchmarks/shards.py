@@ -38,7 +38,7 @@ def as_shards(folder):
 
 def containers(rounds):
     folder = collection("photos", 20_000)
-    shards, few = as_shards(folder), collection("photos", 10_000)
+    shards = as_shards(folder)
 
     def loop():
         script = os.environ["CBIR_PEER_PYTHON"], PEERS / "webdataset_loop.py"
@@ -63,8 +63,8 @@ def containers(rounds):
         race("`hybrid`", partial(ours, shards, "hybrid"), "a DataLoader loop", loop, 2)
         with running_server() as server, Cluster(workers=CORES).connect() as client:
             bucket = new_bucket(server, "photos")
-            bucket.upload(few, "loose")
-            bucket.upload(as_shards(few), "shards")
+            bucket.upload(folder, "loose")
+            bucket.upload(shards, "shards")
             from_s3("shards")
             race("on S3", partial(from_s3, "shards"), "loose files", partial(from_s3, "loose"), 2)
 
