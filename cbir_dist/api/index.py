@@ -25,6 +25,8 @@ from cbir_dist.errors import UsageError
 from cbir_dist.images.decode import Region
 from cbir_dist.locations import PathLike, StorageOptions, absolute
 from cbir_dist.search import RowFilter, Searcher, SearchRequest, feedback
+from cbir_dist.search.group_by import best_of_groups
+from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.store import Store, View
 from cbir_dist.store.view import cached_view
@@ -167,6 +169,7 @@ class Index:
         under: PathLike | None = None,
         where: str | None = None,
         max_distance: float | None = None,
+        group_by: str | None = None,
         exclude_self: bool = False,
         region: Region | None = None,
         like: Any = None,
@@ -192,6 +195,8 @@ class Index:
             Search only where this SQL condition holds.
         max_distance : float, optional
             Return nothing farther than this.
+        group_by : str, optional
+            A metadata column, or "folder": return the best hit of each of the k nearest groups.
         exclude_self : bool
             Leave out the indexed image that has the query's path.
         region : (left, top, right, bottom), optional
@@ -234,7 +239,7 @@ class Index:
         if expand:
             wider = feedback.expand(index._searcher, request, excluded, texts is not None)
             request = replace(request, queries=wider)
-        hits = index._searcher.search(request, excluded)
+        hits = index._hits(request, group_by, excluded)
         return Results(self._view, given.queries, hits, given.failed)
 
     def search(
@@ -245,6 +250,7 @@ class Index:
         under: PathLike | None = None,
         where: str | None = None,
         max_distance: float | None = None,
+        group_by: str | None = None,
         model: str | None = None,
         using: str | None = None,
     ) -> Results:
@@ -254,7 +260,7 @@ class Index:
         ----------
         vectors : array of shape (n, d)
             From `embed`, or rows of `vectors()`.
-        k, under, where, max_distance
+        k, under, where, max_distance, group_by
             As for `query`.
         model : str, optional
             The `info()["model"]` that the vectors come from. Any other model refuses them.
@@ -294,7 +300,7 @@ class Index:
             index._view.metric.canonical(queries), k, under, where, max_distance
         )
         labels = [Query(position) for position in range(len(queries))]
-        return Results(self._view, labels, index._searcher.search(request))
+        return Results(self._view, labels, index._hits(request, group_by))
 
     def embed(
         self,
@@ -505,6 +511,14 @@ class Index:
         limit = float("inf") if max_distance is None else float(max_distance)
         folder = None if under is None else self._resolver().folder(under)
         return SearchRequest(vectors, int(k), limit, RowFilter.of(self._view, folder, where))
+
+    def _hits(
+        self, request: SearchRequest, group_by: str | None, excluded: Sequence[set[bytes]] = ()
+    ) -> pa.Table:
+        if group_by is None:
+            return self._searcher.search(request, excluded)
+        column = GroupColumn.of(self._view, group_by)
+        return best_of_groups(self._searcher, request, column, excluded)
 
     def _resolver(self) -> PathResolver:
         return PathResolver(source.root for source in self._view.snapshot.sources)

@@ -52,6 +52,7 @@ def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 @click.option("--under", metavar="PREFIX", help="Search only below this folder.")
 @click.option("--where", metavar="FILTER", help="Search only where this SQL condition holds.")
 @click.option("--max-distance", type=float, help="Return nothing farther than this.")
+@click.option("--group-by", metavar="COLUMN", help="Return the best hit of each of k groups.")
 @click.option("--exclude-self", is_flag=True, help="Leave the query's own file out.")
 @click.option("--region", callback=_region, metavar="L,T,R,B", help="Use only these pixels.")
 @click.option("--like", multiple=True, metavar="IMAGE", help="Move towards this image.")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from cbir_dist.arrays import Mask
 from cbir_dist.locations import PathLike, absolute, join
 from cbir_dist.search.folders import check_folder
+from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.search.partition_cache import CacheSession
 from cbir_dist.search.sql import filter_text, parse_filter
 from cbir_dist.store import Partition, View
@@ -27,6 +28,8 @@ class RowFilter:
     where: str | None = None
     #: The name and type of each metadata column.
     types: tuple[tuple[str, str], ...] = ()
+    #: A column, and those of its groups that a grouped search has found already.
+    left_out: tuple[GroupColumn, frozenset[bytes]] | None = None
 
     @classmethod
     def of(cls, view: View, under: PathLike | None, where: str | None) -> "RowFilter":
@@ -44,6 +47,10 @@ class RowFilter:
     def allowed(self, partition: Partition, session: CacheSession) -> Mask | None:
         """Which of the partition's rows a query may return; None for all."""
         segment = partition.segment
+        if self.left_out is not None:
+            allowed = replace(self, left_out=None).allowed(partition, session)
+            outside = _outside(*self.left_out, partition, session)
+            return outside if allowed is None else allowed & outside
         if self.under is None and self.where is None:
             return partition.live if segment.deleted_images else None
 
@@ -64,3 +71,16 @@ class RowFilter:
             candidates = rows if chosen.all() else rows.filter(chosen)
             chosen[chosen.copy()] = parse_filter(self.where, self.types).passes(candidates)
         return chosen
+
+
+def _outside(
+    column: GroupColumn, left_out: frozenset[bytes], partition: Partition, session: CacheSession
+) -> Mask:
+    groups = session.cached(
+        (column, partition.segment.folder, partition.source.root, partition.first_id),
+        lambda: column.groups(session.table(partition)).dictionary_encode(),
+        lambda groups: groups.nbytes,
+    )
+    is_left_out = pc.is_in(groups.dictionary, pa.array(list(left_out), pa.binary()))
+    outside: Mask = ~np.asarray(is_left_out)[groups.indices.to_numpy()]
+    return outside
