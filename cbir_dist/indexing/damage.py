@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cbir_dist.cluster import map_tasks
 from cbir_dist.errors import DamagedIndexError
-from cbir_dist.indexing.recorded_sources import DATAFRAME
+from cbir_dist.indexing.recorded_sources import DATAFRAME, lacks_frame
 from cbir_dist.indexing.request import Request
 from cbir_dist.store import Segment, Snapshot, Source, Store
 from cbir_dist.store.verify import damaged_files
@@ -40,6 +40,11 @@ def without_damage(snapshot: Snapshot, damaged: Collection[str], request: Reques
         for segment in snapshot.segments
         if not any(file.name in damaged for file in (segment.table, *segment.columns.values()))
     )
+    kept = {segment.folder for segment in segments}
+    hurt = {segment.source for segment in snapshot.segments if segment.folder not in kept}
+    for source in snapshot.sources:
+        if source.id in hurt and lacks_frame(source, request):
+            raise _frame_needed(source)
     sources = tuple(_without_damaged_copy(source, damaged, request) for source in snapshot.sources)
     return replace(snapshot, segments=segments, sources=sources, failures=None)
 
@@ -58,8 +63,12 @@ def _without_damaged_copy(source: Source, damaged: Collection[str], request: Req
     if source.copy is None or source.copy.name not in damaged:
         return source
     if source.location.removeprefix(DATAFRAME) not in request.dataframes:
-        raise DamagedIndexError(
-            f"The index's copy of {source.location} is damaged; "
-            "give the DataFrame again, to build(..., repair=True)."
-        )
+        raise _frame_needed(source)
     return replace(source, copy=None)
+
+
+def _frame_needed(source: Source) -> DamagedIndexError:
+    return DamagedIndexError(
+        f"The index's copy of {source.location} is damaged; "
+        "give the DataFrame again, to build(..., repair=True)."
+    )

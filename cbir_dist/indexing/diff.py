@@ -26,7 +26,7 @@ from cbir_dist.indexing.ranges import PathRange, by_range, cut
 from cbir_dist.indexing.repeats import check_distinct, in_shards, without_repeats
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
-from cbir_dist.sources.listing import FILES, Listing, identities
+from cbir_dist.sources.listing import FILES, RESTING, Listing, identities
 from cbir_dist.store import Source
 from cbir_dist.store.backends import SCRATCH
 from cbir_dist.store.records import Stored
@@ -110,10 +110,8 @@ def diff_range(
     rules: _Rules, read_rows: Callable[[], pa.Table], more: list[pa.Table], listed: list[pa.Table]
 ) -> Plan:
     """Decide, for one range of paths, what to remove, adopt, copy and read."""
-    files = pa.concat_tables([FILES.empty_table(), *listed])
-    if rules.listing.source.kind in ("catalogue", "parts"):
-        files = without_repeats(rules.listing.source, files)
     rows, source = pa.concat_tables([read_rows(), *more]), rules.listing.source
+    files, repeated = without_repeats(source, pa.concat_tables(listed or [FILES.empty_table()]))
     is_committed = pc.less(rows["segment"], rules.committed)
     committed = rows.filter(is_committed).combine_chunks()
     leftovers = rows.filter(pc.and_not(rows["current"], pc.or_(is_committed, rows["misread"])))
@@ -121,7 +119,7 @@ def diff_range(
     matches = pc.index_in(identities(files), identities(committed))
     is_missing = np.ones(len(committed), np.bool_)
     is_missing[matches.drop_null().to_numpy()] = False
-    changes = _of_missing(rules.listing, committed.filter(is_missing))
+    changes = [repeated, *_of_missing(rules.listing, committed.filter(is_missing))]
 
     old = committed.take(matches)
     if rules.listing.shards and (source.key or source.has_vectors):
@@ -129,7 +127,9 @@ def diff_range(
     same_file = flags(pc.equal(files["token"], old["token"])) & flags(old["current"])
     same_file &= flags(pc.equal(files["path"], old["path"])) & ~flags(old["misread"])
     same_metadata = equal_or_both_null(files["metadata"], old["metadata"])
-    differs = ~(same_file & (same_metadata | ~flags(old["is_image"])))
+    rests = flags(pc.equal(files["token"], RESTING))
+    changes.append(Changes(stale=int((rests & flags(old["is_image"])).sum())))
+    differs = ~(rests | same_file & (same_metadata | ~flags(old["is_image"])))
     files = files.append_column("metadata_only", pa.array(same_file)).filter(differs)
     # A folder that is written to while it is listed can give a name twice.
     once = pc.index_in(names := identities(files), names).to_numpy() == np.arange(len(files))
@@ -155,13 +155,18 @@ def diff_range(
 
 def _of_missing(listing: SourceListing, missing: pa.Table) -> list[Changes]:
     """A row that was not listed is removed, unless the listing failed at or above it."""
-    if (ids := listing.shards) is None:
+    if (ids := listing.shards) is None and listing.source.folder:
         unlisted = _at_or_below(missing["path"], listing.unlisted)
+    elif ids is None:  # a catalogue, in which a dead URL says nothing of those below it
+        names = identities(missing) if listing.source.key else missing["path"]
+        unlisted = flags(pc.is_in(names, pa.array(listing.unlisted, pa.binary())))
     else:
         missing = missing.filter(~(in_shards(missing, ids.unchanged) | ids.everything))
         unlisted = in_shards(missing, ids.failed)
         if len(listing.unlisted) > len(ids.failed):  # a folder failed, with who knows which shards
             unlisted = ~in_shards(missing, ids.read)
+            if listing.source.root:  # a path starts with its shard's
+                unlisted &= _at_or_below(missing["path"], listing.unlisted)
     source = listing.source.id
     stale = missing["path"].filter(unlisted & flags(missing["is_image"]))
     named = pc.is_in(stale, pa.array(listing.failed_files(), pa.binary()))  # counted by the report

@@ -36,7 +36,8 @@ def move_source(store: Store, old: PathLike, new: PathLike) -> Snapshot:
     latest = history.head(store)
     source = recorded_source(latest, old)
     location = recordable(new)
-    if not source.format and source.kind.replace("parts", "folder") != kind_of(location):
+    is_on_storage = source.kind in ("shard", "shards", "parts")  # whatever its name ends with
+    if not is_on_storage and source.kind != kind_of(location):
         raise UsageError(f"{source.location} is a {source.kind}, and can only move to another.")
     others = [other for other in latest.sources if other is not source]
     if source_at(others, location):

@@ -126,7 +126,7 @@ def list_sources(
             progress.advance(extent.rows)
             go_on(source)
     listings = [_summary(s, found[s.id], pieces[s.id]) for s in start.sources]
-    _check_new_sources(listings, start.head.sources if start.head else (), request)
+    _check_new_sources(store, listings, start.head.sources if start.head else (), request)
     if request.key and not any(source.key for source in start.sources):
         raise UsageError("A folder has no column to take keys from; give --key with a catalogue.")
     return listings, pieces
@@ -171,7 +171,7 @@ def _summary(source: Source, found: Sequence[Listing], pieces: Sequence[Piece]) 
 
 
 def _check_new_sources(
-    listings: Sequence[SourceListing], recorded: Sequence[Source], request: Request
+    store: Store, listings: Sequence[SourceListing], recorded: Sequence[Source], request: Request
 ) -> None:
     """A mistyped source is an error, and is not recorded."""
     for listing in listings:
@@ -180,7 +180,9 @@ def _check_new_sources(
         if listing.files or is_frame or any(other.id == source.id for other in recorded):
             continue
         may_choose = source.kind == "folder" and not (request.format or listing.unlisted)
-        if may_choose and (found := format_among(listing.ignored)):
+        if may_choose and (
+            found := format_among(source.location, listing.ignored, store.storage_options)
+        ):
             raise ShardsFoundError(source.location, found)
         if listing.unlisted:
             place, reason = listing.place(next(iter(listing.unlisted)))

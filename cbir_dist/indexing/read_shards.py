@@ -24,9 +24,10 @@ from xxhash import xxh3_64_hexdigest
 
 from cbir_dist.cluster import submit
 from cbir_dist.cluster.progress import worker_progress
-from cbir_dist.errors import StorageError
+from cbir_dist.errors import SourceError, StorageError, UnreadableSourceError
 from cbir_dist.images.formats import REVISION
 from cbir_dist.indexing.changes import Changes
+from cbir_dist.indexing.checks import most_common
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.describing import run_isolating
 from cbir_dist.indexing.frames import write_frame
@@ -35,9 +36,9 @@ from cbir_dist.indexing.ranges import Extent
 from cbir_dist.indexing.recorded_sources import DATAFRAME
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.shard_tasks import PartResult, ShardWork, listing_of, read_part
+from cbir_dist.indexing.source_formats import shard_format
 from cbir_dist.indexing.start import StartState
 from cbir_dist.locations import join
-from cbir_dist.sources.containers import format_of
 from cbir_dist.sources.containers.protocol import Part, Shard
 from cbir_dist.sources.containers.tar import is_compressed
 from cbir_dist.sources.metadata import merged_types
@@ -77,22 +78,46 @@ def read_shards(
             due = [shard for shard in shards or () if shard.token not in known]
             if request.dry_run and due:
                 logging.getLogger("cbir_dist").warning("%d shards would be read.", len(due))
-            read = {} if request.dry_run else _read(client, context, start, due, request.progress)
-            with suppress(StorageError):  # a writer need not be allowed to delete; vacuum will
-                for work in shards or () if listing.source.kind == "dataframe" else ():
-                    context.store.delete(
-                        work.shard.location.removeprefix(join(context.store.location, ""))
-                    )
+            try:
+                read = _read(
+                    client, context, start, [] if request.dry_run else due, request.progress
+                )
+            finally:
+                if listing.source.kind == "dataframe":
+                    _delete_scratch(context.store, shards or ())
             written = [s for parts in read.values() for part in parts for s in part.segments]
             pieces[listing.source.id] = [_piece(client, context.store, s) for s in written]
-            listing = _summary(context, listing, shards, read)
+            listing = _summary(context, listing, shards, read, known)
             changes += [part.changes for parts in read.values() for part in parts]
+            changes.append(Changes(failures=tuple(map(listing.place, listing.failed_paths()))))
+            if not (written or request.dry_run):
+                _check_not_new(start, listing)
             segments += written
         summaries.append(listing)
     if segments:
         _check_lengths(context, start, segments)
         start = replace(start, leftovers=start.leftovers + tuple(segments))
     return Listed(start, summaries, pieces, Changes.total(changes))
+
+
+def _delete_scratch(store: Store, shards: Sequence[ShardWork]) -> None:
+    with suppress(StorageError):  # a writer need not be allowed to delete; vacuum will
+        for work in shards:
+            store.delete(work.shard.location.removeprefix(join(store.location, "")))
+
+
+def _check_not_new(start: StartState, listing: SourceListing) -> None:
+    """A new source that gave no row is an error, and is not recorded."""
+    source = listing.source
+    if start.head and any(other.id == source.id for other in start.head.sources):
+        return
+    for place, reason in map(listing.place, listing.unlisted):
+        raise UnreadableSourceError(f"Cannot read {place}: {reason}; check or replace the file.")
+    left_out = f" (left out: {most_common(listing.ignored)})" if listing.ignored else ""
+    raise SourceError(
+        f"There is no {'vector' if source.has_vectors else 'image'} in {source.location}"
+        f"{left_out}; check the source."
+    )
 
 
 def _shards_of(
@@ -123,10 +148,7 @@ def _shards_of(
     work = []
     for name, shard in sorted(found.items()):
         beside = found.get(table_beside(name) or "")
-        if (
-            source.kind == "dataframe"
-            or (format_of(name) or (table_beside(name) and "npy")) == source.format
-        ):
+        if source.kind == "dataframe" or shard_format(name) == source.format:
             state = repr((shard.token, beside and beside.token, settings)).encode()
             token = xxh3_64_hexdigest(os.fsencode(name)) + xxh3_64_hexdigest(state)
             work.append(ShardWork(source, name, token, shard, beside, Part(), str(Path.cwd())))
@@ -151,6 +173,8 @@ def _read(
     existing = start.existing if start.attributes else ()  # vectors have nothing to reuse
     results: dict[str, list[PartResult]] = {}
     for target in (max(min(share, most), _LEAST_BYTES), math.inf):
+        if not due:
+            break
         parts = [part for work in due for part in _parts(work, target)]
         sizes = [part.shard.size // (1000 * part.part.of) for part in parts]
         with worker_progress(client, "Indexing", sizes, shown, "kB") as topic:
@@ -185,6 +209,7 @@ def _summary(
     listing: SourceListing,
     shards: list[ShardWork] | None,
     read: dict[str, list[PartResult]],
+    known: set[str],
 ) -> SourceListing:
     source = listing.source
     if shards is None:
@@ -194,7 +219,9 @@ def _summary(
     types = [part.types for part in results]
     if errors or len(read) < len(shards) or listing.unlisted:  # some rows stay as they are
         types.insert(0, source.columns)
-    whole = [work.token for work in shards if work.name not in errors]
+    whole = sorted(work.token for work in shards if work.name not in errors)
+    if b"" in listing.unlisted and not shards:  # an outage is no reason to read them all again
+        whole = sorted(known)
     source = msgspec.structs.replace(source, columns=merged_types(types))
     if context.identity is not None:
         data = parquet_bytes(pa.table({"token": pa.array(whole, pa.string())}))

@@ -48,8 +48,19 @@ def requested_sources(
             source = _excluding(source, request.exclude)
         if request.key is not None and source.kind != "folder":
             source = replace(source, key=request.key or None)
+        if source != sources[source.id] and lacks_frame(source, request):
+            raise UsageError(
+                f"The index keeps no copy of {source.location}; to change its key or exclusions, "
+                "give the DataFrame again, to build()."
+            )
         sources[source.id] = source
     return tuple(sources.values())
+
+
+def lacks_frame(source: Source, request: Request) -> bool:
+    """Whether this is a DataFrame of vectors that was not given again, and so cannot be read."""
+    is_given = source.location.removeprefix(DATAFRAME) in request.dataframes
+    return source.kind == "dataframe" and source.has_vectors and not is_given
 
 
 def _check_same_format(source: Source, request: Request) -> None:
@@ -85,7 +96,7 @@ def lister_of(store: Store, source: Source, failures: Stored | None, request: Re
         return OneFile(source.location, options)
     if source.has_vectors:  # a DataFrame, which `read_shards` takes from the request
         return Catalogue(pa.table({"path": pa.array([], pa.binary())}), "", None, (), dict, options)
-    if (parts := _parts_of(source, options)) is not None:
+    if (parts := _parts_of(store, source)) is not None:
         return CatalogueParts(parts, source.key, source.exclude, resting, options)
     if source.kind == "catalogue":
         table = load_catalogue(source.location, options, for_index=True)
@@ -96,10 +107,11 @@ def lister_of(store: Store, source: Source, failures: Stored | None, request: Re
     return Catalogue(table, name, source.key, source.exclude, resting, options)
 
 
-def _parts_of(source: Source, options: StorageOptions) -> list[Shard] | None:
+def _parts_of(store: Store, source: Source) -> list[Shard] | None:
     """The files of a catalogue that the workers are to read."""
+    options = store.storage_options
     if source.kind == "parts":
-        return parts_in(source.location, options)
+        return parts_in(source.location, options, [store.location])
     if source.kind == "catalogue":
         (status,) = read_statuses([source.location], options)
         if not isinstance(status, Exception) and (status.size or 0) > CLIENT_BYTES:

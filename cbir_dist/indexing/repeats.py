@@ -9,11 +9,14 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Mask
 from cbir_dist.errors import SourceError
-from cbir_dist.indexing.changes import flags
+from cbir_dist.indexing.builder import Cells
+from cbir_dist.indexing.changes import Changes, flags
 from cbir_dist.indexing.list_sources import SourceListing
 from cbir_dist.locations import WEB_PROTOCOLS, join, protocol_of
-from cbir_dist.sources.listing import identities
+from cbir_dist.sources.listing import FILES, PART, ROW, UNUSABLE, identities
 from cbir_dist.store import Source
+
+_REPLACED = "a later member has the same name, and is indexed in its place"
 
 
 def in_shards(rows: pa.Table, ids: Sequence[str]) -> Mask:
@@ -31,30 +34,59 @@ def check_distinct(listing: SourceListing, files: pa.Table, old: pa.Table) -> No
         row, source = int(clashes[0]), listing.source
         other = files["path"][int(firsts[row])] if is_repeat[row] else old["path"][row]
         one, two = (join(source.root, os.fsdecode(p.as_py())) for p in (other, files["path"][row]))
-        raise _repeated(source, names[row].as_py(), one, two)
+        if source.key:
+            raise _same_key(source, names[row].as_py(), one, two)
+        raise SourceError(
+            f"Two rows of {source.location} have the path {one}; drop one, or give --key."
+        )
 
 
-def without_repeats(source: Source, files: pa.Table) -> pa.Table:
-    """Of a path that several parts of a catalogue give, one row: the same in every run."""
-    if len(identities(files).unique()) == len(files):
-        return files
-    files = files.sort_by([(name, "ascending") for name in ("metadata", "path", "token")])
+def without_repeats(source: Source, files: pa.Table) -> tuple[pa.Table, Changes]:
+    """Of a path that several parts of a catalogue give, the first row; in a tar, the last."""
+    may_repeat = ROW in files.column_names or (source.format == "tar" and not source.key)
+    if not may_repeat or len(identities(files).unique()) == len(files):
+        return files.select(FILES.names), Changes()
+    if source.format:
+        files = files.sort_by([("token", "descending")])
+    else:
+        files = files.drop_columns(PART).append_column(PART, files[PART].cast(pa.binary()))
+        files = files.sort_by([(PART, "ascending"), (ROW, "ascending")])
     firsts = pc.index_in(names := identities(files), names).to_numpy()
     is_repeat = firsts != np.arange(len(files))
-    for row, first in zip(
-        *(files.take(rows).to_pylist() for rows in (np.flatnonzero(is_repeat), firsts[is_repeat])),
-        strict=True,
-    ):
-        one, two = os.fsdecode(first["path"]), os.fsdecode(row["path"])
-        if source.key or (row != first and protocol_of(one) not in WEB_PROTOCOLS):
-            raise _repeated(source, row["key"], one, two)
-    return files.filter(~is_repeat)
+    kept, repeats = (
+        files.filter(~is_repeat).select(FILES.names),
+        files.filter(is_repeat).to_pylist(),
+    )
+    if source.format:
+        places = (join(source.root, os.fsdecode(row["path"])) for row in repeats)
+        return kept, Changes(failures=tuple((place, _REPLACED) for place in places))
+    pairs = zip(files.take(firsts[is_repeat]).to_pylist(), repeats, strict=True)
+    skipped = [_skipped(source, *pair) for pair in pairs if source.key or _differ(*pair)]
+    return pa.concat_tables([kept, pa.Table.from_pylist(skipped, FILES)]), Changes()
 
 
-def _repeated(source: Source, key: bytes, one: str, two: str) -> SourceError:
+def _differ(first: Cells, row: Cells) -> bool:
+    has_other_version = row["token"] != first["token"] and row["token"].startswith("version:")
+    return bool(row["metadata"] != first["metadata"] or has_other_version)
+
+
+def _skipped(source: Source, first: Cells, row: Cells) -> Cells:
+    """Its path starts with the URL, so that the next run meets it in the same range."""
+    one, two = (f"{os.fsdecode(r[PART])}, row {r[ROW]}" for r in (first, row))
+    path = os.fsdecode(row["path"])
+    if source.key:
+        raise _same_key(source, row["key"], one, two)
+    if protocol_of(path) not in WEB_PROTOCOLS:
+        raise SourceError(
+            f"{one} and {two} list {path} with different values; keep one of them, or name a "
+            "column of ids with --key."
+        )
+    reason = f"repeats {one}".encode(errors="replace").decode()
+    return {"path": os.fsencode(f"{path} in {two}"), "token": UNUSABLE + reason}
+
+
+def _same_key(source: Source, key: bytes, one: str, two: str) -> SourceError:
     return SourceError(
         f"{one} and {two} have the same {source.key}, {os.fsdecode(key)!r}; "
         "give each row a key of its own."
-        if source.key
-        else f"Two rows of {source.location} have the path {one}; drop one, or give --key."
     )

@@ -21,7 +21,7 @@ from cbir_dist.indexing.diff import MAX_PARTITION_ROWS
 from cbir_dist.indexing.hash_index import HashIndex
 from cbir_dist.locations import join, reason_of
 from cbir_dist.metrics import Cosine
-from cbir_dist.sources.catalogue import folder_of, listing_of_vectors
+from cbir_dist.sources.catalogue import folder_of
 from cbir_dist.sources.containers import container
 from cbir_dist.sources.containers.protocol import Bounds, BrokenShardError, Member, Part, Shard
 from cbir_dist.sources.containers.tar import is_compressed
@@ -29,7 +29,7 @@ from cbir_dist.sources.exclusion import Exclusion
 from cbir_dist.sources.keys import key_of
 from cbir_dist.sources.listing import FILES, Listing
 from cbir_dist.sources.metadata import merged_types, record_json
-from cbir_dist.sources.vectors import read_vectors
+from cbir_dist.sources.vectors import listing_of_vectors, read_vectors
 from cbir_dist.storage.protocol import ArchivedError
 from cbir_dist.store import Segment, Source, Store
 from cbir_dist.store.segments import ROWS, Rows, read_table, write_segment
@@ -41,7 +41,8 @@ class ShardWork(NamedTuple):
     source: Source
     #: Relative to the source's folder.
     name: str
-    #: The token of its rows: 16 digits from its name, then 16 from its state.
+    #: The token of its rows: 16 digits from its name, then 16 from its state. The rows of a tar
+    #: add their block's number, which tells apart members of one name.
     token: str
     shard: Shard
     #: The table of metadata that goes with a .npy file.
@@ -116,7 +117,8 @@ def _image_rows(
         if not types.items() <= result.types.items():
             result.types = merged_types([result.types, types])
         path = f"{work.name}/{member.name}"
-        row: Cells = {"path": os.fsencode(path), "token": work.token, "metadata": metadata}
+        token = work.token + ("" if member.offset is None else f"{member.offset >> 9:09x}")
+        row: Cells = {"path": os.fsencode(path), "token": token, "metadata": metadata}
         row["offset"] = member.offset if has_ranges else None
         if source.key:
             row["key"] = key_of(member.metadata, source.key, join(source.root, path))
@@ -161,8 +163,10 @@ def _vector_rows(
         result.error = "its table of metadata is missing"
         return
     table, matrix = (work.beside, work.shard) if work.beside else (work.shard, None)
-    read = read_vectors(table, source.vector_column, matrix, work.part, MAX_PARTITION_ROWS)
     name = join(source.location if source.kind == "dataframe" else source.folder, work.name)
+    read = read_vectors(
+        name, table, source.vector_column, matrix, source.key, work.part, MAX_PARTITION_ROWS
+    )
     folder = folder_of(name) if source.folder else work.folder
     for first, vectors, others in counted_for(
         topic, _until_broken(read, result), lambda rows: rows.vectors.nbytes // 1000

@@ -1,6 +1,7 @@
 """Deciding whether a new source is loose files, a catalogue, shards or vectors."""
 
 import logging
+import os
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,8 @@ from cbir_dist.sources.catalogue_parts import PART_EXTENSIONS, parts_in
 from cbir_dist.sources.containers import EXTENSIONS, format_of
 from cbir_dist.sources.containers.parquet import holds_images
 from cbir_dist.sources.containers.protocol import Shard
+from cbir_dist.sources.folder import list_folder
+from cbir_dist.sources.vectors import table_beside
 from cbir_dist.storage.files import read_statuses
 from cbir_dist.store import Source, Store
 from cbir_dist.store.records import SourceKind
@@ -26,6 +29,8 @@ LISTED_AS = {
     "parquet": EXTENSIONS["parquet"],
     "text": PART_EXTENSIONS,
 }
+#: Only the whole name says whether such a file is a shard: a.tar.gz is, and labels.csv.gz is not.
+_UNSURE = {".gz", ".bz2", ".xz", ".npy"}
 
 
 def with_format(source: Source, request: Request, options: StorageOptions) -> Source:
@@ -56,9 +61,20 @@ def with_format(source: Source, request: Request, options: StorageOptions) -> So
     return _as_shards(source, "shard", named, request)
 
 
-def format_among(ignored: Counter[str]) -> str | None:
+def shard_format(name: str) -> str | None:
+    return format_of(name) or (table_beside(name) and "npy")
+
+
+def format_among(folder: str, ignored: Counter[str], options: StorageOptions) -> str | None:
     """The format of the shards among the files that a listing has left out."""
-    return next((kind for kind, ends in LISTED_AS.items() if any(map(ignored.get, ends))), None)
+    for kind, ends in LISTED_AS.items():
+        if (seen := set(ends) & set(ignored)) - _UNSURE:
+            return kind
+        if seen:
+            found = list_folder(folder, [b""], storage_options=options, extensions=seen)
+            if kind in (shard_format(os.fsdecode(n)) for n in found.files["path"].to_pylist()):
+                return kind
+    return None
 
 
 def _is_prefix(location: str, options: StorageOptions) -> bool:
@@ -69,8 +85,12 @@ def _is_prefix(location: str, options: StorageOptions) -> bool:
 
 
 def _has_image_parts(folder: str, options: StorageOptions) -> bool:
-    tables = (part.location for part in parts_in(folder, options) if format_of(part.location))
-    return _holds_images(next(tables, folder), options)
+    """The first table that can be read decides."""
+    for part in parts_in(folder, options):
+        if format_of(part.location):
+            with suppress(ValueError, OSError):
+                return holds_images(part)
+    return False
 
 
 def _holds_images(location: str, options: StorageOptions) -> bool:

@@ -17,13 +17,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.arrays import Mask
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.locations import (
     WEB_PROTOCOLS,
     PathLike,
     StorageOptions,
     absolute,
+    holds_secret,
     join,
     origin_of,
     protocol_of,
@@ -32,15 +32,16 @@ from cbir_dist.locations import (
     redact,
 )
 from cbir_dist.sources.cells import typed_columns
-from cbir_dist.sources.csv_layout import renamed, standard_names
+from cbir_dist.sources.csv_layout import standard_names
 from cbir_dist.sources.exclusion import excluded_paths
 from cbir_dist.sources.keys import as_identifiers, key_column
-from cbir_dist.sources.listing import FILES, UNUSABLE, Listing, identities
+from cbir_dist.sources.listing import FILES, RESTING, ROW, UNUSABLE, Listing, identities
 from cbir_dist.sources.metadata import (
     RESERVED,
     as_text,
     metadata_json,
     metadata_table,
+    seen_types,
     storable,
 )
 from cbir_dist.sources.protocol import ListingTask
@@ -88,7 +89,12 @@ class Catalogue:
         resting, files = self.resting(), listing.files
         rests = pc.is_in(files["path"], pa.array(resting, pa.binary()))
         unlisted = {path: resting[path] for path in files["path"].filter(rests).to_pylist()}
-        files = files.filter(pc.invert(rests)) if unlisted else files
+        if unlisted and self.key:
+            files = files.set_column(2, "token", pc.if_else(rests, RESTING, files["token"]))
+        elif unlisted:
+            files = files.filter(pc.invert(rests))
+        if ROW in table.column_names:
+            types = seen_types(types, table)
         return replace(listing, files=files, unlisted=unlisted, types=types)
 
     def tasks_after(self, piece: Listing, threads: int) -> list[ListingTask]:
@@ -127,18 +133,18 @@ def loaded(table: pa.Table, name: str, folder: str, first: int, for_index: bool)
     is_dirty = for_index and any(_is_web(path) for path in written)
     for row, path in enumerate(written, first + 1):
         try:
-            paths.append(_located(path, folder, name, row))
+            paths.append(_located(_tidied(path) if is_dirty else path, folder, name, row))
         except (SourceError, UsageError) as error:
             if not is_dirty:
                 raise
             paths.append(f"{name}, row {row}")
-            is_secret = isinstance(error, UsageError)
-            unusable[row] = f"{redact(os.fsdecode(path))} holds a secret" if is_secret else "no URL"
+            is_secret = isinstance(error, UsageError) and holds_secret(url := _tidied(path))
+            unusable[row] = f"{_shown(url)} holds a secret" if is_secret else "no URL"
     try:
         columns = {"path": pa.array(paths, pa.string())}
     except UnicodeEncodeError:
         columns = {"path": pa.array(list(map(os.fsencode, paths)), pa.binary())}
-    others, notices = _other_columns(without_row_numbers(table).drop_columns("path"), name)
+    others, notices = other_columns(without_row_numbers(table).drop_columns("path"), name)
     if unusable:
         rows = range(first + 1, first + 1 + len(paths))
         others[_UNUSABLE] = pa.array(map(unusable.get, rows), pa.string())
@@ -156,14 +162,39 @@ def _distinct(table: pa.Table, name: str) -> pa.Table:
 
 
 def _is_web(path: object) -> bool:
-    return isinstance(path, str | bytes) and protocol_of(os.fsdecode(path)) in WEB_PROTOCOLS
+    return isinstance(path, str | bytes) and protocol_of(os.fsdecode(path).strip()) in WEB_PROTOCOLS
 
 
-def _other_columns(table: pa.Table, name: str) -> tuple[dict[str, pa.ChunkedArray], list[str]]:
+def _tidied(path: object) -> str:
+    """A cell of a list of URLs. One that has lost its "https://" may still hold a signature."""
+    text = os.fsdecode(path) if isinstance(path, str | bytes) else ""
+    if protocol := protocol_of(text.strip()):
+        return text.strip() if protocol in WEB_PROTOCOLS or _is_known(protocol) else ""
+    if not text.strip():
+        return ""
+    url = "https://" + text.strip().lstrip("/")
+    return url if "?" in text and holds_secret(url) else text
+
+
+def _is_known(protocol: str) -> bool:
+    from fsspec import available_protocols, registry
+
+    return protocol in registry or protocol in available_protocols()
+
+
+def _shown(url: str) -> str:
+    """`redact` takes a URL to end at a space, which one from a list need not."""
+    return redact(url.replace(" ", "%20").replace("'", "%27"))
+
+
+def other_columns(
+    table: pa.Table, name: str, has_version: bool = True
+) -> tuple[dict[str, pa.ChunkedArray], list[str]]:
     """`version` and the metadata, under the names that they will have; and notices about them."""
     given = {heading: storable(table[heading]) for heading in table.column_names}
     columns, notices = {}, []
-    if version := next((heading for heading in given if heading.lower() == "version"), None):
+    version = next((heading for heading in given if heading.lower() == "version"), None)
+    if version and has_version:
         columns["version"] = as_identifiers(given.pop(version))
     if (separator := (table.schema.metadata or {}).get(SEPARATOR)) is not None:
         typed, ambiguous = typed_columns(given, separator.decode())
@@ -217,42 +248,17 @@ def catalogue_files(
     if "version" in table.column_names:
         versions = table["version"].to_pylist()
         tokens = pa.array([f"version:{text}" if text else None for text in versions], pa.string())
-    others = [name for name in table.column_names if name not in ("path", "version", _UNUSABLE)]
+    others = [
+        name for name in table.column_names if name not in ("path", "version", _UNUSABLE, ROW)
+    ]
     metadata, types = metadata_json(table.select(others))
     if _UNUSABLE in table.column_names:
         tokens = pc.coalesce(pc.binary_join_element_wise(UNUSABLE, table[_UNUSABLE], ""), tokens)
         metadata = pc.if_else(table[_UNUSABLE].is_null(), metadata, None)
     arrays = [table["path"].cast(pa.binary()), pa.nulls(len(table), pa.int64()), tokens, metadata]
-    return Listing(pa.Table.from_arrays([*arrays, keys], schema=FILES), ignored=ignored), types
-
-
-def listing_of_vectors(
-    table: pa.Table, name: str, folder: str, rows: range, key: str | None, exclude: Sequence[str]
-) -> tuple[Listing, Mask]:
-    """The other columns of some rows of vectors as a listing, and which rows are not excluded.
-
-    With no column of paths, a row's path is its file's and then its number.
-    """
-    table = without_row_numbers(table)
-    table = table.rename_columns(renamed(table.column_names, ["path"]))
-    if "path" in table.column_names:
-        texts = table["path"].to_pylist()
-        paths = [
-            _located(text, folder, name, row + 1) for row, text in zip(rows, texts, strict=True)
-        ]
-        located, table = (
-            pa.array(map(os.fsencode, paths), pa.binary()),
-            table.drop_columns("path"),
-        )
-    else:
-        numbers = pc.ascii_lpad(pa.array(np.array(rows)).cast(pa.string()), 6, "0").cast(
-            pa.binary()
-        )
-        located = pc.binary_replace_slice(numbers, 0, 0, os.fsencode(join(name, "")))
-    table = pa.table({"path": located} | _other_columns(table, name)[0])
-    keys = None if key is None else key_column(table, key, name, rows.start)
-    listing, types = catalogue_files(table, exclude, keys)
-    return replace(listing, types=types), ~excluded_paths(table["path"], exclude, "")
+    files = pa.Table.from_arrays([*arrays, keys], schema=FILES)
+    files = files.append_column(ROW, table[ROW]) if ROW in table.column_names else files
+    return Listing(files, ignored=ignored), types
 
 
 def fill_tokens(files: pa.Table, storage_options: StorageOptions = None) -> Listing:
@@ -362,8 +368,9 @@ def _without_repeats(table: pa.Table, name: str, first: int) -> pa.Table:
     first_rows: dict[str, int] = {}
     firsts = np.array([first_rows.setdefault(path, row) for row, path in enumerate(paths)])
     repeats = np.flatnonzero(firsts != np.arange(len(paths)))
+    values = [heading for heading in table.column_names if heading not in ("path", ROW)]
     earlier, later = (
-        metadata_json(table.take(pa.array(rows, pa.int64())).drop_columns("path"))[0].to_pylist()
+        metadata_json(table.take(pa.array(rows, pa.int64())).select(values))[0].to_pylist()
         for rows in (firsts[repeats], repeats)
     )
     skipped = {}

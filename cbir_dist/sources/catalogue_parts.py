@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from cbir_dist.errors import SourceError, UnreadableSourceError
@@ -16,7 +17,7 @@ from cbir_dist.sources.containers.parquet import batches, open_table, share
 from cbir_dist.sources.containers.protocol import Part, Shard
 from cbir_dist.sources.csv_layout import standard_names
 from cbir_dist.sources.folder import list_folder
-from cbir_dist.sources.listing import FILES, Listing
+from cbir_dist.sources.listing import FILES, PART, ROW, Listing
 from cbir_dist.sources.protocol import ListingTask
 from cbir_dist.sources.tables import PARQUET, PLAIN_TEXT, TABLE_EXTENSIONS, extension_of
 
@@ -53,15 +54,20 @@ class CatalogueParts:
             table = loaded(table, name, folder_of(file.location), first, for_index=True)
         else:
             table = load_catalogue(file.location, self.storage_options, for_index=True)
+        table = table.append_column(ROW, pa.array(np.arange(len(table)) + first + 1))
         listing = Catalogue(table, name, self.key, self.exclude, self.resting, None, first).begin()
         asked = fill_tokens(listing.files, self.storage_options)
-        return replace(listing, files=asked.files, unlisted=listing.unlisted | asked.unlisted)
+        part_of = pa.DictionaryArray.from_arrays(
+            np.zeros(len(asked.files), np.int32), [os.fsencode(name)]
+        )
+        files = asked.files.append_column(PART, part_of)
+        return replace(listing, files=files, unlisted=listing.unlisted | asked.unlisted)
 
 
-def parts_in(folder: str, options: StorageOptions) -> list[Shard]:
+def parts_in(folder: str, options: StorageOptions, skip: Sequence[str] = ()) -> list[Shard]:
     """All of them or an error, as a missing part would look like deleted rows."""
     found = list_folder(
-        folder, [b""], storage_options=options, extensions=PART_EXTENSIONS, budget=10**9
+        folder, [b""], skip=skip, storage_options=options, extensions=PART_EXTENSIONS, budget=10**9
     )
     for path, reason in found.unlisted.items():
         raise UnreadableSourceError(

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.errors import SourceError
+from cbir_dist.sources.metadata import without_secrets
 
 
 def as_identifiers(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -28,9 +29,8 @@ def key_column(table: pa.Table, key: str, name: str, first: int = 0) -> pa.Chunk
     headings = {heading.lower(): heading for heading in reversed(table.column_names)}
     headings[key.lower()] = key if key in table.column_names else headings.get(key.lower(), "")
     if not (heading := headings[key.lower()] or headings.get(f"meta_{key.lower()}")):
-        raise SourceError(
-            f"{name} has no column {key!r} for the key; it has {', '.join(table.column_names)}."
-        )
+        own = (heading for heading in table.column_names if not heading.startswith("cbir: "))
+        raise SourceError(f"{name} has no column {key!r} for the key; it has {', '.join(own)}.")
     keys = as_identifiers(table[heading])
     if len(empty := np.flatnonzero(pc.equal(keys, "").fill_null(True))):
         raise SourceError(
@@ -53,4 +53,4 @@ def key_of(record: Mapping[str, Any], key: str, path: str) -> bytes:
     ]
     if not values:
         raise SourceError(f"{path} has no {key}; every row needs its key.")
-    return key_text(values[0]).encode(errors="replace")
+    return str(without_secrets(key_text(values[0]))).encode(errors="replace")

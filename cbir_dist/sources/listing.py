@@ -25,6 +25,10 @@ FILES = pa.schema(
 )
 #: A token that starts so stands for a row with no file to read, and goes on to say why.
 UNUSABLE = "unusable:"
+#: The token of a row with a key whose URL is not asked for in this run. Its image stays as it is.
+RESTING = "resting:"
+#: A part of a catalogue lists two more columns, with which repeats across parts are named.
+PART, ROW = "cbir: part", "cbir: row"
 DANGLING_LINK = "the link's target is missing"
 _ROWS_PER_CHUNK = 16_384
 

@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cbir_dist.locations import without_secret
 
@@ -18,6 +19,7 @@ RESERVED = frozenset(
     {"path", "query", "rank", "distance", "size", "width", "height", "taken", "sha256", "id"}
 )
 _UTC = pa.timestamp("us", "UTC")
+_URL = re.compile(r"\b[A-Za-z][A-Za-z0-9+.-]{1,15}://[^\s\"<>\\]+")
 _ROWS_PER_CHUNK = 65_536
 _PLAIN_TYPES: dict[type, str] = {bool: "bool", int: "int64", float: "double"}
 
@@ -34,8 +36,26 @@ def as_text(value: object) -> str:
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=as_text).encode
 
 
+def without_secrets(value: Any) -> Any:
+    """Text, or a list of texts, without the password or signature of any URL in it."""
+    if isinstance(value, list):
+        return list(map(without_secrets, value))
+    if isinstance(value, str) and "://" in value:
+        return _URL.sub(lambda url: without_secret(url[0]), value)
+    return value
+
+
 def storable(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The column in one of the few types that survive JSON; anything else becomes text."""
+    """The column with no secret, in one of the few types that survive JSON or else as text."""
+    texts = values = _in_storable_type(values)
+    while pa.types.is_list(texts.type):
+        texts = pc.list_flatten(texts)
+    if texts.type == pa.string() and pc.any(pc.match_substring_regex(texts, r"://\S*[=@]")).as_py():
+        return pa.chunked_array([without_secrets(values.to_pylist())], values.type)
+    return values
+
+
+def _in_storable_type(values: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     if kind := _storable_type(values.type):
@@ -70,6 +90,11 @@ def metadata_json(table: pa.Table) -> tuple[pa.ChunkedArray, dict[str, str]]:
     return pa.chunked_array(chunks, pa.string()), types
 
 
+def seen_types(types: Mapping[str, str], table: pa.Table) -> dict[str, str]:
+    """Among several tables, a column that is empty in one passes for text there, and is not."""
+    return {n: t for n, t in types.items() if t != "string" or table[n].null_count < len(table)}
+
+
 def record_json(record: Mapping[str, Any]) -> tuple[str | None, dict[str, str]]:
     """Like `metadata_json`, for one row whose columns may differ from the next one's."""
     cells, types = {}, {}
@@ -87,16 +112,22 @@ def merged_types(all_types: Iterable[Mapping[str, str]]) -> dict[str, str]:
     merged: dict[str, str] = {}
     for types in all_types:
         for name, kind in types.items():
-            kinds = {kind, merged.get(name, kind)}
-            common = "double" if kinds == {"int64", "double"} else "string"
-            merged[name] = kind if len(kinds) == 1 else common
+            merged[name] = _common_type(kind, merged.get(name, kind))
     return merged
+
+
+def _common_type(one: str, other: str) -> str:
+    if one == other:
+        return one
+    if one.startswith("list<") and other.startswith("list<"):
+        return f"list<{_common_type(one[5:-1], other[5:-1])}>"
+    return "double" if {one, other} == {"int64", "double"} else "string"
 
 
 def _cell(value: Any) -> tuple[Any, str]:
     """A value as JSON holds it, and the name of its type."""
     if isinstance(value, str):
-        return without_secret(value), "string"
+        return without_secrets(value), "string"
     if kind := _PLAIN_TYPES.get(type(value)):
         return (value, kind) if abs(value) < 2**63 else (str(value), "string")
     if isinstance(value, list) and value and {*map(type, value)} <= {*_PLAIN_TYPES, str}:
@@ -105,7 +136,7 @@ def _cell(value: Any) -> tuple[Any, str]:
     if isinstance(value, date | Decimal):
         values = storable(pa.chunked_array([[value]]))
         return values.cast(_in_json(values.type))[0].as_py(), _name_of(values.type)
-    return as_text(value), "string"
+    return without_secrets(as_text(value)), "string"
 
 
 def metadata_table(json_column: pa.Array | pa.ChunkedArray, types: Mapping[str, str]) -> pa.Table:
@@ -148,6 +179,8 @@ def _finite(value: Any) -> Any:
 def _converted(value: Any, kind: pa.DataType) -> Any:
     if value is not None and kind == pa.string():
         return value if isinstance(value, str) else _encode(value)
+    if isinstance(value, list) and pa.types.is_list(kind):
+        return [_converted(item, kind.value_type) for item in value]
     with suppress(pa.ArrowException, OverflowError):
         return None if value is None else pa.array([value]).cast(kind)[0].as_py()
     return None

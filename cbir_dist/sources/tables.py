@@ -96,6 +96,8 @@ def _parse_json(data: bytes) -> pa.Table:
                 records += [record] if line.strip() else []
                 continue
         raise SourceError(f"Line {number} is not a JSON object; write one object on each line.")
+    if not records:
+        raise SourceError("The file is empty; export it again.")
     columns = {}
     for name in dict.fromkeys(name for record in records for name in record):
         values = [record.get(name) for record in records]

@@ -1,12 +1,14 @@
 """Web servers, which are only read. A location is a URL as a browser sends it, with its escapes."""
 
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from html.parser import HTMLParser
-from threading import Semaphore
+from threading import Lock, Semaphore
 from typing import Any, NoReturn
 from urllib.parse import unquote, urljoin
+from weakref import WeakValueDictionary
 
 from aiohttp import ClientResponse, ClientTimeout
 from fsspec.asyn import sync
@@ -21,6 +23,29 @@ from cbir_dist.storage.retry import ThrottledError, extend_timeout, timeout
 _WORTH_RETRYING = (408, 425)
 
 
+class _Host:
+    """Limits the requests that one server gets at a time."""
+
+    def __init__(self) -> None:
+        self._turns = Semaphore(_requests_per_host())
+        #: When a request last began, or received some of its body.
+        self.active = time.monotonic()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Waiting is no hang, unless the requests ahead hang."""
+        while not self._turns.acquire(timeout=timeout() / 4):
+            if time.monotonic() - self.active > 3 * timeout() / 2:
+                raise TimeoutError(f"no answer within {timeout():g} s")
+            extend_timeout()
+        try:
+            self.active = time.monotonic()
+            extend_timeout()
+            yield
+        finally:
+            self._turns.release()
+
+
 class Http:
     """fsspec interprets the options and owns the session; its own calls hide the HTTP status."""
 
@@ -28,7 +53,7 @@ class Http:
         # Without trust_env, aiohttp ignores HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
         session = {"trust_env": True, **options.get("client_kwargs", {})}
         self._files = HTTPFileSystem(**{**options, **NO_CACHES, "client_kwargs": session})
-        self._turns: dict[str, Semaphore] = {}
+        self._hosts, self._lock = WeakValueDictionary[str, _Host](), Lock()
 
     def read(self, location: str) -> FileContent:
         response, data = self._request("GET", location)
@@ -68,7 +93,10 @@ class Http:
     def _request(
         self, method: str, url: str, body: bool = True, **headers: str
     ) -> tuple[ClientResponse, bytes]:
-        options = {"timeout": ClientTimeout(sock_read=3 * timeout())} | self._files.kwargs
+        with self._lock:
+            host = self._hosts.setdefault(origin_of(url), _Host())
+        limits = ClientTimeout(sock_connect=3 * timeout(), sock_read=3 * timeout())
+        options = {"timeout": limits} | self._files.kwargs
         # Compression would make the size, and on some servers the ETag, depend on the method.
         options["headers"] = {"Accept-Encoding": "identity"} | options.get("headers", {}) | headers
 
@@ -76,16 +104,10 @@ class Http:
             session = await self._files.set_session()
             async with session.request(method, self._files.encode_url(url), **options) as response:
                 _raise_for_status(response)
-                return response, await _body(response) if body else b""
+                return response, await _body(response, host) if body else b""
 
-        turns = self._turns.setdefault(origin_of(url), Semaphore(_requests_per_host()))
-        while not turns.acquire(timeout=timeout() / 4):
-            extend_timeout()  # waiting for a turn is no hang
-        try:
-            extend_timeout()
+        with host.turn():
             reply: tuple[ClientResponse, bytes] = sync(self._files.loop, send)
-        finally:
-            turns.release()
         return reply
 
 
@@ -125,11 +147,12 @@ def _status(response: ClientResponse) -> Status:
     return Status(size, headers.get("ETag") or f"{size}:{headers.get('Last-Modified', '')}")
 
 
-async def _body(response: ClientResponse) -> bytes:
+async def _body(response: ClientResponse, host: _Host) -> bytes:
     (size, token), data = _status(response), bytearray()
     check_size(size or 0, token)
     async for chunk in response.content.iter_any():
         data += chunk
+        host.active = time.monotonic()
         if len(data) > (size or 0):  # the size was not stated
             check_size(len(data), token)
     return bytes(data)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 from hashlib import sha256
 
 import pyarrow as pa
@@ -30,7 +31,7 @@ def reads(monkeypatch):
     seen, read_range = [], stream.read_range
 
     def watched(location, start, stop, options):
-        seen.append((location.rpartition("/")[2], stop - start))
+        seen.extend([(location.rpartition("/")[2], stop - start)] * (start < stop))
         return read_range(location, start, stop, options)
 
     monkeypatch.setattr(stream, "read_range", watched)
@@ -91,6 +92,9 @@ def test_an_update_opens_only_changed_shards(shards, tmp_path, build, update, re
     build(shards, index := tmp_path / "index")
     assert sorted(reads) == [(path.name, path.stat().st_size) for path in sorted(shards.iterdir())]
     reads.clear()
+    away = shards.rename(tmp_path / "away")
+    assert not update(index).complete
+    away.rename(shards)
     assert (counts(update(index)), reads) == ({"unchanged": 12}, [])
 
     write_tar(shards / "1.tar", images(4, 5, 100) | {"007.jpg": encoded(picture(101))})
@@ -186,3 +190,51 @@ def test_a_folder_named_like_an_archive_is_a_folder(tmp_path, build):
     path = write_image(tmp_path / "photos.zip/a.jpg", 0)
     build(path.parent, tmp_path / "index")
     assert cbir_dist.open_index(tmp_path / "index").read(path) == path.read_bytes()
+
+
+def test_the_last_member_of_a_name_counts_as_when_unpacked(shards, tmp_path, build, update):
+    build(shards, index := tmp_path / "index")
+    with tarfile.open(shards / "0.tar", "a") as archive:
+        archive.add(write_image(tmp_path / "new.jpg", 100), "001.jpg")
+    report, path = update(index), f"{shards}/0.tar/001.jpg"
+    assert (counts(report), list(report.failures)) == ({"changed": 1, "unchanged": 11}, [path])
+    assert cbir_dist.open_index(index).read(path) == encoded(picture(100))
+
+
+def test_a_new_source_without_a_row_says_why(tmp_path, build):
+    (tmp_path / "a.tar").write_bytes(b"<html>" * 200)
+    with pytest.raises(SourceError, match=r"a\.tar: it is not a tar file"):
+        build(tmp_path / "a.tar", tmp_path / "index")
+    with pytest.raises(SourceError, match=r"no image in .*b\.tar \(left out: 1 × .txt, 1 × .wav"):
+        build(write_tar(tmp_path / "b.tar", {"0.txt": b"", "1.wav": b""}), tmp_path / "index")
+
+
+def test_other_files_do_not_decide_the_format(tmp_path, build):
+    (folder := tmp_path / "data").mkdir()
+    for name in ("labels.csv.gz", "mean.npy", "0-unfinished.parquet"):
+        (folder / name).write_bytes(b"something")
+    data = list(images(0, 1).values())
+    table = pa.table({"image": data, "crops": [data, data], "box": [[1, 2], [3, 4]]})
+    pq.write_table(table, folder / "1.parquet")
+    report = build(folder, tmp_path / "index")
+    assert (report.added, list(report.failures)) == (2, [f"{folder}/0-unfinished.parquet"])
+    assert cbir_dist.open_index(tmp_path / "index").find(0)[0].metadata == {"box": [1, 2]}
+
+
+def test_a_dangling_link_keeps_no_removed_shard(shards, tmp_path, build, update):
+    build(shards, tmp_path / "index")
+    (shards / "0.tar").unlink()
+    (shards / "latest.tar").symlink_to("gone.tar")
+    assert update(tmp_path / "index").removed == 4
+
+
+def test_nested_values_of_sidecars(tmp_path, build):
+    one = {"box": [1, 2], "from": {"url": "https://example.com/a?sig=hunter2"}}
+    two = {"box": [1.5, 2], "note": "see https://me:hunter2@example.com/b"}
+    files = images(0) | {"000.json": json.dumps(one).encode()}
+    files |= images(1) | {"001.json": json.dumps(two).encode()}
+    build(write_tar(tmp_path / "a.tar", files), tmp_path / "index")
+    assert [hit.metadata for hit in cbir_dist.open_index(tmp_path / "index").find([0, 1])] == [
+        {"box": [1, 2], "from": '{"url":"https://example.com/a?…"}', "note": None},
+        {"box": [1.5, 2], "from": None, "note": "see https://…@example.com/b"},
+    ]

@@ -1,6 +1,7 @@
 """Catalogues as data teams have them: JSON Lines, in parts, and full of bad URLs."""
 
 import json
+import socket
 import threading
 import time
 from collections import Counter
@@ -13,6 +14,7 @@ import cbir_dist
 from cbir_dist.errors import SourceError
 from cbir_dist.indexing import recorded_sources
 from cbir_dist.sources import catalogue_parts
+from cbir_dist.storage.files import read_statuses
 from tests.indexing.support import counts, everything, files_in, rows_in
 from tests.support import encoded, picture
 
@@ -122,7 +124,9 @@ def test_a_folder_of_parts(frame, photos, tmp_path, build, update, form):
     assert len(cbir_dist.open_index(index).query(0, k=99, where="colour = 'red'")) == 14
 
     save(frame[:1].assign(sku=23), parts / f"2.{form}")
-    with pytest.raises(SourceError, match="have the same sku, '23'"):
+    with pytest.raises(
+        SourceError, match=f"1.{form}, row 14 and .*2.{form}, row 1 have the same sku"
+    ):
         update(index)
     (parts / f"2.{form}").write_bytes(b"\0 not a table")
     with pytest.raises(SourceError, match=f"2.{form}"):
@@ -159,3 +163,48 @@ def test_json_lines_as_people_write_them(photos, tmp_path, build):
     path.write_text(text + "\n[1]")
     with pytest.raises(SourceError, match="Line 4 is not a JSON object"):
         build(path, tmp_path / "index")
+
+
+def test_no_cell_of_a_url_list_keeps_a_secret(web, tmp_path, build):
+    signed = f"{web.url}/2.jpg?sig=hunter2"
+    urls = [f" {web.url}/0.jpg\n", f" {signed}", signed[5:], signed.replace("2.j", "a 2.j")]
+    frame = pd.DataFrame(
+        {"url": [*urls, "htp" + signed[4:]], "small": signed, "all": [[signed]] * 5}
+    )
+    assert counts(build(frame, tmp_path / "index")) == {"added": 1, "skipped": 4}
+    tables = tmp_path.glob("index/**/*.parquet")
+    assert not [path for path in tables if "hunter2" in str(pd.read_parquet(path).values)]
+
+
+def test_a_key_keeps_its_image_while_its_new_url_is_dead(web, tmp_path, build):
+    frame = pd.DataFrame({"url": [f"{web.url}/{n}.jpg" for n in range(3)], "sku": range(3)})
+    build(frame, tmp_path / "index", key="sku")
+    frame.loc[0, "url"] = f"{web.url}/dead5.jpg"
+    for _ in range(3):
+        assert counts(build(frame, tmp_path / "index")) == {"failed": 1, "unchanged": 2}
+    assert len(cbir_dist.open_index(tmp_path / "index")) == 3
+
+
+def test_parts_that_repeat_a_url_or_leave_a_column_empty(web, tmp_path, build, update):
+    urls, parts = [f"{web.url}/{n}.jpg" for n in range(3)], tmp_path / "parts"
+    save(pd.DataFrame({"url": urls[:2], "price": [10, 9]}), parts / "0.csv")
+    save(pd.DataFrame({"url": urls[1:], "price": None}), parts / "1.csv")
+    assert counts(build(parts, parts / "index")) == {"added": 3, "skipped": 1}
+    assert update(parts / "index").snapshot == 1
+    index = cbir_dist.open_index(parts / "index")
+    assert [(row["path"], row["reason"]) for row in index.skipped()] == [
+        (f"{urls[1]} in {parts}/1.csv, row 1", f"repeats {parts}/0.csv, row 2")
+    ]
+    assert [hit.metadata for hit in index.query(0, where="price < 10")] == [{"price": 9}]
+
+
+def test_waiting_behind_requests_that_hang_is_a_hang(monkeypatch):
+    """Otherwise each URL of a silent host would wait for a turn, and then for its own timeout."""
+    monkeypatch.setenv("CBIR_STORAGE_TIMEOUT", "0.1")
+    monkeypatch.setenv("CBIR_REQUESTS_PER_HOST", "1")
+    with socket.create_server(("127.0.0.1", 0), backlog=256) as silent:
+        urls = [f"http://127.0.0.1:{silent.getsockname()[1]}/{n}.jpg" for n in range(30)]
+        assert all(isinstance(status, OSError) for status in read_statuses(urls, None))
+        silent.setblocking(False)
+        with pytest.raises(BlockingIOError):  # fewer were sent than there are URLs
+            [silent.accept()[0].close() for _ in urls]

@@ -4,10 +4,11 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import cbir_dist
-from cbir_dist.errors import SourceError, UsageError
+from cbir_dist.errors import DamagedIndexError, SourceError, UsageError
 from tests.indexing.support import counts, head
 from tests.sources.shards import WRITTEN
 
@@ -132,3 +133,37 @@ def test_what_needs_pixels_says_so(frame, photos, tmp_path, build, update, clien
             attempt()
     with pytest.raises(UsageError, match="use two indexes"):
         build(photos, location)
+
+
+def test_vectors_beside_whatever_else_a_data_set_holds(tmp_path, build):
+    table = pq.read_table(WRITTEN / "datasets/train.parquet")
+    urls = [f"https://example.com/{n}.jpg" for n in range(4)] + [None, "https://a.org/?sig=hunter2"]
+    columns = {
+        "objects": [{"boxes": [1.0]}] * 6,
+        "emb": pa.FixedShapeTensorArray.from_numpy_ndarray(VECTORS[:6]),
+        "url": urls,
+        "version": range(6),
+    }
+    for name, values in columns.items():
+        table = table.append_column(name, values if name == "emb" else pa.array(values))
+    pq.write_table(table, path := tmp_path / "a.parquet")
+    build(path, tmp_path / "index", vector_column="emb")
+    hits = [cbir_dist.open_index(tmp_path / "index").search(v, k=1)[0] for v in VECTORS[:6]]
+    assert [hit.path for hit in hits] == [*urls[:4], f"{path}/000004", f"{path}/000005"]
+    assert hits[1].metadata == {"label": "green", "objects": '{"boxes":[1.0]}', "version": 1}
+
+
+def test_a_refused_frame_leaves_no_copy(frame, tmp_path, build):
+    with pytest.raises(UsageError, match=r"dataframe:default/0 has no column 'other'.*: emb"):
+        build(frame, tmp_path / "index", vector_column="other")
+    assert not list(tmp_path.glob("index/scratch/*"))
+
+
+def test_what_needs_the_frame_again_says_so(frame, tmp_path, build, update):
+    build(frame, location := tmp_path / "index", vector_column="emb")
+    with pytest.raises(UsageError, match="give the DataFrame again"):
+        update(location, key="sku")
+    (location / head(location).segments[0].table.name).write_bytes(b"damaged")
+    with pytest.raises(DamagedIndexError, match="give the DataFrame again"):
+        update(location, repair=True)
+    assert build(frame, location, repair=True).total == 40

@@ -19,11 +19,24 @@ def shard_at(path):
     return Shard(str(path), path.stat().st_size, str(path.stat().st_mtime_ns))
 
 
+def is_wanted(name):
+    return not name.endswith((".json", ".txt", ".cls")) and "._" not in name
+
+
+def write_archive(path, files):
+    if path.suffix != ".zip":
+        return write_tar(path, files)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return path
+
+
 def read_in_parts(path, count):
     reader, found = container(format_of(path.name)), []
     bounds = [Bounds() for _ in range(count)]
     for number in range(count):
-        found += reader.members(shard_at(path), Part(number, count), lambda _: True, bounds[number])
+        found += reader.members(shard_at(path), Part(number, count), is_wanted, bounds[number])
     assert [one.end for one in bounds[:-1]] == [other.start for other in bounds[1:]]
     return [member[:3] for member in found]
 
@@ -98,3 +111,53 @@ def test_a_zip_member_is_not_inflated_past_its_stated_size(tmp_path):
     (tmp_path / "a.zip").write_bytes(buffer.getvalue().replace(true, false))
     with pytest.raises(zipfile.BadZipFile, match="checksum"):
         read_in_parts(tmp_path / "a.zip", 1)
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.zip"])
+def test_a_sidecar_goes_only_to_its_own_images(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(tar, "_MOST_IN_SAMPLE", 4)
+    files, expected = {}, {}
+    for n in range(12):
+        files |= {
+            f"cat.{n}.json": b'{"n": %d}' % n,
+            f"cat.{n}.png": b"x",
+            f"cat.{n}.txt": b"%d" % n,
+        }
+        expected[f"cat.{n}.png"] = {"n": n, "txt": str(n)}
+    files |= {"cat.12.png": b"x", "cat.99.json": b'{"n": 99}'}
+    files |= {"at 10.15.png": b"x", "._at 10.15.png.txt": b"mac", "at 10.15.png.txt": b"screen"}
+    expected |= {"cat.12.png": {}, "at 10.15.png": {"txt": "screen"}}
+    files |= {"0.left.jpg": b"x", "0.right.jpg": b"x", "0.en.txt": b"pair"}
+    expected |= dict.fromkeys(["0.left.jpg", "0.right.jpg"], {"en.txt": "pair"})  # noqa: RUF024
+    path = write_archive(tmp_path / name, files)
+    for count in (1, 3, 40):
+        assert {name: cells for name, _, cells in read_in_parts(path, count)} == expected
+
+
+def test_joined_tars_are_one_and_an_unwritten_end_is_no_end(tmp_path):
+    one, two = (write_tar(tmp_path / "a.tar", {f"{n}.jpg": b"x"}).read_bytes() for n in range(2))
+    (path := tmp_path / "a.tar").write_bytes(one + two)
+    for count in (1, 2, 7):
+        assert [member[0] for member in read_in_parts(path, count)] == ["0.jpg", "1.jpg"]
+    path.write_bytes(one + bytes(5 << 20))  # as a download that reserves its space leaves it
+    with pytest.raises(BrokenShardError, match="only zeros"):
+        read_in_parts(path, 1)
+
+
+def test_a_link_in_a_tar_is_not_passed_over_in_silence(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"x")
+    (tmp_path / "b.jpg").hardlink_to(tmp_path / "a.jpg")
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        for name in ("a.jpg", "b.jpg"):
+            archive.add(tmp_path / name, name)
+    plain, link = read_in_parts(tmp_path / "a.tar", 1)
+    assert (plain[1], link[0], link[1][:6]) == (b"x", "b.jpg", "a link")
+
+
+def test_a_damaged_zip_member_hides_no_other(tmp_path):
+    path = write_archive(tmp_path / "a.zip", {"0.jpg": b"first", "1.jpg": b"second"})
+    path.write_bytes(path.read_bytes().replace(b"first", b"wrong"))
+    members = zips.members(shard_at(path), Part(), is_wanted, Bounds())
+    assert next(members).data == b"second"
+    with pytest.raises(zipfile.BadZipFile, match=r"0\.jpg"):
+        next(members)

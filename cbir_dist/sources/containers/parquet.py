@@ -22,6 +22,7 @@ from cbir_dist.storage.protocol import MAX_BYTES
 from cbir_dist.storage.stream import BLOCK_BYTES
 
 _BATCH_BYTES = 16 << 20
+_BYTES = re.compile(r"(^|[ =])(large_)?binary(_view)?\b(?!:)")
 _USUAL_NAMES = ("image", "img", "jpg", "jpeg", "png", "webp", "bytes")
 
 
@@ -42,18 +43,14 @@ def holds_images(shard: Shard) -> bool:
 
 def members(shard: Shard, part: Part, wants: Callable[[str], bool], bounds: Bounds) -> Members:
     with open_table(shard) as table:
-        heading, classes = _chosen_column(shard, table), _class_names(table.schema_arrow)
-        rows = share(table, part)
-        others = [f.name for f in table.schema_arrow if f.name != heading and not _holds_bytes(f)]
-        for first, batch in batches(table, rows, [heading, *others]):
-            cells = without_row_numbers(pa.table(batch).drop_columns(heading)).to_pylist()
+        heading, schema = _chosen_column(shard, table), table.schema_arrow
+        for first, batch in batches(table, share(table, part), [heading, *plain_columns(schema)]):
+            others = without_row_numbers(pa.table(batch).drop_columns(heading))
+            cells = with_class_names(others, schema).to_pylist()
             for i, image in enumerate(batch[heading].to_pylist()):
-                metadata = cells[i] if cells else {}
-                for column, names in classes.items():
-                    metadata[column] = _named(metadata.get(column), names)
                 name, data = _named_content(first + i, image)
                 if wants(name):
-                    yield Member(name, data, metadata)
+                    yield Member(name, data, cells[i] if cells else {})
 
 
 def read(shard: Shard, name: str) -> bytes:
@@ -66,6 +63,11 @@ def read(shard: Shard, name: str) -> bytes:
             if found == name and isinstance(data, bytes):
                 return data
     raise FileNotFoundError("the table has no such row")
+
+
+def plain_columns(schema: pa.Schema) -> list[str]:
+    """Those that can be metadata: not images, sounds or lists of them."""
+    return [field.name for field in schema if not _BYTES.search(str(field.type))]
 
 
 def _holds_bytes(field: pa.Field) -> bool:
@@ -133,6 +135,15 @@ def _named_content(row: int, image: Any) -> tuple[str, bytes | str]:
     if data is None:
         return name, "the row holds no image"
     return name, TOO_LARGE if len(data) > MAX_BYTES else data
+
+
+def with_class_names(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """`schema` is that of the file."""
+    for column, names in _class_names(schema).items():
+        if column in rows.column_names:
+            labels = pa.array([_named(label, names) for label in rows[column].to_pylist()])
+            rows = rows.set_column(rows.column_names.index(column), column, labels)
+    return rows
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:

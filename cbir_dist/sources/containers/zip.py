@@ -19,7 +19,12 @@ from cbir_dist.sources.containers.protocol import (
     Shard,
     clean_name,
 )
-from cbir_dist.sources.containers.sidecars import is_sidecar, metadata_in, sample_of
+from cbir_dist.sources.containers.sidecars import (
+    is_sidecar,
+    metadata_in,
+    sample_of,
+    sidecars_by_file,
+)
 from cbir_dist.storage.protocol import MAX_BYTES
 
 _SMALL_BLOCK = 1 << 16
@@ -29,20 +34,38 @@ _ENCRYPTED = 1
 class _Directory(NamedTuple):
     #: In the order of their bytes.
     files: dict[str, ZipInfo]
-    sidecars: dict[str, list[str]]
+    #: The sidecars of each file that has any, with their headings.
+    sidecars: dict[str, dict[str, str]]
+    attached: set[str]
 
 
 def members(shard: Shard, part: Part, wants: Callable[[str], bool], bounds: Bounds) -> Members:
-    directory, offsets = _directory(shard), part.of_range(shard.size)
+    """A damaged member does not hide those after it."""
+    directory, offsets, damage = _directory(shard), part.of_range(shard.size), None
     with shard.open() as file, shard.open(_SMALL_BLOCK) as aside:
         for name, info in directory.files.items():
-            if info.header_offset not in offsets or is_sidecar(name, 0) or not wants(name):
-                continue
-            metadata: dict[str, Any] = {}
-            for sidecar in directory.sidecars.get(sample_of(name), ()):
-                if isinstance(text := _content(aside, directory.files[sidecar]), bytes):
-                    metadata |= metadata_in(sidecar, text)
-            yield Member(name, _content(file, info), metadata)
+            if info.header_offset in offsets and name not in directory.attached and wants(name):
+                try:
+                    yield _member(directory, name, file, aside)
+                except (BadZipFile, zlib.error) as error:
+                    damage = damage or error
+    if damage:
+        raise damage
+
+
+def _member(
+    directory: _Directory, name: str, file: BufferedReader, aside: BufferedReader
+) -> Member:
+    """Sidecars beside the image come from the same stream, so that no byte is fetched twice."""
+    files, headings, contents = directory.files, directory.sidecars.get(name, {}), {}
+    for other in sorted([name, *headings], key=lambda other: files[other].header_offset):
+        is_next = other == name or 0 <= files[other].header_offset - file.tell() < _SMALL_BLOCK
+        contents[other] = _content(file if is_next else aside, files[other])
+    metadata: dict[str, Any] = {}
+    for sidecar, heading in headings.items():
+        if isinstance(text := contents[sidecar], bytes):
+            metadata |= metadata_in(heading, text)
+    return Member(name, contents[name], metadata)
 
 
 def read(shard: Shard, name: str) -> bytes:
@@ -59,11 +82,18 @@ def _directory(shard: Shard) -> _Directory:
     with shard.open(_SMALL_BLOCK) as file, ZipFile(file) as archive:
         listed = sorted(archive.infolist(), key=lambda info: info.header_offset)
     files = {clean_name(info.filename): info for info in listed if not info.is_dir()}
-    sidecars = defaultdict(list)
+    samples = defaultdict(list)
     for name, info in files.items():
         if is_sidecar(name, info.file_size):
-            sidecars[sample_of(name)].append(name)
-    return _Directory(files, sidecars)
+            samples[sample_of(name)].append(name)
+    others = defaultdict(list)
+    for name, info in files.items() if samples else ():
+        if not is_sidecar(name, info.file_size):
+            others[sample_of(name)].append(name)
+    sidecars: dict[str, dict[str, str]] = {}
+    for sample, names in samples.items():
+        sidecars |= sidecars_by_file(others[sample], names)
+    return _Directory(files, sidecars, {name for own in sidecars.values() for name in own})
 
 
 def _content(file: BufferedReader, info: ZipInfo) -> bytes | str:
