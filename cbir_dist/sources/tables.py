@@ -20,7 +20,7 @@ from cbir_dist.locations import (
     reason_of,
     redact,
 )
-from cbir_dist.sources.cells import all_match
+from cbir_dist.sources.cells import all_match, typed_columns
 from cbir_dist.sources.csv_layout import Layout, find_layout, is_path, split_rows, standard_names
 from cbir_dist.sources.metadata import as_text
 from cbir_dist.storage.files import read_file
@@ -98,7 +98,7 @@ def _parse_json(data: bytes) -> pa.Table:
         raise SourceError(f"Line {number} is not a JSON object; write one object on each line.")
     if not records:
         raise SourceError("The file is empty; export it again.")
-    columns = {}
+    columns, mixed = {}, set()
     for name in dict.fromkeys(name for record in records for name in record):
         values = [record.get(name) for record in records]
         try:
@@ -106,6 +106,12 @@ def _parse_json(data: bytes) -> pa.Table:
         except (pa.ArrowException, OverflowError, UnicodeError):
             texts = (v if v is None else as_text(v).encode(errors="replace") for v in values)
             columns[name] = pa.array(texts, pa.binary()).cast(pa.string())
+            mixed.add(name)
+    # JSON has no dates, and numbers beside an "n/a" have just become text. Other text stays text.
+    typed, _ = typed_columns(
+        {n: pa.chunked_array([v]) for n, v in columns.items() if v.type == pa.string()}, ","
+    )
+    columns |= {n: v for n, v in typed.items() if n in mixed or pa.types.is_temporal(v.type)}
     return pa.table(columns)
 
 

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from collections import Counter
+from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
@@ -14,6 +15,7 @@ import cbir_dist
 from cbir_dist.errors import SourceError
 from cbir_dist.indexing import recorded_sources
 from cbir_dist.sources import catalogue_parts
+from cbir_dist.sources.catalogue import load_catalogue
 from cbir_dist.storage.files import read_statuses
 from tests.indexing.support import counts, everything, files_in, rows_in
 from tests.support import encoded, picture
@@ -208,3 +210,13 @@ def test_waiting_behind_requests_that_hang_is_a_hang(monkeypatch):
         silent.setblocking(False)
         with pytest.raises(BlockingIOError):  # fewer were sent than there are URLs
             [silent.accept()[0].close() for _ in urls]
+
+
+def test_dates_and_missing_numbers_in_json_lines(tmp_path):
+    rows = [("a.jpg", 1.5, "31.01.2024", "12"), ("b.jpg", "n/a", "01.02.2024", "13")]
+    frame = pd.DataFrame(rows, columns=["path", "price", "day", "code"])
+    assert load_catalogue(save(frame, tmp_path / "a.jsonl")).drop_columns("path").to_pydict() == {
+        "price": [1.5, None],
+        "day": [date(2024, 1, 31), date(2024, 2, 1)],
+        "code": ["12", "13"],
+    }
