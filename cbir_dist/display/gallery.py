@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Protocol
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from cbir_dist.arrays import Array, Pixels
 from cbir_dist.display.rendering import render
-from cbir_dist.display.text import byte_size, counted, split_path
+from cbir_dist.display.text import byte_size, counted, short_folders, split_path
 from cbir_dist.display.thumbnails import Thumbnail, data_url, jpeg_of_pixels, read_thumbnails
 from cbir_dist.errors import UsageError
 from cbir_dist.store.image_reader import ImageReader
@@ -21,6 +22,12 @@ CELL_LIMIT = 130
 #: However many sections there are, each one that is shown may have this many thumbnails.
 _LEAST_SHARE = 25
 _FAILURES_SHOWN = 20
+#: The badge of a file that is kept only because it is not as it was indexed, by its reason.
+_STALE_BADGES = {
+    "changed since indexing": "changed",
+    "indexed at another size": "changed",
+    "missing or unreadable": "missing",
+}
 
 
 class Query(Protocol):
@@ -50,10 +57,6 @@ class Card:
     def name(self) -> str:
         return split_path(self.path)[1]
 
-    @property
-    def folder(self) -> str:
-        return split_path(self.path)[0]
-
 
 @dataclass(frozen=True)
 class Section:
@@ -61,6 +64,11 @@ class Section:
     left_out: int
     heading: str = ""
     query: Card | None = None
+
+    @cached_property
+    def folders(self) -> dict[str, str]:
+        """The short form of each card's folder, by its path."""
+        return short_folders(card.path for card in (self.query, *self.cards) if card)
 
 
 def hits_gallery(
@@ -70,10 +78,11 @@ def hits_gallery(
     reader: ImageReader,
     limit: int,
     title: str | None = None,
+    about: Mapping[str, object] | None = None,
 ) -> str:
-    """`hits` is in the order of query and rank."""
+    """`hits` is in the order of query and rank. `about` is as for `render`."""
     counts = np.bincount(hits["query"].to_numpy(), minlength=len(queries))
-    runs = list(_first_rows(hits, counts, limit, extra=1))
+    runs = list(_first_rows(hits, counts, limit))
     files: dict[str, int | None] = {
         query.location: None
         for query in queries[: len(runs)]
@@ -100,6 +109,7 @@ def hits_gallery(
     return render(
         "hits.html",
         title,
+        about,
         sections=sections,
         hits=len(hits),
         queries=len(queries),
@@ -114,13 +124,14 @@ def duplicates_gallery(
     readers: Mapping[str, ImageReader],
     limit: int,
     title: str | None = None,
+    about: Mapping[str, object] | None = None,
 ) -> str:
     """`copies` is in the order of its groups, which are numbered from 1.
 
     Each index's files are read with its own reader.
     """
     counts = np.bincount(copies["group"].to_numpy())[1:]
-    runs = list(_first_rows(copies, counts, limit, extra=0))
+    runs = _whole_groups(copies, counts, limit)
     thumbnails = {
         side: read_thumbnails(
             _sizes([r for r in rows if _side(r) == side] for rows in runs), reader
@@ -133,12 +144,13 @@ def duplicates_gallery(
             int(count) - len(rows),
             heading=f"Group {rows[0]['group']:,} · {counted(count, 'file')}",
         )
-        for rows, count in zip(runs, counts, strict=False)
+        for rows, count in ((rows, counts[rows[0]["group"] - 1]) for rows in runs)
     ]
     spare = copies["size"].to_numpy()[~copies["keep"].to_numpy()]
     return render(
         "duplicates.html",
         title,
+        about,
         sections=sections,
         groups=len(counts),
         files=len(copies),
@@ -148,23 +160,41 @@ def duplicates_gallery(
     )
 
 
-def _first_rows(
-    table: pa.Table, counts: Array, limit: int, extra: int
-) -> Iterator[list[dict[str, Any]]]:
-    """The first rows of each section, up to `limit` thumbnails. A section costs `extra` more."""
-    if not isinstance(limit, Integral) or limit < 2:
-        raise UsageError(f"The limit must be a whole number of at least 2, not {limit!r}.")
-    fits = counts.sum() + extra * len(counts) <= limit
+def _first_rows(table: pa.Table, counts: Array, limit: int) -> Iterator[list[dict[str, Any]]]:
+    """The first hits of each query, up to `limit` thumbnails. The query has one too."""
+    _check_limit(limit)
+    fits = counts.sum() + len(counts) <= limit
     share = limit if fits else min(max(limit // len(counts), _LEAST_SHARE), limit)
     start, budget = 0, limit
     for count in counts:
-        taken = min(count, share - extra)
-        budget -= taken + extra
+        taken = min(count, share - 1)
+        budget -= taken + 1
         if budget < 0:
             return
-        rows = table.slice(start, taken).to_pylist()
-        yield [row | {"path": os.fsdecode(row["path"])} for row in rows]
+        yield _rows(table, start, taken)
         start += count
+
+
+def _whole_groups(copies: pa.Table, counts: Array, limit: int) -> list[list[dict[str, Any]]]:
+    """Each group that still fits within `limit` thumbnails. If none does, the first one's start."""
+    _check_limit(limit)
+    runs, start, budget = [], 0, limit
+    for count in counts.tolist():
+        if count <= budget:
+            runs.append(_rows(copies, start, count))
+            budget -= count
+        start += count
+    return runs if runs or not len(copies) else [_rows(copies, 0, limit)]
+
+
+def _check_limit(limit: object) -> None:
+    if not isinstance(limit, Integral) or limit < 2:
+        raise UsageError(f"The limit must be a whole number of at least 2, not {limit!r}.")
+
+
+def _rows(table: pa.Table, start: int, count: int) -> list[dict[str, Any]]:
+    rows = table.slice(start, count).to_pylist()
+    return [row | {"path": os.fsdecode(row["path"])} for row in rows]
 
 
 def _side(row: dict[str, Any]) -> str:
@@ -194,10 +224,15 @@ def _query_card(query: Query, thumbnails: Mapping[str, Thumbnail]) -> Card:
     return Card("query", "", label, thumbnail, stands_out=True, words=query.text)
 
 
+def copy_badge(row: Mapping[str, Any]) -> str:
+    """In a word or two, what a row of `Duplicates` says of its file."""
+    return _STALE_BADGES.get(row["reason"], "keep" if row["keep"] else f"{row['kind']} copy")
+
+
 def _copy_card(row: dict[str, Any], thumbnail: Thumbnail) -> Card:
-    badge = "keep" if row["keep"] else f"{row['kind']} copy"
+    badge = copy_badge(row)
     value = f"{row['distance']:.4f}" if row["kind"] == "near" and not row["keep"] else ""
     side = " · other index" if _side(row) == "against" else ""
     original = f": {split_path(os.fsdecode(row['copy_of']))[1]}" if row["copy_of"] else ""
     details, note = _details(row) + side, row["reason"] + original
-    return Card(badge, value, row["path"], thumbnail, details, row["keep"], note)
+    return Card(badge, value, row["path"], thumbnail, details, badge == "keep", note)

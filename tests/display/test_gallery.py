@@ -3,13 +3,17 @@ import io
 import os
 import re
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import cbir_dist
-from cbir_dist.display.text import byte_size, visible
+from cbir_dist.analysis.duplicates.reasons import STALE
+from cbir_dist.display.gallery import copy_badge, duplicates_gallery
+from cbir_dist.display.text import byte_size, short_folders, split_path, visible
 from cbir_dist.errors import UsageError
+from cbir_dist.store.image_reader import ImageReader
 from tests.display.support import AWKWARD, IMAGES, Parsed, data_of, shows
 from tests.support import picture
 
@@ -133,6 +137,43 @@ def test_duplicates_against_another_index_and_none_at_all(awkward, photos, build
     nothing = cbir("duplicates", tmp_path / "blue", "--html", tmp_path / "page.html")
     assert (nothing.status, nothing.err) == (0, "No copies found.\n")
     assert "No copies were found" in (tmp_path / "page.html").read_text()
+
+
+def test_a_page_of_duplicates_holds_whole_groups_and_says_what_it_is_about(tmp_path):
+    file = {"kind": "exact", "keep": True, "reason": "best copy", "copy_of": None, "size": 1}
+    copies = pa.Table.from_pylist(
+        [
+            file | {"group": group, "path": f"{tmp_path}/{group}-{n}", "width": 1, "height": 1}
+            for group, size in enumerate([30, 40, 4], 1)
+            for n in range(size)
+        ]
+    )
+
+    def page(limit, **about):
+        return Parsed(duplicates_gallery(copies, {"this": ImageReader()}, limit, "Title", about))
+
+    assert len(page(60).all("div", "cbir-card")) == 30 + 4
+    assert "Left out here: 40 files and 1 group" in page(60).text
+    assert "Group 3 · 4 files" in page(60).text
+    assert "27 more" in page(3).text  # no group fits
+    assert "Title index <i> threshold 0 .cbir" in re.sub(
+        r"/\*.*?\*/ ", "", page(2, index="<i>", prefer=None, threshold=0).text
+    )
+
+
+def test_a_file_that_is_not_as_indexed_is_never_shown_as_one_to_keep():
+    assert {copy_badge({"reason": r, "keep": True}) for r in STALE} == {"changed", "missing"}
+
+
+@given(st.lists(st.text("ab/", max_size=12).map("/{}/x.jpg".format), max_size=6))
+def test_different_folders_never_have_one_short_form(paths):
+    assert len(set(short_folders(paths).values())) == len({split_path(p)[0] for p in paths})
+
+
+def test_a_short_folder_has_its_end_and_what_sets_it_apart():
+    paths = ["/d/2019/me/trip/one/x", "/d/2020/me/trip/one/x", "/d/e/trip/two/x", "/d/e/x"]
+    short = ["…/2019/…/trip/one", "…/2020/…/trip/one", "…/trip/two", "/d/e"]
+    assert list(short_folders(paths).values()) == short
 
 
 @given(st.binary())
