@@ -27,6 +27,13 @@ from cbir_dist.cli.output import say
     help="Also answer under this host name, as behind a proxy.",
 )
 @click.option("--no-token", is_flag=True, help="Let in every user of this machine. Loopback only.")
+@click.option(
+    "--filterable",
+    multiple=True,
+    metavar="COLUMN,...",
+    help="Let requests filter on these columns.",
+)
+@click.option("--access-log", metavar="FILE", help="Append a JSON line a request. -: stderr.")
 @using_option
 @cluster_options
 def serve(
@@ -35,6 +42,7 @@ def serve(
     port: int,
     allowed_hosts: tuple[str, ...],
     no_token: bool,
+    filterable: tuple[str, ...],
     **options: Any,
 ) -> None:
     """Search and browse an index in a web browser.
@@ -55,4 +63,5 @@ def serve(
             say("This is plain HTTP: on a network that you do not trust, put TLS in front of it.")
         say("Open that address in a browser. Ctrl-C stops the server.")
 
-    server.serve(index, host, port, allowed_hosts, token, announce, **options)
+    columns = [name.strip() for names in filterable for name in names.split(",") if name.strip()]
+    server.serve(index, host, port, allowed_hosts, token, announce, filterable=columns, **options)

@@ -29,9 +29,15 @@ class Access:
     shared: bool
     #: None if requests need no token.
     token: str | None = field(repr=False)
-    #: An <img> cannot send a header, and a cookie would also go to every other port of the host.
-    #: So the URL of a picture carries this second secret, which opens nothing but pictures.
-    picture_key: str = field(default_factory=new_secret, repr=False)
+
+    @property
+    def picture_key(self) -> str:
+        """A second secret, for the URLs of pictures, which opens nothing else.
+
+        An <img> cannot send a header, and a cookie would also go to every other port of the host.
+        It follows from the token, so it holds after a restart and for every server of that token.
+        """
+        return hmac.new((self.token or "").encode(), b"pictures", "sha256").hexdigest()[:32]
 
     @classmethod
     def of(

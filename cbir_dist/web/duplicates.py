@@ -1,11 +1,14 @@
 """Finding duplicates in the background, as it can take minutes, and paging through them."""
 
+import os
 import threading
 from concurrent.futures import Future
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
+from cbir_dist.display.gallery import copy_badge
 from cbir_dist.web.service import IndexService, OpenSnapshot, Record
 
 
@@ -49,14 +52,16 @@ class DuplicatesService:
         table = task.table.result()
         sizes = np.bincount(table["group"].to_numpy())
         columns = ["id", "group", "keep", "kind", "distance", "reason", "copy_of"]
-        rows = table.select(columns)[offset:][:limit]
-        records = task.snapshot.records(rows["id"].to_pylist())
-        return {
-            "snapshot": task.snapshot.number,
-            "total": len(table),
-            "groups": int(np.count_nonzero(sizes)),
-            "files": [
-                row | record | {"group_size": int(sizes[row["group"]])}
-                for row, record in zip(rows.to_pylist(), records, strict=True)
-            ],
-        }
+        ends, files = np.cumsum(sizes), []
+        shown = table.select(columns)[offset:][:limit].to_pylist()
+        for group, run in groupby(shown, lambda row: row["group"]):
+            rows, size = list(run), int(sizes[group])
+            paths = table["path"][ends[group] - size : ends[group]].to_pylist()
+            hits = task.snapshot.index.find([row["id"] for row in rows])
+            records = task.snapshot.records(hits, among=map(os.fsdecode, paths))
+            files += [
+                row | record | {"group_size": size, "badge": copy_badge(row)}
+                for row, record in zip(rows, records, strict=True)
+            ]
+        counts = {"total": len(table), "groups": int(np.count_nonzero(sizes))}
+        return {**task.snapshot.version, **counts, "files": files}

@@ -4,12 +4,13 @@ import json
 from typing import Any
 
 from tornado.http1connection import HTTP1Connection
+from tornado.log import app_log
 from tornado.web import HTTPError, RequestHandler, stream_request_body
 
 from cbir_dist.display.text import visible
 from cbir_dist.errors import BadImageError, CbirError, UsageError
 from cbir_dist.web.access import Access, is_cross_site
-from cbir_dist.web.service import GoneError
+from cbir_dist.web.image_ids import GoneError
 
 MAX_UPLOAD_BYTES = 64_000_000
 
@@ -41,6 +42,8 @@ class Guarded(RequestHandler):
     #: The page's own files hold nothing of the index, and a link from anywhere may open them.
     public = False
     max_body_bytes = 0
+    #: What the metrics and the logs call these requests.
+    route: str
 
     @property
     def access(self) -> Access:
@@ -89,7 +92,8 @@ class Guarded(RequestHandler):
 
     def log_exception(self, typ: Any, value: BaseException | None, tb: Any) -> None:
         if not isinstance(value, CbirError | HTTPError):  # those are expected, and sent as answers
-            super().log_exception(typ, value, tb)
+            # Tornado's own message has the URL, and so a picture's key.
+            app_log.error("A request for %s failed", self.route, exc_info=value)
 
     def is_authorised(self) -> bool:
         scheme, _, token = self.request.headers.get("Authorization", "").partition(" ")

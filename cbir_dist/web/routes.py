@@ -1,23 +1,30 @@
 """The page's files and the JSON API."""
 
 import asyncio
+import logging
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from typing import Any, TypeVar
 
+from tornado.httputil import HTTPFile, HTTPInputError, parse_body_arguments
 from tornado.web import Application, HTTPError
 
 from cbir_dist.errors import BadImageError, UsageError
+from cbir_dist.images.decode import Region
 from cbir_dist.web.access import Access
 from cbir_dist.web.duplicates import DuplicatesService
 from cbir_dist.web.guard import MAX_UPLOAD_BYTES, Guarded
-from cbir_dist.web.service import IndexService
+from cbir_dist.web.monitoring import Monitor
+from cbir_dist.web.service import IndexService, Search
 
 T = TypeVar("T")
 
 MAX_RESULTS = 1000
 MAX_MARKS = 200
+#: For all the fields of a form but its file. Tornado has the same limit for a URL.
+_MAX_FIELD_BYTES = 65_536
 _SIDES = {"thumbnail": 420, "large": 1600}
 _TYPES = {
     "html": "text/html",
@@ -30,7 +37,7 @@ _ANSWERS, _PICTURES = ThreadPoolExecutor(3, "cbir-answer"), ThreadPoolExecutor(6
 
 
 class _Asset(Guarded):
-    public = True
+    route, public = "page", True
 
     def get(self, name: str) -> None:
         name = name or "index.html"
@@ -38,6 +45,17 @@ class _Asset(Guarded):
             raise HTTPError(404)
         self.set_header("Content-Type", f"{_TYPES[name.rpartition('.')[2]]}; charset=utf-8")
         self.finish(self.settings["assets"][name])
+
+
+class _Health(Guarded):
+    """For a load balancer, which has no token. A server with an open snapshot can answer."""
+
+    route, public = "healthz", True
+
+    def get(self) -> None:
+        self.answer({"status": "ok"})
+
+    head = get
 
 
 class _Api(Guarded):
@@ -51,12 +69,27 @@ class _Api(Guarded):
 
     def prepare(self) -> None:
         super().prepare()
+        self.check_parameters()
+
+    def check_parameters(self) -> None:
         if unknown := sorted(self.request.query_arguments.keys() - self.parameters):
             known = ", ".join(self.parameters) or "none"
             raise UsageError(f"There is no parameter {unknown[0][:40]!r}; this takes {known}.")
 
     async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.wrap_future(self.pool.submit(function, *arguments))
+
+    def single(self, name: str, strip: bool = True) -> str | None:
+        values = self.get_query_arguments(name, strip)
+        if len(values) > 1:
+            raise UsageError(f"Give one {name} in each request.")
+        return values[0] if values else None
+
+    def flag(self, name: str, default: bool) -> bool:
+        text = self.get_query_argument(name, str(default)).lower()
+        if text not in ("true", "false", "1", "0"):
+            raise UsageError(f"{name} must be true or false.")
+        return text in ("true", "1")
 
     def number(self, name: str, default: int, least: int, most: int) -> int:
         text = self.get_query_argument(name, str(default))
@@ -68,7 +101,18 @@ class _Api(Guarded):
         return self.number("offset", 0, 0, 10**12), self.number("limit", 100, 1, MAX_RESULTS)
 
 
+class _Metrics(_Api):
+    route = "metrics"
+
+    async def get(self) -> None:
+        await self.compute(self.service.latest)
+        self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        self.finish(self.settings["monitor"].text())
+
+
 class _Info(_Api):
+    route = "info"
+
     async def get(self) -> None:
         limits = {"upload_bytes": MAX_UPLOAD_BYTES, "results": MAX_RESULTS, "marks": MAX_MARKS}
         info = await self.compute(self.service.info)
@@ -76,44 +120,98 @@ class _Info(_Api):
 
 
 class _Sample(_Api):
-    parameters = ("count", "seed")
+    route, parameters = "sample", ("count", "seed")
 
     async def get(self) -> None:
         count, seed = self.number("count", 60, 1, MAX_RESULTS), self.number("seed", 0, 0, 10**12)
         snapshot = await self.compute(self.service.latest)
         images = await self.compute(snapshot.sample, count, seed)
-        self.answer({"snapshot": snapshot.number, "images": images})
+        self.answer({**snapshot.version, "images": images})
 
 
 class _Search(_Api):
-    parameters = ("image", "text", "k", "like", "unlike")
+    route = "search"
+    parameters = (
+        *("image", "key", "text", "k", "like", "unlike"),
+        *("filter", "max_distance", "group_by", "region", "skip_gone", "preview"),
+    )
     max_body_bytes = MAX_UPLOAD_BYTES
 
     async def get(self) -> None:
-        only_words = self.get_query_arguments("text") and not self.get_query_arguments("image")
-        await self._search(None if only_words else self.get_query_argument("image", ""))
+        await self._search(None)
 
     async def post(self) -> None:
-        if self.get_query_arguments("image"):
-            raise UsageError("Search by id with GET, or by a file with POST, not by both.")
+        body, kind = bytes(self.upload), self.request.headers.get("Content-Type", "")
+        self.upload.clear()
+        upload = self._read_form(kind, body) if kind.startswith("multipart/form-data") else body
         try:
-            await self._search(bytes(self.upload))
+            await self._search(upload)
         except BadImageError as error:
+            if upload is None:
+                raise
             raise BadImageError(f"Cannot use that file: {error}; give another image.") from error
 
-    async def _search(self, query: str | bytes | None) -> None:
-        k = self.number("k", 12, 1, MAX_RESULTS)
-        text = self.get_query_argument("text", None)
-        if len(self.get_query_arguments("text")) > 1:
-            raise UsageError("Give one text in each request.")
+    def _read_form(self, kind: str, body: bytes) -> bytes | None:
+        """The form's file, if it has one. Its other fields join the URL's parameters."""
+        parts: dict[str, list[HTTPFile]] = {}
+        fields = self.request.query_arguments
+        try:
+            parse_body_arguments(kind, body, fields, parts)
+        except HTTPInputError as error:
+            raise UsageError(f"Cannot read the form. {str(error)[:200]}.") from error
+        if sum(len(value) for values in fields.values() for value in values) > _MAX_FIELD_BYTES:
+            raise UsageError("The form's fields are too long; an image's part needs a filename.")
+        self.check_parameters()
+        uploads = [file.body for named in parts.values() for file in named]
+        if len(uploads) > 1:
+            raise UsageError("Give one file in each request.")
+        return uploads[0] if uploads else None
+
+    async def _search(self, upload: bytes | None) -> None:
+        image, key, text = self.single("image"), self.single("key", False), self.single("text")
+        images = sum(given is not None for given in (upload, image, key))
+        if images > 1 or (not images and text is None):
+            raise UsageError("Give one of a file, an image's id and a key; or text; or both.")
         like, unlike = self.get_query_arguments("like"), self.get_query_arguments("unlike")
         if len(like) + len(unlike) > MAX_MARKS:
             raise UsageError(f"Mark at most {MAX_MARKS} images.")
-        self.answer(await self.compute(self.service.search, query, text, k, like, unlike))
+        request = Search(
+            image=image,
+            key=key,
+            upload=upload,
+            text=text,
+            k=self.number("k", 12, 1, MAX_RESULTS),
+            like=like,
+            unlike=unlike,
+            filter=self.single("filter") or "{}",
+            max_distance=_distance(self.single("max_distance")),
+            group_by=self.single("group_by"),
+            region=_region(self.single("region")),
+            skip_gone=self.flag("skip_gone", False),
+            preview=self.flag("preview", True),
+        )
+        self.answer(await self.compute(self.service.search, request))
+
+
+def _distance(text: str | None) -> float | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        raise UsageError("max_distance must be a number, such as 0.25.") from None
+
+
+def _region(text: str | None) -> Region | None:
+    if text is None:
+        return None
+    try:  # a page's cropping tool gives fractions of a pixel
+        left, top, right, bottom = map(float, text.replace(",", " ").split())
+        return math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
+    except (ValueError, OverflowError):
+        raise UsageError("region must be left,top,right,bottom, such as 0,0,640,480.") from None
 
 
 class _Picture(_Api):
-    parameters = ("key",)
+    route, parameters = "picture", ("key",)
     pool = _PICTURES
 
     def is_authorised(self) -> bool:
@@ -123,13 +221,13 @@ class _Picture(_Api):
     async def get(self, image_id: str, size: str) -> None:
         jpeg = await self.compute(self.service.picture, image_id, _SIDES[size])
         self.set_header("Content-Type", "image/jpeg")
-        # An id never comes to mean another picture, so the browser may keep this one.
-        self.set_header("Cache-Control", "private, max-age=3600")
+        # The browser may keep it, but must ask by its ETag whether the file is still there.
+        self.set_header("Cache-Control", "private, no-cache")
         self.finish(jpeg)
 
 
 class _Duplicates(_Api):
-    parameters = ("offset", "limit")
+    route, parameters = "duplicates", ("offset", "limit")
 
     async def get(self) -> None:
         page = await self.compute(self.settings["duplicates"].page, *self.window())
@@ -139,20 +237,23 @@ class _Duplicates(_Api):
 
 
 class _Skipped(_Api):
-    parameters = ("offset", "limit")
+    route, parameters = "skipped", ("offset", "limit")
 
     async def get(self) -> None:
         offset, limit = self.window()
         snapshot = await self.compute(self.service.latest)
         rows = await self.compute(lambda: snapshot.skipped)
         shown = rows[offset : offset + limit]
-        self.answer({"snapshot": snapshot.number, "total": len(rows), "files": shown})
+        self.answer({**snapshot.version, "total": len(rows), "files": shown})
 
 
-def application(service: IndexService, access: Access) -> Application:
+def application(service: IndexService, access: Access, log: logging.Handler | None) -> Application:
+    monitor = Monitor(service, log)
     assets = {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
     return Application(
         [
+            ("/healthz", _Health),
+            ("/metrics", _Metrics),
             ("/api/info", _Info),
             ("/api/sample", _Sample),
             ("/api/search", _Search),
@@ -165,5 +266,6 @@ def application(service: IndexService, access: Access) -> Application:
         duplicates=DuplicatesService(service),
         access=access,
         assets=assets,
-        log_function=lambda handler: None,
+        monitor=monitor,
+        log_function=monitor.finished,
     )

@@ -1,6 +1,7 @@
 """Starting and stopping the HTTP server of `cbir serve`."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -28,7 +29,12 @@ class Address:
 
 @asynccontextmanager
 async def listening(
-    service: IndexService, host: str, port: int, allowed_hosts: Iterable[str], token: str | None
+    service: IndexService,
+    host: str,
+    port: int,
+    allowed_hosts: Iterable[str],
+    token: str | None,
+    access_log: logging.Handler | None = None,
 ) -> AsyncIterator[Address]:
     """Answer requests on the running loop. Port 0 is any free one; token None needs none."""
     if not host:
@@ -45,7 +51,7 @@ async def listening(
         access = Access.of(host, [name[0] for name in bound], allowed_hosts, token)
         port = bound[0][1]
         server = HTTPServer(
-            application(service, access),
+            application(service, access, access_log),
             max_body_size=0,  # `Guarded.prepare` raises it for a request that passes the checks
             idle_connection_timeout=120,
             body_timeout=300,
@@ -67,18 +73,20 @@ def serve(
     allowed_hosts: Iterable[str],
     token: str | None,
     announce: Callable[[Address], None],
+    access_log: str | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
     **options: Any,
 ) -> None:
-    """Run until SIGINT or SIGTERM. The keyword arguments are those of `open_index`."""
+    """Run until SIGINT or SIGTERM. The other keyword arguments are those of `IndexService`."""
+    log = None if access_log is None else _open_log(access_log)
 
     async def run(service: IndexService) -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             with suppress(NotImplementedError):  # on Windows, Ctrl-C raises KeyboardInterrupt
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with listening(service, host, port, allowed_hosts, token) as address:
+        async with listening(service, host, port, allowed_hosts, token, log) as address:
             announce(address)
             await stop.wait()
 
@@ -86,3 +94,13 @@ def serve(
         if scheduler is not None:  # connect once, not again for each new snapshot
             options["client"] = stack.enter_context(Cluster(None, scheduler, workers).connect())
         asyncio.run(run(IndexService(index, workers=workers, **options)))
+
+
+def _open_log(file: str) -> logging.Handler:
+    """Appends to the file, or writes to stderr for "-"."""
+    try:
+        return logging.StreamHandler() if file == "-" else logging.FileHandler(file)
+    except OSError as error:
+        raise CbirError(
+            f"Cannot write to {file}: {reason_of(error)}; choose another --access-log."
+        ) from error

@@ -56,16 +56,20 @@ class Site(NamedTuple):
     def images(self):
         return {image["name"]: image for image in self.api("sample", count=1000)["images"]}
 
-    def thumbnail(self, image):
-        return self.request(f"/api/images/{image['id']}/thumbnail")
+    def thumbnail(self, image, headers=None):
+        return self.request(f"/api/images/{image['id']}/thumbnail", headers=headers)
+
+    def metrics(self):
+        lines = self.request("/metrics").body.decode().splitlines()
+        return {line.split()[0]: float(line.split()[1]) for line in lines if line[0] != "#"}
 
 
 @contextmanager
-def serving(index, client, allowed_hosts=(), token="a+token/of=some.length"):
-    service, started, stop = IndexService(index, client=client), Future(), Future()
+def serving(index, client, allowed_hosts=(), token="a+token/of=some.length", port=0, **options):
+    service, started, stop = IndexService(index, client=client, **options), Future(), Future()
 
     async def run():
-        async with listening(service, "127.0.0.1", 0, allowed_hosts, token) as address:
+        async with listening(service, "127.0.0.1", port, allowed_hosts, token) as address:
             started.set_result(address)
             await asyncio.wrap_future(stop)
 

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -105,8 +106,9 @@ def test_an_allowed_host_name(awkward, client):
         assert shared.request("/api/info", headers={"Host": "photos.example"}).status == 200
 
 
-def test_the_command_prints_its_address_and_stops_cleanly(awkward, client):
-    command = [*COMMAND, "serve", awkward[1], "--port", "0"]
+def test_the_command_prints_its_address_logs_no_secret_and_stops_cleanly(awkward, client, tmp_path):
+    command = [*COMMAND, "serve", awkward[1], "--port", "0", "--access-log", tmp_path / "log"]
+    command += ["--filterable", "Width, height"]
     command += ["--scheduler", client.scheduler.address]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(
@@ -119,10 +121,24 @@ def test_the_command_prints_its_address_and_stops_cleanly(awkward, client):
             image = awkward[0] / "red" / "003.jpg"
             answer = Site(url, token).api("search", image.read_bytes())
             assert answer["hits"][0]["path"] == str(image)
+            info = Site(url, token).api("info")
+            assert list(info["filterable"]) == ["width", "height"]
+            picture = f"/api/images/{answer['hits'][0]['id']}/thumbnail"
+            Site(url).request(picture, key=info["picture_key"])
+            Site(url).request(f"/{token}", token=token)
         finally:
             process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == 0
+    log = (tmp_path / "log").read_text()
+    assert [(r["method"], r["route"], r["status"]) for r in map(json.loads, log.splitlines())] == [
+        ("GET", "info", 401),
+        ("POST", "search", 200),
+        ("GET", "info", 200),
+        ("GET", "picture", 200),
+        ("GET", "page", 404),
+    ]
+    assert token not in log and info["picture_key"] not in log
 
 
 def test_the_command_says_why_it_cannot_start(awkward, site, cbir, tmp_path):
@@ -132,3 +148,5 @@ def test_the_command_says_why_it_cannot_start(awkward, site, cbir, tmp_path):
     shared = cbir("serve", awkward[1], "--port", 0, "--no-token", "--allow-host", "photos.example")
     assert (shared.status, shared.out) == (2, "")
     assert "no index" in cbir("serve", tmp_path).err
+    assert "no column 'price'" in cbir("serve", awkward[1], "--filterable", "price").err
+    assert "another --access-log" in cbir("serve", awkward[1], "--access-log", tmp_path).err

@@ -3,6 +3,8 @@ import shutil
 import pytest
 
 import cbir_dist
+from cbir_dist.store.image_reader import ImageReader
+from cbir_dist.web.pictures import Pictures
 from tests.display.support import AWKWARD, IMAGES, MARKUP, data_of, shows
 from tests.support import write_collection, write_image
 
@@ -30,6 +32,8 @@ def test_marks_refine_a_search_by_id(awkward, site):
     hit, like, unlike = index.find([query["path"], good["path"], bad["path"]])
     expected = index.query(hit, like=like, unlike=unlike, exclude_self=True)
     assert ranking(answer) == ranking_of(expected)
+    for image in (query, good, bad):
+        del image["short_folder"]
     assert (answer["query"], answer["like"], answer["unlike"]) == (query, [good], [bad])
 
 
@@ -40,12 +44,36 @@ def test_every_image_is_served_by_its_id(site):
     assert all(shows(site.thumbnail(image).body, image["path"]) for image in images.values())
 
 
+def test_a_picture_is_decoded_once_and_sent_once(site):
+    path, before = f"/api/images/{site.images()['004.jpg']['id']}/large", site.metrics()
+    first = site.request(path)
+    assert site.request(path).body == first.body
+    assert site.request(path, headers={"If-None-Match": first.headers["ETag"]}).status == 304
+    counts = [f"cbir_picture_cache_{name}_total" for name in ("misses", "hits")]
+    assert [site.metrics()[name] - before[name] for name in counts] == [1, 2]
+
+
+def test_the_picture_cache_keeps_to_its_budget_and_drops_the_least_recently_used(awkward):
+    pictures, hits = Pictures(budget=10_000), cbir_dist.open_index(awkward[1]).find(range(20))
+    for hit in hits:
+        for wanted in (hit, hits[0]):
+            assert shows(pictures.jpeg(wanted, 420, ImageReader()), wanted.path)
+        assert 0 < pictures.size <= 10_000
+    assert pictures.misses == 20
+    pictures.jpeg(hits[1], 420, ImageReader())
+    assert pictures.misses == 21
+
+
 def test_duplicates_and_skipped_files_come_in_pages(site):
     whole = site.until("duplicates", lambda page: "files" in page)
     assert (whole["total"], whole["groups"]) == (4, 2)
     assert [(file["name"], file["keep"], file["kind"]) for file in whole["files"][2:]] == [
         ("001.jpg", True, "near"),
         ("again.jpg", False, "near"),
+    ]
+    assert [(file["reason"], file["copy_of"]) for file in whole["files"][:2]] == [
+        ("best copy", None),
+        ("same bytes", whole["files"][0]["folder"] + "/caf\\xe9.jpg"),
     ]
     assert shows(site.thumbnail(whole["files"][1]).body, whole["files"][1]["path"])
     assert site.api("duplicates", offset=1, limit=2)["files"] == whole["files"][1:3]
@@ -91,6 +119,7 @@ def test_a_path_is_never_taken_for_an_id(site):
 
 def test_old_ids_keep_their_meaning_in_new_snapshots(changing, photos, update, tmp_path):
     old = changing.images()
+    assert [changing.thumbnail(old[name]).status for name in ("002.jpg", "005.jpg")] == [200, 200]
     changing.until("duplicates", lambda page: page.get("total") == 0)
     (photos / "blue" / "002.jpg").unlink()
     write_image(photos / "blue" / "005.jpg", 500)
@@ -104,7 +133,7 @@ def test_old_ids_keep_their_meaning_in_new_snapshots(changing, photos, update, t
     assert new.keys() == old.keys() - {"002.jpg"} | {"a.jpg"}
     assert shows(changing.thumbnail(old["000.jpg"]).body, old["000.jpg"]["path"])
     answer = changing.api("search", image=old["000.jpg"]["id"])
-    assert (answer["query"], answer["hits"][0]["name"]) == (new["000.jpg"], "a.jpg")
+    assert (answer["query"]["id"], answer["hits"][0]["name"]) == (new["000.jpg"]["id"], "a.jpg")
     for name in ("002.jpg", "005.jpg"):
         assert changing.request("/api/search", image=old[name]["id"]).status == 410
     assert changing.until("duplicates", lambda page: "files" in page)["total"] == 2

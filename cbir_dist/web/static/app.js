@@ -1,9 +1,10 @@
 // Routing by the address's #fragment, polling for new snapshots, and picked or dropped files.
 
 import { call, useToken } from "./api.js";
-import { byId, counted, notify, number } from "./dom.js";
+import { byId, counted, notify, notifyOnce, number } from "./dom.js";
 import { showDuplicates, showSkipped } from "./lists.js";
 import { searchFile, showSearch } from "./search.js";
+import { arrive, leave } from "./visits.js";
 
 const VIEWS = new Map([
   ["search", showSearch],
@@ -13,7 +14,8 @@ const VIEWS = new Map([
 const POLL_MILLISECONDS = 3000;
 
 let info;
-let shownSnapshot;
+/** The run that made the snapshot on screen. A rebuilt index may repeat a snapshot's number. */
+let shownRun;
 let underWay = new AbortController();
 
 function reveal(view) {
@@ -25,17 +27,21 @@ function reveal(view) {
   }
 }
 
-function offerNewer() {
-  byId("newer").hidden = !(shownSnapshot && shownSnapshot !== info.snapshot);
+/** The header goes on describing the snapshot on screen, and a notice offers the newer one. */
+function showInfo() {
+  const isBehind = shownRun && shownRun !== info.run;
+  notifyOnce("newer", isBehind ? "The index has changed." : "", isBehind ? info.run : "");
+  if (isBehind) return;
+  const parts = [counted(info.total, "image"), info.descriptor, `snapshot ${info.snapshot}`];
+  Object.assign(byId("summary"), { textContent: parts.join(" · "), title: info.location });
+  const skipped = info.skipped + info.failed;
+  byId("skipped-count").textContent = skipped ? number(skipped) : "";
 }
 
 async function readInfo() {
   info = await call("info");
-  const parts = [counted(info.total, "image"), info.descriptor, `snapshot ${info.snapshot}`];
-  Object.assign(byId("summary"), { textContent: parts.join(" · "), title: info.location });
-  byId("skipped-count").textContent = info.skipped ? number(info.skipped) : "";
-  notify("warning", info.warning && `Cannot look for updates. ${info.warning}`);
-  offerNewer();
+  notifyOnce("warning", info.warning && `Cannot look for updates. ${info.warning}`);
+  showInfo();
 }
 
 async function route() {
@@ -43,25 +49,31 @@ async function route() {
   underWay = new AbortController();
   const { signal } = underWay;
   notify("error");
-  shownSnapshot = undefined;
-  offerNewer();
+  notify("note");
+  leave();
   try {
     if (location.hash.startsWith("#token=")) {
       useToken(location.hash.slice("#token=".length));
       history.replaceState(null, "", "#search");
-      info = undefined; // the server may have been started again, on another index
+      info = shownRun = undefined; // the server may have been started again, on another index
     }
     if (!info) await readInfo();
     signal.throwIfAborted();
     const [name, parameters] = location.hash.slice(1).split("?");
     const view = VIEWS.has(name) ? name : "search";
     reveal(view);
-    shownSnapshot = await VIEWS.get(view)(new URLSearchParams(parameters), signal, info);
+    shownRun = (await VIEWS.get(view)(new URLSearchParams(parameters), signal, info)).run;
+    arrive();
     // Coming back from another view finds the search as it was left.
     if (view === "search") document.querySelector("nav a").href = location.hash || "#search";
-    if (shownSnapshot !== info.snapshot) await readInfo();
+    if (shownRun === info.run) showInfo();
+    else await readInfo();
   } catch (error) {
     if (signal.aborted) return;
+    if (error.status === 410) {
+      shownRun = undefined; // a sample of the latest snapshot has replaced the results
+      showInfo();
+    }
     if (error.status !== 401) return notify("error", error.message);
     reveal("login");
     byId("token").focus();
@@ -76,12 +88,12 @@ byId("login").onsubmit = (event) => {
 byId("reload").onclick = route;
 addEventListener("hashchange", route);
 setInterval(() => {
-  if (info && !document.hidden) readInfo().catch((error) => notify("warning", error.message));
+  if (info && !document.hidden) readInfo().catch((error) => notifyOnce("warning", error.message));
 }, POLL_MILLISECONDS);
 
 function take(transfer) {
   const [file] = transfer.files;
-  if (file) searchFile(file);
+  if (file) searchFile(file, info?.limits.upload_bytes);
   else notify("error", "That is not a file. Copy or drag the image itself, not its address.");
 }
 

@@ -28,11 +28,9 @@ export function action(name, symbol, label, key, onclick) {
   return made;
 }
 
-const lastFolders = ({ folder }) => folder.replace(/^.+(?=(\/[^/]+){2}$)/, "…");
-
-export function card(image, { badge, value, detail = lastFolders(image), actions = [] } = {}) {
-  const href = `#search?image=${image.id}`;
-  const view = action("view", "⤢", "View larger", "v", () => showViewer(image));
+export function card(image, options = {}) {
+  const { href = `#search?image=${image.id}`, badge, value, actions = [] } = options;
+  const view = action("view", "⤢", "View larger", "v", () => showViewer(image, href));
   return element(
     "figure",
     { className: "card", title: fullName(image) },
@@ -44,12 +42,12 @@ export function card(image, { badge, value, detail = lastFolders(image), actions
       {},
       element("span", { className: "name" }, image.name),
       element("span", { className: "value" }, value),
-      element("span", { className: "detail" }, element("bdi", { dir: "ltr" }, detail)),
+      element("span", { className: "detail", dir: "ltr" }, image.short_folder),
     ),
   );
 }
 
-function showViewer(image) {
+function showViewer(image, href) {
   const viewer = byId("viewer");
   const rows = [
     ["Path", fullName(image)],
@@ -65,7 +63,6 @@ function showViewer(image) {
     element("dd", {}, String(value)),
   ]);
   const close = () => viewer.close();
-  const href = `#search?image=${image.id}`;
   viewer.replaceChildren(
     picture(image, "large"),
     element(
@@ -76,7 +73,9 @@ function showViewer(image) {
       element("button", { onclick: close, autofocus: true }, "Close"),
     ),
   );
-  viewer.onclick = (event) => event.target === viewer && close();
+  viewer.onclick = (event) => {
+    if (event.target === viewer) close(); // and return nothing: false would cancel the link's click
+  };
   viewer.showModal();
 }
 

@@ -23,5 +23,19 @@ export function byteSize(bytes) {
 
 /** Show a message in a notice, or with none hide it. */
 export function notify(id, message) {
-  Object.assign(byId(id), { textContent: message ?? "", hidden: !message });
+  byId(id).querySelector("span").textContent = message ?? "";
+  byId(id).hidden = !message;
+}
+
+const causes = new Map();
+
+/** For what is checked again and again: a dismissed notice returns only with another cause. */
+export function notifyOnce(id, message, cause = message) {
+  if (causes.get(id) !== cause) notify(id, message);
+  causes.set(id, cause);
+}
+
+for (const notice of document.querySelectorAll(".notices > p")) {
+  const onclick = () => (notice.hidden = true);
+  notice.append(element("button", { className: "dismiss", ariaLabel: "Dismiss", onclick }, "✕"));
 }

@@ -1,46 +1,65 @@
 // The duplicates and the skipped files, a page at a time.
 
-import { call } from "./api.js";
+import { ApiError, call } from "./api.js";
 import { card, facts } from "./cards.js";
 import { byId, counted, element, notify, number } from "./dom.js";
+import { recall, remember } from "./visits.js";
 
 const PAGE = 100;
 const POLL_MILLISECONDS = 500;
+const RETRY_MILLISECONDS = 1500;
 
-/** Returns the snapshot that answered. */
-async function showList(name, signal, { describe, append }) {
+/** `lacking` counts the files that would complete the list's last group. Returns the last answer. */
+async function showList(name, signal, { limits }, { describe, append, lacking = () => 0 }) {
   const section = byId(name);
   const [status, list, more] = ["[role=status]", ".list", ".more"].map((selector) =>
     section.querySelector(selector),
   );
   let offset = 0;
-  let snapshot;
+  let last;
 
-  async function fetchPage() {
-    for (;;) {
-      const page = await call(name, { offset, limit: PAGE }, { signal });
-      if (!page.running) return page;
-      status.textContent = "Comparing all images. This can take minutes for millions.";
-      await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+  async function fetchPage(limit) {
+    for (let failed = false; ; ) {
+      try {
+        const page = await call(name, { offset, limit }, { signal });
+        if (failed) notify("error");
+        failed = false;
+        if (!page.running) return page;
+        status.textContent = "Comparing all images. This can take minutes for millions.";
+      } catch (error) {
+        if (!(error instanceof ApiError) || error.status) throw error;
+        if (!failed) notify("error", error.message);
+        failed = true;
+        status.textContent = "Waiting for the server.";
+      }
+      const pause = failed ? RETRY_MILLISECONDS : POLL_MILLISECONDS;
+      await new Promise((resolve) => setTimeout(resolve, pause));
     }
   }
 
-  async function load() {
+  async function addPage(count) {
+    let page = await fetchPage(Math.min(count, limits.results));
+    if (offset && page.run !== last.run) {
+      offset = 0; // pages of two snapshots do not line up
+      page = await fetchPage(PAGE);
+    }
+    if (!offset) list.replaceChildren();
+    for (const file of page.files) append(list, file);
+    offset += page.files.length;
+    last = page;
+  }
+
+  async function showUpTo(count) {
     more.disabled = true;
     section.ariaBusy = "true";
     try {
-      let page = await fetchPage();
-      if (offset && page.snapshot !== snapshot) {
-        offset = 0; // pages of two snapshots do not line up
-        page = await fetchPage();
-      }
-      if (!offset) list.replaceChildren();
-      for (const file of page.files) append(list, file);
-      offset += page.files.length;
-      snapshot = page.snapshot;
-      const part = offset < page.total ? ` Showing the first ${number(offset)}.` : "";
-      status.textContent = describe(page) + part;
-      more.hidden = offset >= page.total;
+      do await addPage(count - offset);
+      while (offset < Math.min(count, last.total));
+      if (lacking(list)) await addPage(lacking(list));
+      remember({ count: Math.max(offset, PAGE) });
+      const part = offset < last.total ? ` Showing the first ${number(offset)}.` : "";
+      status.textContent = describe(last) + part;
+      more.hidden = offset >= last.total;
     } finally {
       more.disabled = false;
       if (!signal.aborted) section.ariaBusy = "false";
@@ -50,13 +69,31 @@ async function showList(name, signal, { describe, append }) {
   list.replaceChildren();
   status.textContent = "";
   more.hidden = true;
-  more.onclick = () => load().catch((error) => signal.aborted || notify("error", error.message));
-  await load();
-  return snapshot;
+  more.onclick = () =>
+    showUpTo(offset + PAGE).catch((error) => signal.aborted || notify("error", error.message));
+  await showUpTo(recall().count ?? PAGE);
+  return last;
 }
 
-export const showDuplicates = (_, signal) =>
-  showList("duplicates", signal, {
+function copyCard(file) {
+  const value = file.kind === "near" && !file.keep ? file.distance.toFixed(4) : "";
+  const made = card(file, { badge: file.badge, value });
+  const why = file.copy_of ? `${file.reason}: ${file.copy_of.split("/").pop()}` : file.reason;
+  const reason = element("span", { className: "facts reason", title: file.copy_of ?? "" }, why);
+  made.lastChild.append(element("span", { className: "facts" }, facts(file)), reason);
+  made.classList.toggle("keep", file.badge === "keep");
+  // The verdicts may be hours old, but the server looks at the file for each picture.
+  made.querySelector("img").addEventListener("error", () => {
+    if (["missing", "changed"].includes(file.badge)) return;
+    made.classList.remove("keep");
+    made.querySelector(".badge").textContent = "missing or changed";
+    if (file.keep) reason.textContent = "Its copies may be all that is left; run `cbir update`.";
+  });
+  return made;
+}
+
+export const showDuplicates = (_, signal, info) =>
+  showList("duplicates", signal, info, {
     describe: ({ total, groups }) =>
       total
         ? `${counted(total, "file")} in ${counted(groups, "group")}. Nothing is deleted here.`
@@ -65,25 +102,20 @@ export const showDuplicates = (_, signal) =>
       if (list.lastChild?.dataset.group !== String(file.group)) {
         const heading = `Group ${number(file.group)} · ${counted(file.group_size, "file")}`;
         list.append(element("div", { className: "group" }, element("h2", {}, heading)));
-        list.lastChild.dataset.group = file.group;
+        Object.assign(list.lastChild.dataset, { group: file.group, size: file.group_size });
       }
-      const badge = file.keep ? "keep" : `${file.kind} copy`;
-      const value = file.kind === "near" && !file.keep ? file.distance.toFixed(4) : "";
-      const made = card(file, { badge, value, detail: file.folder });
-      const why = file.copy_of ? `${file.reason}: ${file.copy_of.split("/").pop()}` : file.reason;
-      made.lastChild.append(
-        element("span", { className: "facts" }, facts(file)),
-        element("span", { className: "facts name reason", title: why }, why),
-      );
-      made.classList.toggle("keep", file.keep);
-      list.lastChild.append(made);
+      list.lastChild.append(copyCard(file));
     },
+    lacking: ({ lastChild: group }) =>
+      group ? group.dataset.size - group.querySelectorAll(".card").length : 0,
   });
 
-export const showSkipped = (_, signal) =>
-  showList("skipped", signal, {
+export const showSkipped = (_, signal, info) =>
+  showList("skipped", signal, info, {
     describe: ({ total }) =>
-      total ? `${counted(total, "file")} could not be read, or used as images.` : "No file was skipped.",
+      total
+        ? `${counted(total, "file")} could not be read, or used as images.`
+        : "Every file of a supported type was indexed.",
     append(list, file) {
       const folder = element("span", { className: "muted" }, `${file.folder}/`);
       const cells = [element("td", {}, folder, file.name), element("td", {}, file.reason)];
