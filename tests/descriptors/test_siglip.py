@@ -124,7 +124,7 @@ def test_another_tokenizer_is_refused(tmp_path):
     descriptor, file = Siglip(str(tmp_path), device="cpu"), tmp_path / "tokenizer.json"
     assets = descriptor.create_assets()
     file.write_text(file.read_text().replace("bus", "car"))
-    with pytest.raises(UsageError, match="other weights"):
+    with pytest.raises(UsageError, match=r"other weights.*--add-descriptor siglip --change"):
         descriptor.embed_text(["car"], assets)
     file.unlink()
     with pytest.raises(UsageError, match=r"lacks tokenizer\.json"):

@@ -89,7 +89,7 @@ class TransformersDescriptor(Descriptor):
 
     def _weights(self, assets: Assets) -> Weights:
         self._require_extra()
-        return recorded_weights(self.model, *_recorded(assets), self.reads_text)
+        return recorded_weights(self.name, self.model, *_recorded(assets), self.reads_text)
 
     def _image_encoder(self, weights: Weights, device: str) -> "ImageEncoder":
         with _loading:
@@ -98,7 +98,7 @@ class TransformersDescriptor(Descriptor):
     def _text_encoder(self, assets: Assets) -> "TextEncoder":
         self._require_extra()
         with _loading:
-            return _load_text_encoder(self.model, *_recorded(assets))
+            return _load_text_encoder(self.name, self.model, *_recorded(assets))
 
     def _require_extra(self) -> None:
         if not all(find_spec(package) for package in ("torch", "transformers", "huggingface_hub")):
@@ -118,10 +118,10 @@ def _load_image_encoder(
 
 
 @lru_cache(maxsize=2)
-def _load_text_encoder(model: str, revision: str, sha256: str) -> "TextEncoder":
+def _load_text_encoder(name: str, model: str, revision: str, sha256: str) -> "TextEncoder":
     from cbir_dist.descriptors.huggingface.text_encoder import TextEncoder
 
-    return TextEncoder(recorded_weights(model, revision, sha256, with_tokenizer=True))
+    return TextEncoder(recorded_weights(name, model, revision, sha256, with_tokenizer=True))
 
 
 def _recorded(assets: Assets) -> tuple[str, str]:

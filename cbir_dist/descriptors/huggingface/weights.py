@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cbir_dist.errors import UsageError
+from cbir_dist.locations import reason_of
 
 #: Data only. Pickled weights and a repository's own code are never fetched.
 _FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
@@ -33,7 +34,9 @@ def latest_weights(model: str, with_tokenizer: bool) -> Weights:
     return _find(model, "", with_tokenizer, offline=False)
 
 
-def recorded_weights(model: str, revision: str, sha256: str, with_tokenizer: bool) -> Weights:
+def recorded_weights(
+    descriptor: str, model: str, revision: str, sha256: str, with_tokenizer: bool
+) -> Weights:
     """Needs no network once the files are cached, and outlives new commits on the hub."""
     with suppress(UsageError):  # not yet cached, or not wholly
         if (weights := _find(model, revision, with_tokenizer, offline=True)).sha256 == sha256:
@@ -43,7 +46,7 @@ def recorded_weights(model: str, revision: str, sha256: str, with_tokenizer: boo
         raise UsageError(
             f"{model} holds other weights than the index was built with (SHA-256 "
             f"{weights.sha256[:12]}, not {sha256[:12]}); restore them, or describe every image "
-            "again with `cbir update INDEX --change-descriptor`."
+            f"again with `cbir update INDEX --add-descriptor {descriptor} --change-descriptor`."
         )
     return weights
 
@@ -58,14 +61,14 @@ def refusing_unsuitable(weights: Weights, what: str) -> Iterator[None]:
             raise
         kind = "model of images and text" if weights.with_tokenizer else "vision model"
         raise UsageError(
-            f"Cannot describe {what} with {weights.model}: {one_line(error)}; choose a {kind} "
+            f"Cannot describe {what} with {weights.model}: {_one_line(error)}; choose a {kind} "
             "that transformers ships the code for, and a size and precision it accepts."
         ) from error
 
 
-def one_line(error: Exception) -> str:
+def _one_line(error: Exception) -> str:
     """The start of a library's message, which may run to paragraphs."""
-    return " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+    return reason_of(error)[:200]
 
 
 def _find(model: str, revision: str, with_tokenizer: bool, offline: bool) -> Weights:
@@ -127,16 +130,30 @@ def _file_sha256(path: Path) -> bytes:
 
 
 def _download(model: str, revision: str, patterns: list[str], offline: bool) -> Path:
-    from huggingface_hub import snapshot_download
+    """If the hub does not answer, the files in its client's cache will do."""
+    from huggingface_hub import HfApi, constants, snapshot_download
 
+    failure = None
+    try:
+        if not offline:  # `snapshot_download` would wait for ever on a hub that stays silent
+            HfApi().model_info(
+                model, revision=revision or None, timeout=constants.HF_HUB_ETAG_TIMEOUT
+            )
+    except Exception as error:  # the hub's errors and its HTTP client's share no base class
+        failure, offline = error, True
     try:
         return Path(
             snapshot_download(
                 model, revision=revision or None, allow_patterns=patterns, local_files_only=offline
             )
         )
-    except Exception as error:  # the hub's errors and its HTTP client's share no base class
+    except Exception as error:
+        fix = "check the name and the connection, or give a folder with --param model=FOLDER"
+        if revision:  # for an index, a folder would be another model
+            fix = (
+                f"check the connection, or run `hf download {model} --revision {revision}` "
+                f"elsewhere and copy that machine's cache to {constants.HF_HUB_CACHE}"
+            )
         raise UsageError(
-            f"Cannot get {model} from Hugging Face: {one_line(error)}; check the name and the "
-            "connection, or give a folder with --param model=FOLDER."
-        ) from error
+            f"Cannot get {model} from Hugging Face: {_one_line(failure or error)}; {fix}."
+        ) from None  # the cause may show a proxy's password
