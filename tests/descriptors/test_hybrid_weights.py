@@ -82,10 +82,11 @@ def hub(real, tmp_path, monkeypatch):
     server.server_close()
 
 
-def test_a_slow_download_goes_on_and_then_needs_no_hub(hub, real):
+def test_a_slow_download_goes_on_and_then_needs_no_hub(hub, real, caplog):
     hub.mode, start = "slow", time.monotonic()
     path = weights.downloaded()
     assert time.monotonic() - start > PATIENCE
+    assert "Still downloading" in caplog.text
     assert path != real and path.read_bytes() == real.read_bytes()
     hub.mode = "silent"
     assert weights.downloaded() == path
@@ -128,6 +129,8 @@ def test_a_folder_gives_the_assets_of_the_hub(real, tmp_path, monkeypatch):
     file = shutil.copy(real, tmp_path)
     monkeypatch.delattr(weights, "downloaded")
     assert_equal(get_descriptor("hybrid", weights=tmp_path).create_assets(), expected)
+    monkeypatch.chdir(tmp_path)
+    assert Hybrid(weights=".").spec()["parameters"]["weights"] == str(tmp_path)
     monkeypatch.setenv(weights.FOLDER_VARIABLE, file)
     assert_equal(Hybrid().create_assets(), expected)
 

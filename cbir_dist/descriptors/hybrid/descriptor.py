@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -43,6 +44,11 @@ class Hybrid(Fusion):
     dimensions: int = 192
     #: A folder that holds the network's weights, in place of the Hugging Face hub.
     weights: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weights:  # a repair reads them again, and may start in another folder
+            object.__setattr__(self, "weights", str(Path(self.weights).expanduser().absolute()))
 
     @property
     def working_pixels(self) -> int:

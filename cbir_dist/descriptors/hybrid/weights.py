@@ -1,9 +1,11 @@
 """The pretrained weights, from a folder or from the Hugging Face hub."""
 
 import hashlib
+import logging
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from cbir_dist.arrays import Array
@@ -19,6 +21,7 @@ FOLDER_VARIABLE = "CBIR_HYBRID_WEIGHTS"
 PATIENCE = 8.0
 _ADDRESS = f"https://huggingface.co/{REPOSITORY}/resolve/{COMMIT}/{FILE}"
 _LARGEST_FILE = 1 << 24
+_SLOW = "Still downloading hybrid's weights (15 MB, once). `--descriptor fusion` needs none."
 #: Where the file was, by the hub client's settings. Asking the client takes a quarter of a second.
 _found: dict[frozenset[tuple[str, str]], Path] = {}
 
@@ -58,11 +61,16 @@ def _found_or_downloaded() -> Path:
 def downloaded() -> Path:
     """The file in the hub client's cache. Once it is there, the network is not used."""
     program = Path(__file__).with_name("download.py")
-    process = subprocess.run(
-        [sys.executable, "-P", program, REPOSITORY, FILE, COMMIT, f"{PATIENCE:g}"],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-    )
+    notice = threading.Timer(1.25 * PATIENCE, logging.getLogger("cbir_dist").warning, [_SLOW])
+    notice.start()
+    try:
+        process = subprocess.run(
+            [sys.executable, "-P", program, REPOSITORY, FILE, COMMIT, f"{PATIENCE:g}"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    finally:
+        notice.cancel()
     output = os.fsdecode(process.stdout)
     if process.returncode:
         reason = output or process.stderr.decode(errors="replace").strip().rpartition("\n")[2]
