@@ -14,7 +14,13 @@ from typing import Any
 from urllib.parse import unquote_plus
 from xml.etree import ElementTree
 
-from botocore.exceptions import ClientError, NoCredentialsError, ParamValidationError
+from botocore.exceptions import (
+    ClientError,
+    NoCredentialsError,
+    ParamValidationError,
+    PartialCredentialsError,
+    ProfileNotFound,
+)
 from fsspec.asyn import sync
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
@@ -114,18 +120,23 @@ class _Session:
     """Both libraries' clients, with one set of credentials. Neither retries: the caller does."""
 
     def __init__(self, bucket: str, options: Mapping[str, Any]) -> None:
-        config = {
-            "max_pool_connections": 4 * MAX_REQUESTS,
-            "read_timeout": 3 * timeout(),
-            **(options.get("config_kwargs") or {}),
-            "retries": {"total_max_attempts": 1},
-        }
-        fixed = {**NO_CACHES, "config_kwargs": config, "cache_regions": False}
         try:
+            config = {
+                "max_pool_connections": 4 * MAX_REQUESTS,
+                "read_timeout": 3 * timeout(),
+                **(options.get("config_kwargs") or {}),
+                "retries": {"total_max_attempts": 1},
+            }
+            fixed = {**NO_CACHES, "config_kwargs": config, "cache_regions": False}
             self._bucket, self._s3fs = bucket, S3FileSystem(**{**options, **fixed})
             self._s3fs.retries = 1
             self._s3fs.s3.meta.events.register("before-parse.s3.ListObjectsV2", _keep_xml)
-        except (TypeError, ValueError) as error:
+        except (ProfileNotFound, PartialCredentialsError) as error:
+            raise UsageError(
+                f"Wrong credentials for s3://{bucket}: {reason_of(error)}; check the AWS settings "
+                "and the storage options."
+            ) from error
+        except (AttributeError, TypeError, ValueError) as error:
             raise UsageError(
                 f"Wrong storage options for s3://{bucket}: {reason_of(error)}; use those of s3fs."
             ) from error

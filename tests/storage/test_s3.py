@@ -231,3 +231,19 @@ def test_proxy_variables(bucket, proxy, proxy_variables, key, bypassed):
     proxy_variables(HTTP_PROXY=proxy.endpoint, NO_PROXY="127.0.0.1" * bypassed)
     assert read(f"{bucket.url}/{key}", bucket.options).data == b"a"
     assert any(method == "GET" for method, _ in proxy.requests) != bypassed
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"profile": "absent"}, r"profile \(absent\) could not be found"),
+        ({"secret": "alone"}, "Partial credentials"),
+        ({"client_kwargs": "text"}, "Wrong storage options"),
+        ({"config_kwargs": "text"}, "Wrong storage options"),
+    ],
+)
+def test_a_wrong_setting_is_no_failure_to_retry(options, reason):
+    with pytest.raises(UsageError, match=reason):
+        read_file(
+            "s3://photos/a.jpg", options | {"endpoint_url": f"http://127.0.0.1:{free_port()}"}
+        )
