@@ -11,6 +11,7 @@ import numpy as np
 from cbir_dist.api.inputs import Embedded, as_list
 from cbir_dist.api.results import Query
 from cbir_dist.arrays import Floats
+from cbir_dist.descriptors.ready_made import ReadyMade
 from cbir_dist.errors import CbirError, UsageError
 from cbir_dist.store import View
 
@@ -24,6 +25,11 @@ def text_descriptor(view: View, using: str | None) -> str:
     chosen = View(view.store, view.snapshot, using) if using else view
     if chosen.descriptor.reads_text:
         return chosen.record.name
+    if isinstance(chosen.descriptor, ReadyMade):
+        raise UsageError(
+            "This index holds only ready-made vectors; embed the text with the model that made "
+            "them, and give the vector to search()."
+        )
     for record in view.snapshot.descriptors:
         with suppress(CbirError):  # such as a plugin that is not installed here
             if View(view.store, view.snapshot, record.name).descriptor.reads_text:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.arrays import Array, Floats, Mask
-from cbir_dist.descriptors import Assets, Descriptor, Model, descriptor_from_spec
+from cbir_dist.descriptors import Assets, Descriptor, Model, descriptor_from_spec, descriptor_names
 from cbir_dist.descriptors.ready_made import no_pixels
 from cbir_dist.errors import DamagedIndexError, NotAnIndexError, UsageError
 from cbir_dist.locations import join
@@ -151,7 +151,9 @@ class View:
     def open(cls, store: Store, number: int | None = None, using: str | None = None) -> "View":
         latest = history.head(store)
         chosen = latest if number is None else history.retained_snapshot(store, number, latest)
-        return cls(store, chosen, using)
+        view = cls(store, chosen, using)
+        _ = view.record  # refuses a descriptor that the snapshot lacks
+        return view
 
     def is_latest(self) -> bool:
         """Whether nothing was committed since, and the index was not replaced. Reads little."""
@@ -164,11 +166,10 @@ class View:
         for record in self.snapshot.descriptors:
             if self.using is None or record.name.lower() == str(self.using).lower():
                 return record
-        names = ", ".join(record.name for record in self.snapshot.descriptors)
-        raise UsageError(
-            f"The index has no descriptor {self.using!r}; use {names}, or add it with "
-            f"`cbir update INDEX --add-descriptor {self.using}`."
-        )
+        fix = "use " + " or ".join(record.name for record in self.snapshot.descriptors)
+        if str(self.using).lower() in map(str.lower, descriptor_names()):
+            fix += f", or add it with `cbir update INDEX --add-descriptor {self.using}`"
+        raise UsageError(f"The index has no descriptor {self.using!r}; {fix}.")
 
     @cached_property
     def all_partitions(self) -> list[Partition]:

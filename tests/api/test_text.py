@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cbir_dist
@@ -94,3 +95,10 @@ def test_the_command_keeps_text_as_text(index, image, cbir, tmp_path):
         page = Parsed((tmp_path / "page.html").read_text(encoding="utf-8"))
         assert markup in page.text and len(page.all("img")) == pictures
     assert "does not read text" in cbir(*query, "--using", "cdh").err
+
+
+def test_ready_made_vectors_are_not_told_to_add_a_descriptor(build, tmp_path):
+    frame = pd.DataFrame({"emb": list(np.eye(3, dtype=np.float32))})
+    build(frame, tmp_path / "index", descriptor=None, vector_column="emb")
+    with pytest.raises(UsageError, match="embed the text with the model that made them"):
+        cbir_dist.open_index(tmp_path / "index").query(text="a red bus")
