@@ -15,10 +15,7 @@ from cbir_dist.errors import BadImageError
 from cbir_dist.images import avif, jpeg, levels, loaders, pillow
 from cbir_dist.images.decoder_errors import blaming_the_file
 from cbir_dist.images.flatten import MAX_DARKNESS, PALE, flatten, is_pale_art
-from cbir_dist.images.formats import REVISION
 from cbir_dist.images.memory import telling_shortage_from_damage
-
-__all__ = ["REVISION", "decoding_changed", "may_have_changed"]
 
 #: A colour profile and rounding make a signature a little darker than the stored pixels.
 _PALE_IN_SIGNATURE = PALE - 10

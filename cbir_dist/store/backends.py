@@ -11,8 +11,6 @@ from cbir_dist.locations import StorageOptions, join, protocol_of
 from cbir_dist.storage.files import request
 from cbir_dist.storage.protocol import Bytes, FileInfo, Page, Storage
 
-__all__ = ["SCRATCH", "Backend", "FileInfo"]
-
 SCRATCH = "scratch"
 
 

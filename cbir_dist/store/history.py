@@ -11,7 +11,7 @@ from typing import TypeVar
 from uuid import uuid4
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from cbir_dist.errors import (
     CommitUnknownError,
@@ -53,16 +53,15 @@ def read_header(store: Store, number: int) -> Header:
 
 
 def read_snapshot(store: Store, number: int) -> Snapshot:
-    header = read_header(store, number)
-    if header.segment_list is None:
-        return _read(store, number, Snapshot)
+    snapshot = _read(store, number, Snapshot)
+    if snapshot.segment_list is None:
+        return snapshot
     try:
-        listed = gzip.decompress(store.read(header.segment_list))
+        listed = gzip.decompress(store.read(snapshot.segment_list))
     except DamagedIndexError:
         read_header(store, number)  # which says so, if it has just expired
         raise
-    segments = msgspec.json.decode(listed, type=tuple[Segment, ...])
-    return Snapshot(**asdict(header), segments=segments)
+    return replace(snapshot, segments=msgspec.json.decode(listed, type=tuple[Segment, ...]))
 
 
 def _read(store: Store, number: int, kind: type[H]) -> H:
@@ -130,12 +129,12 @@ def retained_snapshot(store: Store, number: int, latest: Header) -> Snapshot:
     """An earlier snapshot, if its files are still there."""
     if not (isinstance(number, Integral) and 1 <= number <= latest.number):
         raise UsageError(
-            f"There is no snapshot {number}; choose from {latest.oldest} to {latest.number}."
+            f"There is no snapshot {number!r}; choose from {latest.oldest} to {latest.number}."
         )
     if number < latest.oldest:
         raise SnapshotExpiredError(
-            f"Snapshot expired: vacuum has deleted snapshot {number}; call refresh(), "
-            f"or open one from {latest.oldest} to {latest.number}."
+            f"Snapshot expired: vacuum has deleted snapshot {number}; choose from "
+            f"{latest.oldest} to {latest.number}, or call refresh() on an open index."
         )
     return read_snapshot(store, number)
 

@@ -217,7 +217,7 @@ class Header(Struct, frozen=True, kw_only=True):
 class Snapshot(Header, frozen=True, kw_only=True):
     """A whole state of the index."""
 
-    segments: tuple[Segment, ...]
+    segments: tuple[Segment, ...] = ()
 
     @property
     def images(self) -> int:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from cbir_dist.storage.protocol import FileInfo
 from cbir_dist.store import history
-from cbir_dist.store.backends import SCRATCH, FileInfo
+from cbir_dist.store.backends import SCRATCH
 from cbir_dist.store.records import Snapshot
 from cbir_dist.store.store import Store
 

@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from cbir_dist.attributes.signature import LUMA_BYTES, signature
-from cbir_dist.images.formats import decoder_version
-from cbir_dist.images.revisions import REVISION, decoding_changed, may_have_changed
+from cbir_dist.images.formats import REVISION, decoder_version
+from cbir_dist.images.revisions import decoding_changed, may_have_changed
 from tests.images import pictures
 from tests.images.pictures import FORMATS, glyph, picture, sample_file, saved, tiff
 from tests.images.test_transparency import BACKGROUNDS, laid_on
