@@ -83,6 +83,7 @@ def hub(real, tmp_path, monkeypatch):
 
 
 def test_a_slow_download_goes_on_and_then_needs_no_hub(hub, real, caplog):
+    caplog.set_level("WARNING")
     hub.mode, start = "slow", time.monotonic()
     path = weights.downloaded()
     assert time.monotonic() - start > PATIENCE

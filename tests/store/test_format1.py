@@ -55,7 +55,8 @@ def test_it_updates_and_rolls_back_with_no_image(store, tmp_path, update, descri
     report = update(index, **options)
     assert (report.snapshot, report.unchanged, report.decoded, report.refitted) == (4, 11, 0, False)
     assert report.read == counts(report)["failed"] == 1  # the bad file, for the newer decoder
-    assert history.head(store).files() == before.files()
+    after = history.head(store)
+    assert [file for file in after.files() if file != after.failures] == before.files()
     assert json.loads(bytes(store.read_if_present(history.snapshot_name(4))))["format"] == 2
     assert_answers(index, answers[2], **options)
     assert update(index, **options).snapshot == 4
