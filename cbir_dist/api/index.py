@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.api import info
+from cbir_dist.api import info, reports
 from cbir_dist.api.duplicates import Duplicates, find_copies
 from cbir_dist.api.inputs import Embedder, as_list
 from cbir_dist.api.results import Hit, Query, Results
@@ -27,6 +27,7 @@ from cbir_dist.locations import PathLike, StorageOptions, absolute
 from cbir_dist.search import RowFilter, Searcher, SearchRequest, feedback
 from cbir_dist.search.group_by import best_of_groups
 from cbir_dist.search.group_column import GroupColumn
+from cbir_dist.search.subset import Runner
 from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.store import Store, View
 from cbir_dist.store.view import cached_view
@@ -94,6 +95,7 @@ class Index:
             self._client = connect_to_scheduler(cluster.scheduler)
             self._release = weakref.finalize(self, self._client.close)
         self._cluster = Cluster(self._client) if self._client else cluster
+        self._runner = Runner(self._client, self._threads)
         self._use(view)
 
     def _use(self, view: View) -> None:
@@ -441,6 +443,29 @@ class Index:
             against = open_index(against, storage_options=self._view.store.storage_options)
         other = None if against is None else against._view
         return find_copies(self._cluster, self._view, other, threshold, prefer, spare)
+
+    def diff(
+        self, old: int | None = None, new: int | None = None, *, where: str | None = None
+    ) -> reports.Diff:
+        """The images that were added, removed, moved, or changed in content or in metadata.
+
+        Parameters
+        ----------
+        old, new : int, optional
+            Numbers of snapshots. By default, the last update up to the open snapshot.
+        where : str, optional
+            List only the images for which this SQL condition holds.
+
+        Returns
+        -------
+        Diff
+
+        Examples
+        --------
+        >>> index.diff(0, 1).counts
+        {'added': 24}
+        """
+        return reports.diff(self._runner, self._view, old, new, where)
 
     def images(self) -> dd.DataFrame:
         """A Dask DataFrame of the images, row for row with `features` and `vectors`."""

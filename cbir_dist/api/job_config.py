@@ -37,6 +37,8 @@ class JobConfig(Struct, frozen=True, forbid_unknown_fields=True):
     params: dict[str, Any] = {}
     refit: Literal["auto", "now", "never"] = "auto"
     max_failed: float = 0.01
+    max_removed: float = 0.5
+    max_bad: float | None = None
     partition_size: int | None = None
     scheduler: Text | None = None
     workers: int | None = None

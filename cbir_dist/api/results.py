@@ -118,6 +118,11 @@ class Results(Sequence[Hit]):
         return self._gallery(CELL_LIMIT, None)
 
     @property
+    def column_names(self) -> list[str]:
+        """The names of the columns of `to_pandas`."""
+        return list(self._columns().column_names)
+
+    @property
     def paths(self) -> list[str]:
         """The path of each hit."""
         return list(map(os.fsdecode, self._table["path"].to_pylist()))

@@ -37,6 +37,8 @@ def build(
     key: str | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
     max_failed: float = 0.01,
+    max_removed: float = 0.5,
+    max_bad: float | None = None,
     allow_removal: bool = False,
     repair: bool = False,
     dry_run: bool = False,
@@ -79,8 +81,13 @@ def build(
         When to fit the model again. "auto": once 10% of the images have changed.
     max_failed : float
         The share of each source's files that may fail in a run that is still `complete`.
+    max_removed : float
+        The run stops if it would remove a larger share of a source's images.
+    max_bad : float, optional
+        The run stops if a larger share of a source's images have become bad files. By default
+        a tenth, or five images if that is more.
     allow_removal : bool
-        Confirms that most of a source's images may be removed.
+        Confirms a run that would stop at `max_removed` or `max_bad`.
     repair : bool
         Check every file of the index first, and make the damaged ones again.
     dry_run : bool
@@ -124,6 +131,8 @@ def update(
     key: str | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
     max_failed: float = 0.01,
+    max_removed: float = 0.5,
+    max_bad: float | None = None,
     allow_removal: bool = False,
     repair: bool = False,
     dry_run: bool = False,
@@ -183,6 +192,13 @@ def _run(sources: Any, index: PathLike, is_update: bool = False, **options: Any)
                 raise history.no_index(store)
             store.check_unused()
         report = pipeline.run(connect(), store, request)
+    for change in report.columns:
+        logging.getLogger("cbir_dist").warning(
+            "The column %r of %r %s; check the filters that use it.",
+            change["column"],
+            change["source"],
+            f"was {change['was']} and is now {change['now']}" if change["now"] else "is gone",
+        )
     if not report.complete:
         place, reason = next(iter(report.failures.items()))
         logging.getLogger("cbir_dist").warning(

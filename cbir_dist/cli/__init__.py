@@ -27,6 +27,7 @@ for _command in (
     duplicates.duplicates,
     serving.serve,
     inspecting.info,
+    inspecting.diff,
     inspecting.export,
     maintaining.sources,
     maintaining.verify,

@@ -22,7 +22,9 @@ def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
     return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
 
 
-def _share(_: click.Context, __: click.Parameter, text: str) -> float:
+def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
     try:
         return float(text.removesuffix("%").replace(",", ".")) / (100 if "%" in text else 1)
     except ValueError:
@@ -75,7 +77,20 @@ _run_options = together(
         "--change-descriptor", is_flag=True, help="Confirm that all images may be described anew."
     ),
     click.option(
-        "--allow-removal", is_flag=True, help="Confirm that most of a source may be removed."
+        "--allow-removal", is_flag=True, help="Confirm a run beyond --max-removed or --max-bad."
+    ),
+    click.option(
+        "--max-removed",
+        default="50%",
+        callback=_share,
+        metavar="SHARE",
+        help="Stop if more of a source's images would be removed. [default: 50%]",
+    ),
+    click.option(
+        "--max-bad",
+        callback=_share,
+        metavar="SHARE",
+        help="Stop if more of a source's images have become bad files. [default: 10%, or 5 files]",
     ),
     click.option(
         "--max-failed",

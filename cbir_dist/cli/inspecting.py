@@ -1,4 +1,4 @@
-"""`cbir info` and `cbir export`."""
+"""`cbir info`, `cbir diff` and `cbir export`."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ from cbir_dist.cli.options import (
     using_option,
 )
 from cbir_dist.cli.output import cell, print_json, print_table, say
+from cbir_dist.cli.rows import Output, row_options
 
 _HISTORY = ["snapshot", "time", "operation", "total", "added", "changed", "moved", "removed"]
 
@@ -44,6 +45,23 @@ def info(
         print_table(records, _HISTORY if history else ["path", "reason"])
     else:
         _print_summary(records[0])
+
+
+@click.command()
+@index_argument
+@click.argument("old", type=int, required=False)
+@click.argument("new", type=int, required=False)
+@row_options("changes", "path", "change", "old_path", "changed_columns")
+@cluster_options
+def diff(
+    index: str, old: int | None, new: int | None, where: str | None, output: Output, **options: Any
+) -> None:
+    """List the images that differ between two snapshots. By default, those of the last update."""
+    with cbir_dist.open_index(index, **options) as opened:
+        found = opened.diff(old, new, where=where)
+    output.write(found, ["change", "path", "old_path", "changed_columns"])
+    counts = ", ".join(f"{count:,} {change}" for change, count in found.counts.items())
+    say(f"From snapshot {found.old} to {found.new}: {counts or 'no change'}.")
 
 
 @click.command()

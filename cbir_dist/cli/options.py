@@ -15,6 +15,9 @@ Command = Callable[..., Any]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 snapshot_option = click.option("--snapshot", type=int, help="Use this snapshot, not the latest.")
+where_option = click.option(
+    "--where", metavar="FILTER", help="Use only the images for which this SQL condition holds."
+)
 using_option = click.option(
     "--using", metavar="DESCRIPTOR", help="Use this descriptor of the index, not its default."
 )

@@ -48,7 +48,8 @@ def print_table(records: Sequence[Record], columns: Sequence[str]) -> None:
         return
     rows = [list(columns), *([cell(record.get(name)) for name in columns] for record in records)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pads = [str.ljust if isinstance(records[0].get(name), str) else str.rjust for name in columns]
+    is_text = [any(isinstance(record.get(name), str) for record in records) for name in columns]
+    pads = [str.ljust if text else str.rjust for text in is_text]
     lines = (
         "  ".join(pad(text, width) for pad, text, width in zip(pads, row, widths, strict=True))
         for row in rows
@@ -61,18 +62,7 @@ def _is_page(file: BinaryIO) -> bool:
     return head.startswith(b"<!doctype html>") and "· cbir-dist</title>".encode() in head
 
 
-def _is_table_of_hits(file: BinaryIO) -> bool:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        return bool(pq.read_schema(file).names[:4] == ["query", "rank", "path", "distance"])
-    except pa.ArrowInvalid:
-        return False
-
-
 PAGE = FileKind("page", (".html", ".htm"), _is_page)
-HITS = FileKind("table of hits", (".parquet", ".parq", ".pq"), _is_table_of_hits)
 
 
 def save(location: str, data: bytes, kind: FileKind = PAGE) -> None:

@@ -10,20 +10,16 @@ import click
 
 import cbir_dist
 from cbir_dist.cli.options import (
-    at_most_one,
     cluster_options,
     html_option,
     index_argument,
     json_option,
     open_index,
-    output_option,
     snapshot_option,
     using_option,
 )
-from cbir_dist.cli.output import HITS, print_csv, print_json, print_table, save, say
-from cbir_dist.cli.storage_option import given_storage_options
-from cbir_dist.locations import absolute
-from cbir_dist.storage.files import relative_to
+from cbir_dist.cli.output import print_json, print_table, save, say
+from cbir_dist.cli.rows import Output, row_options
 
 _k_option = click.option("-k", default=12, show_default=True, help="Results for each query.")
 _expand_option = click.option(
@@ -50,7 +46,6 @@ def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 @click.option("--indexed", is_flag=True, help="The images are in the index: do not read them.")
 @click.option("--by-key", multiple=True, metavar="VALUE", help="Query with the image of this key.")
 @click.option("--under", metavar="PREFIX", help="Search only below this folder.")
-@click.option("--where", metavar="FILTER", help="Search only where this SQL condition holds.")
 @click.option("--max-distance", type=float, help="Return nothing farther than this.")
 @click.option("--group-by", metavar="COLUMN", help="Return the best hit of each of k groups.")
 @click.option("--exclude-self", is_flag=True, help="Leave the query's own file out.")
@@ -58,10 +53,7 @@ def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 @click.option("--like", multiple=True, metavar="IMAGE", help="Move towards this image.")
 @click.option("--unlike", multiple=True, metavar="IMAGE", help="Move away from this image.")
 @_expand_option
-@json_option
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@html_option("Write a gallery to one self-contained page.")
-@output_option("--out", HITS, "Write the hits to a Parquet file.")
+@row_options("hits", "query", "rank", "path", "distance")
 @using_option
 @snapshot_option
 @cluster_options
@@ -72,21 +64,13 @@ def query(
     listed: str | None,
     indexed: bool,
     by_key: tuple[str, ...],
-    as_json: bool,
-    as_csv: bool,
-    html: str | None,
-    out: str | None,
+    output: Output,
     **options: Any,
 ) -> None:
     """Find the indexed images that look most like each IMAGE, or that match some words."""
-    at_most_one(json=as_json, csv=as_csv, html=html, out=out)
     has_images = images or listed or by_key
     if not has_images and (not text or options["region"]):
         raise click.UsageError("Give an IMAGE, a list of them with --from, or words with --text.")
-    if out and not out.lower().endswith(HITS.extensions):
-        raise click.UsageError("--out writes Parquet; end its name with .parquet, or use --csv.")
-    if out:
-        _refuse_a_source(out, index)
     given: Any = [*images, *(_listed_images(listed, options["storage_options"]) if listed else ())]
     using = options["using"]
     with open_index(index, options) as opened:
@@ -96,19 +80,8 @@ def query(
         given = [*given, *opened.find(key=by_key or None)]
         options.update(text=text or None, using=using, skip_bad=len(given) > 1)
         results = opened.query(given if has_images else None, **options)
-    if out:
-        from cbir_dist.store.store import parquet_bytes
-
-        save(out, bytes(parquet_bytes(results.to_arrow())), HITS)
-    elif html:
-        save(html, results.to_html().encode())
-    elif as_json:
-        print_json(results.records())
-    elif as_csv:
-        print_csv(results.records(), results.to_arrow().column_names)
-    else:
-        several = max(len(given), len(text)) > 1
-        print_table(results.records(), ["query"] * several + ["rank", "distance", "path"])
+    several = max(len(given), len(text)) > 1
+    output.write(results, ["query"] * several + ["rank", "distance", "path"])
     for reason in results.failed.values():
         say(f"Error: {reason}")
     if results.failed:
@@ -154,14 +127,6 @@ def evaluate(index: str, as_json: bool, html: str | None, **options: Any) -> Non
         )
     if html:
         save(html, opened.evaluation_html(result).encode())
-
-
-def _refuse_a_source(out: str, index: str) -> None:
-    """A table of hits has a path column, so it may since have been indexed as a catalogue."""
-    opened = cbir_dist.open_index(index, storage_options=given_storage_options())
-    for source in opened.info()["sources"]:
-        if relative_to(source["location"], absolute(out)) == "":
-            raise click.UsageError(f"{out} is a source of the index; give --out another name.")
 
 
 def _listed_images(location: str, storage_options: dict[str, Any]) -> list[str]:

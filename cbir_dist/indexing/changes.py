@@ -33,6 +33,8 @@ class Changes:
     #: The first 64 bits of the hashes of images that came and went, to recognise moves.
     arrived: tuple[Array, ...] = ()
     departed: tuple[tuple[str, Array], ...] = ()
+    #: Images whose files are no longer usable: the source's id, their number, and one's path.
+    turned_bad: tuple[tuple[str, int, bytes], ...] = ()
     #: For a source's id, files that could not be read, or images in folders that were not listed.
     failed: tuple[tuple[str, int], ...] = ()
     #: The location and reason of each.
@@ -59,7 +61,9 @@ class Changes:
         new_pixels = ~flags(pc.equal(new["sha256"], old["sha256"])) | flags(old["misread"])
         same = flags(old["current"]) & equal_or_both_null(new["metadata"], old["metadata"])
         same &= flags(pc.equal(new["path"], old["path"]))
+        bad = new["path"].filter(was_image & ~is_image)
         return cls(
+            turned_bad=((source, len(bad), bad[0].as_py()),) if len(bad) else (),
             changed=int((is_image & was_image & (new_pixels | ~same)).sum()),
             new_pixels=int((is_image & was_image & new_pixels).sum()),
             deleted=(row_addresses(old.filter(old["row"].is_valid())),),

@@ -46,7 +46,7 @@ def update(client: Client, store: Store, start: StartState, request: Request) ->
     new = extract_all(client, context, start, plan, request.progress)  # read, decode, describe
     changes = Changes.total([read, plan.changes, new.changes])
     kept = surviving(start, changes)
-    check_safe_to_commit(context, start, kept + new.segments, changes, request.allow_removal)
+    check_safe_to_commit(context, start, kept, new.segments, changes, request)
     sources = sources_to_record(store, [listing.source for listing in listings], request)
     failures = write_failures(store, start.failures, all_failures(listings, changes))
     if failures == start.failures and is_unchanged(start, sources, kept + new.segments, request):

@@ -36,6 +36,9 @@ class Report:
         Counts of the files left out, by extension or by rule.
     failures : dict
         The reason for each of the first locations that could not be listed or read.
+    columns : list of dict
+        Metadata columns that have vanished or changed type: `source`, `column`, and the types
+        `was` and `now`, which is None for a column that is gone.
     """
 
     added: int
@@ -56,6 +59,7 @@ class Report:
     adopted: int
     ignored: dict[str, int]
     failures: dict[str, str]
+    columns: list[dict[str, str | None]]
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as plain data, as `--json` prints them."""
@@ -82,7 +86,20 @@ def report(
         adopted=max(sum(map(len, changes.adopted)) - changes.from_shards, 0),
         ignored=dict(sum((item.ignored for item in listings), Counter[str]()).most_common()),
         failures=dict(islice(all_failures(listings, changes).items(), NAMED_FAILURES)),
+        columns=_changed_columns(start, listings),
     )
+
+
+def _changed_columns(
+    start: StartState, listings: Sequence[SourceListing]
+) -> list[dict[str, str | None]]:
+    before = {source.id: source.columns for source in start.head.sources} if start.head else {}
+    return [
+        {"source": source.location, "column": name, "was": was, "now": source.columns.get(name)}
+        for source in (listing.source for listing in listings)
+        for name, was in before.get(source.id, {}).items()
+        if source.columns.get(name) != was
+    ]
 
 
 def all_failures(listings: Sequence[SourceListing], changes: Changes) -> dict[str, str]:

@@ -34,6 +34,9 @@ class Request:
     model_from: View | None = None
     refit: Refit = "auto"
     max_failed: float = 0.01
+    max_removed: float = 0.5
+    #: None is a tenth, or five images if that is more.
+    max_bad: float | None = None
     allow_removal: bool = False
     repair: bool = False
     dry_run: bool = False
@@ -47,8 +50,9 @@ class Request:
             raise UsageError(f"format must be files, tar, zip or parquet, not {self.format!r}.")
         if self.image_column and self.vector_column:
             raise UsageError("Give either an image column or a vector column, not both.")
-        if not (isinstance(self.max_failed, Real) and 0 <= self.max_failed <= 1):
-            raise UsageError(f"max_failed is a share from 0 to 1, not {self.max_failed!r}.")
+        for name in ("max_failed", "max_removed", *["max_bad"] * (self.max_bad is not None)):
+            if not (isinstance(share := getattr(self, name), Real) and 0 <= float(share) <= 1):
+                raise UsageError(f"{name} is a share from 0 to 1, not {share!r}.")
         size = self.partition_size
         if size is not None and not (isinstance(size, Integral) and 0 < size <= MAX_PARTITION_SIZE):
             raise UsageError(

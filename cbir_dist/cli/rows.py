@@ -1,0 +1,103 @@
+"""The options of every command that gives rows of images, and the one way they are written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+import cbir_dist
+from cbir_dist.cli.options import (
+    Command,
+    at_most_one,
+    html_option,
+    json_option,
+    output_option,
+    together,
+    where_option,
+)
+from cbir_dist.cli.output import print_csv, print_json, print_table, save
+from cbir_dist.cli.storage_option import given_storage_options
+from cbir_dist.locations import absolute
+from cbir_dist.storage.output_file import FileKind
+
+if TYPE_CHECKING:
+    from cbir_dist import ImageTable, Results
+
+_PARQUET = (".parquet", ".parq", ".pq")
+
+
+@dataclass(frozen=True)
+class Output:
+    as_json: bool
+    as_csv: bool
+    html: str | None
+    out: str | None
+    kind: FileKind
+
+    def write(self, rows: Results | ImageTable, shown: Sequence[str]) -> None:
+        """With no option, print the columns `shown` as a table."""
+        records = rows if isinstance(rows, cbir_dist.ImageTable) else None
+        if self.out:
+            from cbir_dist.store.store import parquet_bytes
+
+            save(self.out, bytes(parquet_bytes(rows.to_arrow())), self.kind)
+        elif self.html:
+            save(self.html, rows.to_html().encode())
+        elif self.as_json:
+            print_json(records or rows.records())
+        elif self.as_csv:
+            print_csv(records or rows.records(), rows.column_names)
+        else:
+            print_table([{n: r[n] for n in shown} for r in records or rows.records()], shown)
+
+
+def row_options(what: str, *leading: str) -> Callable[[Command], Command]:
+    """Gives a command `where` and `output`. --out replaces only a table that starts so."""
+    kind = FileKind(f"table of {what}", _PARQUET, partial(_starts_with, leading))
+
+    def with_output(command: Command) -> Command:
+        @wraps(command)
+        def run(as_json: bool, as_csv: bool, html: str | None, out: str | None, **rest: Any) -> Any:
+            at_most_one(json=as_json, csv=as_csv, html=html, out=out)
+            if out and not out.lower().endswith(_PARQUET):
+                raise click.UsageError(
+                    "--out writes Parquet; end its name with .parquet, or use --csv."
+                )
+            if out:
+                _refuse_a_source(out, rest["index"])
+            return command(output=Output(as_json, as_csv, html, out, kind), **rest)
+
+        return run
+
+    return together(
+        where_option,
+        json_option,
+        click.option("--csv", "as_csv", is_flag=True, help="Print CSV."),
+        html_option("Write a gallery to one self-contained page."),
+        output_option("--out", kind, f"Write the {what} to a Parquet file."),
+        with_output,
+    )
+
+
+def _starts_with(leading: tuple[str, ...], file: BinaryIO) -> bool:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        return tuple(pq.read_schema(file).names[: len(leading)]) == leading
+    except pa.ArrowInvalid:
+        return False
+
+
+def _refuse_a_source(out: str, index: str) -> None:
+    """An earlier output has a path column, so it may since have been indexed as a catalogue."""
+    from cbir_dist.storage.files import relative_to
+
+    opened = cbir_dist.open_index(index, storage_options=given_storage_options())
+    for source in opened.info()["sources"]:
+        if relative_to(source["location"], absolute(out)) == "":
+            raise click.UsageError(f"{out} is a source of the index; give --out another name.")
