@@ -27,7 +27,7 @@ from cbir_dist.locations import PathLike, StorageOptions, absolute
 from cbir_dist.search import RowFilter, Searcher, SearchRequest, feedback
 from cbir_dist.search.group_by import best_of_groups
 from cbir_dist.search.group_column import GroupColumn
-from cbir_dist.search.subset import Runner
+from cbir_dist.search.subset import Runner, subset
 from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.store import Store, View
 from cbir_dist.store.view import cached_view
@@ -84,7 +84,8 @@ class Index:
 
     Its answers stay the same, whatever is written to the index, until `refresh`. It can be
     pickled, so a Dask task can use it. `len(index)` counts its images. The `using` argument of a
-    method names the descriptor to use, where the index has several.
+    method names the descriptor to use, where the index has several, and `where` is a SQL condition
+    that limits it to some images.
     """
 
     def __init__(self, view: View, cluster: Cluster) -> None:
@@ -367,6 +368,7 @@ class Index:
         labels: Any = "folder",
         k: int = 12,
         *,
+        where: str | None = None,
         count_query: bool = False,
         expand: bool = False,
         max_queries: int = 10_000,
@@ -377,10 +379,13 @@ class Index:
 
         Parameters
         ----------
-        labels : "folder", path, DataFrame, dict or Series
-            Each image's folder name; a table with the columns path and label; or labels by path.
+        labels : "folder", column, path, DataFrame, dict or Series
+            Each image's folder name; a metadata column; a table with the columns path and label;
+            or labels by path.
         k : int
             Results for each query.
+        where : str, optional
+            Use only these images, as queries and as results.
         count_query : bool
             Count an image among its own results, as papers do.
         expand : bool
@@ -404,8 +409,8 @@ class Index:
 
         _check_count("k", k)
         _check_count("The number of queries", max_queries)
-        searcher = self._using(using)._searcher
-        return evaluate(searcher, labels, k, count_query, expand, max_queries, progress)
+        searcher, chosen = self._using(using)._searcher, self._subset(where, using)
+        return evaluate(searcher, chosen, labels, k, count_query, expand, max_queries, progress)
 
     def evaluation_html(self, evaluation: Evaluation, *, using: str | None = None) -> str:
         """One self-contained page of charts: what `evaluate` found, and each column's entropy."""
@@ -420,6 +425,8 @@ class Index:
         prefer: PathLike | Sequence[PathLike] = (),
         *,
         spare: str = "copies",
+        across: str | None = None,
+        where: str | None = None,
     ) -> Duplicates:
         """Group exact and near copies, and mark the files to keep. Nothing is deleted.
 
@@ -434,6 +441,10 @@ class Index:
         spare : {"copies", "all"}
             "copies" marks a file as spare only if a kept file, read now, shows all that it shows.
             "all" keeps one file of each group, as for a training set.
+        across : str, optional
+            A metadata column, such as "split". Only groups with several values are returned.
+        where : str, optional
+            Compare only these images of this index.
 
         Returns
         -------
@@ -442,7 +453,9 @@ class Index:
         if against is not None and not isinstance(against, Index):
             against = open_index(against, storage_options=self._view.store.storage_options)
         other = None if against is None else against._view
-        return find_copies(self._cluster, self._view, other, threshold, prefer, spare)
+        return find_copies(
+            self._cluster, self._runner, self._view, other, across, where, threshold, prefer, spare
+        )
 
     def diff(
         self, old: int | None = None, new: int | None = None, *, where: str | None = None
@@ -467,33 +480,33 @@ class Index:
         """
         return reports.diff(self._runner, self._view, old, new, where)
 
-    def images(self) -> dd.DataFrame:
+    def images(self, *, where: str | None = None) -> dd.DataFrame:
         """A Dask DataFrame of the images, row for row with `features` and `vectors`."""
         from cbir_dist.export import collections
 
-        return collections.images(self._view)
+        return collections.images(self._subset(where))
 
-    def features(self, *, using: str | None = None) -> da.Array:
+    def features(self, *, where: str | None = None, using: str | None = None) -> da.Array:
         """A Dask array of the descriptor's raw features, a row for each image."""
         from cbir_dist.export import collections
 
-        return collections.features(self._using(using)._view)
+        return collections.features(self._subset(where, using))
 
-    def vectors(self, *, using: str | None = None) -> da.Array:
+    def vectors(self, *, where: str | None = None, using: str | None = None) -> da.Array:
         """A Dask array of the search vectors, a row for each image."""
         from cbir_dist.export import collections
 
-        return collections.vectors(self._using(using)._view)
+        return collections.vectors(self._subset(where, using))
 
-    def neighbours(self, k: int = 12, *, using: str | None = None) -> dd.DataFrame:
+    def neighbours(self, k: int = 12, *, where: str | None = None, using: str | None = None) -> dd.DataFrame:
         """A Dask DataFrame of each image's k nearest others. Its cost is quadratic."""
         from cbir_dist.export import collections
 
         _check_count("k", k)
-        return collections.neighbours(self._using(using)._view, k)
+        return collections.neighbours(self._subset(where, using), k)
 
-    def export(self, folder: PathLike, *, features: bool = False, using: str | None = None) -> None:
-        """Write the images and their search vectors as plain Parquet.
+    def export(self, folder: PathLike, *, features: bool = False, where: str | None = None, using: str | None = None) -> int:
+        """Write the images and their search vectors as plain Parquet, and return their number.
 
         Parameters
         ----------
@@ -501,10 +514,13 @@ class Index:
             A new or empty folder, or its URL.
         features : bool
             Add the raw features.
+        where : str, optional
+            Write only these images.
         """
         from cbir_dist.export.parquet import export
 
-        export(self._using(using)._view, folder, features, self._client, self._threads)
+        export(view := self._subset(where, using), folder, features, self._client, self._threads)
+        return view.images
 
     def info(self, *, using: str | None = None) -> dict[str, Any]:
         """A summary of the snapshot, as plain data."""
@@ -544,6 +560,9 @@ class Index:
             return self._searcher.search(request, excluded)
         column = GroupColumn.of(self._view, group_by)
         return best_of_groups(self._searcher, request, column, excluded)
+
+    def _subset(self, where: str | None, using: str | None = None) -> View:
+        return subset(self._runner, self._using(using)._view, where)
 
     def _resolver(self) -> PathResolver:
         return PathResolver(source.root for source in self._view.snapshot.sources)

@@ -5,15 +5,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import cbir_dist
-from cbir_dist.cli.options import (
-    at_most_one,
-    cluster_options,
-    html_option,
-    index_argument,
-    json_option,
-    snapshot_option,
-)
-from cbir_dist.cli.output import print_csv, print_json, print_table, save, say
+from cbir_dist.cli.options import cluster_options, index_argument, snapshot_option
+from cbir_dist.cli.output import say
+from cbir_dist.cli.rows import Output, row_options
 
 if TYPE_CHECKING:
     from cbir_dist.api.duplicates import Duplicates
@@ -22,6 +16,9 @@ if TYPE_CHECKING:
 @click.command()
 @index_argument
 @click.option("--against", metavar="INDEX", help="List only copies across the two indexes.")
+@click.option(
+    "--across", metavar="COLUMN", help="List only groups with several values of this column."
+)
 @click.option(
     "--threshold", type=float, metavar="T", help="The greatest distance of a near copy, 0 to 1."
 )
@@ -35,9 +32,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="Spare only files that a kept file stands in for, or all but one of each group.",
 )
-@json_option
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@html_option("Write the groups to one self-contained page.")
+@row_options("copies", "group", "path", "keep", "kind")
 @snapshot_option
 @cluster_options
 def duplicates(
@@ -46,26 +41,19 @@ def duplicates(
     threshold: float | None,
     prefer: tuple[str, ...],
     spare: str,
-    as_json: bool,
-    as_csv: bool,
-    html: str | None,
+    across: str | None,
+    where: str | None,
+    output: Output,
     **options: Any,
 ) -> None:
     """Group exact and near copies, and mark the files to keep. Nothing is deleted."""
-    at_most_one(json=as_json, csv=as_csv, html=html)
     with cbir_dist.open_index(index, **options) as opened:
-        found = opened.duplicates(against, threshold, prefer, spare=spare)
-    if html:
-        save(html, found.to_html().encode())
-    elif as_json:
-        print_json(found)
-    elif as_csv:
-        print_csv(found, found.to_arrow().column_names)
-    else:
-        columns = ["group", "keep", "kind", "distance", "reason"]
-        columns += ["index", "path"] if against else ["path"]
-        shown = ({name: row[name] for name in columns} for row in found)
-        print_table([row | {"keep": "keep" if row["keep"] else ""} for row in shown], columns)
+        found = opened.duplicates(against, threshold, prefer, spare=spare, across=across, where=where)
+    columns = ["group", "keep", "kind", "distance", "reason", *["index"] * bool(against)]
+    if across:
+        spellings = (across.lower(), f"meta_{across.lower()}")
+        columns += [name for name in found.column_names if name.lower() in spellings][-1:]
+    output.write(found, list(dict.fromkeys([*columns, "path"])))
     _summarise(found)
 
 

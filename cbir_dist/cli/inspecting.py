@@ -13,6 +13,7 @@ from cbir_dist.cli.options import (
     quick_start,
     snapshot_option,
     using_option,
+    where_option,
 )
 from cbir_dist.cli.output import cell, print_json, print_table, say
 from cbir_dist.cli.rows import Output, row_options
@@ -68,14 +69,15 @@ def diff(
 @index_argument
 @click.argument("folder")
 @click.option("--features", is_flag=True, help="Add the raw features.")
+@where_option
 @using_option
 @snapshot_option
 @cluster_options
-def export(index: str, folder: str, features: bool, **options: Any) -> None:
+def export(index: str, folder: str, features: bool, where: str | None, **options: Any) -> None:
     """Write the images and their vectors to FOLDER as plain Parquet."""
     with cbir_dist.open_index(index, **options) as opened:
-        opened.export(folder, features=features)
-        say(f"Exported {len(opened):,} images to {folder}.")
+        count = opened.export(folder, features=features, where=where)
+        say(f"Exported {count:,} images to {folder}.")
 
 
 def _print_summary(summary: dict[str, Any]) -> None:

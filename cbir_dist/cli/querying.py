@@ -17,6 +17,7 @@ from cbir_dist.cli.options import (
     open_index,
     snapshot_option,
     using_option,
+    where_option,
 )
 from cbir_dist.cli.output import print_json, print_table, save, say
 from cbir_dist.cli.rows import Output, row_options
@@ -96,9 +97,10 @@ def query(
     "--labels",
     default="folder",
     show_default=True,
-    metavar="folder|FILE",
-    help="Each image's folder name, or a table with the columns path and label.",
+    metavar="folder|COLUMN|FILE",
+    help="Each image's folder name, a metadata column, or a table of path and label.",
 )
+@where_option
 @_k_option
 @click.option("--count-query", is_flag=True, help="Count each image among its own results.")
 @_expand_option

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -40,7 +40,6 @@ class Output:
 
     def write(self, rows: Results | ImageTable, shown: Sequence[str]) -> None:
         """With no option, print the columns `shown` as a table."""
-        records = rows if isinstance(rows, cbir_dist.ImageTable) else None
         if self.out:
             from cbir_dist.store.store import parquet_bytes
 
@@ -48,11 +47,20 @@ class Output:
         elif self.html:
             save(self.html, rows.to_html().encode())
         elif self.as_json:
-            print_json(records or rows.records())
+            print_json(_records(rows))
         elif self.as_csv:
-            print_csv(records or rows.records(), rows.column_names)
+            print_csv(_records(rows), rows.column_names)
         else:
-            print_table([{n: r[n] for n in shown} for r in records or rows.records()], shown)
+            print_table([{n: _word(n, r[n]) for n in shown} for r in _records(rows)], shown)
+
+
+def _records(rows: Results | ImageTable) -> Iterable[dict[str, Any]]:
+    return rows.records() if isinstance(rows, cbir_dist.Results) else rows
+
+
+def _word(name: str, value: Any) -> Any:
+    """In a printed table, the files to keep stand out."""
+    return name * value if name == "keep" else value
 
 
 def row_options(what: str, *leading: str) -> Callable[[Command], Command]:

@@ -35,7 +35,7 @@ class GroupColumn:
             if name.lower() in _BUILT_IN:
                 return cls(name.lower(), None)
         names = ", ".join(dict.fromkeys([*types, *_BUILT_IN]))
-        raise UsageError(f"The index has no column {name!r} to group by; use one of {names}.")
+        raise UsageError(f"The index has no column {name!r}; use one of {names}.")
 
     def values(self, rows: pa.Table) -> pa.Array:
         """The values, as bytes, of rows in the schema `IMAGES`. An empty one is null."""

@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from cbir_dist.search.folders import check_folder
 from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.search.partition_cache import CacheSession
 from cbir_dist.search.sql import filter_text, parse_filter
-from cbir_dist.store import Partition, View
+from cbir_dist.store import Partition, Segment, View
 from cbir_dist.store.user_columns import metadata_types
 
 #: A filter that may use the clock or random numbers is run again for each query, not cached.
@@ -30,6 +31,8 @@ class RowFilter:
     types: tuple[tuple[str, str], ...] = ()
     #: A column, and those of its groups that a grouped search has found already.
     left_out: tuple[GroupColumn, frozenset[bytes]] | None = None
+    #: In place of all the above, a choice that is already made: the segments of a `subset`.
+    chosen: Mapping[str, Segment] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, view: View, under: PathLike | None, where: str | None) -> "RowFilter":
@@ -47,6 +50,8 @@ class RowFilter:
     def allowed(self, partition: Partition, session: CacheSession) -> Mask | None:
         """Which of the partition's rows a query may return; None for all."""
         segment = partition.segment
+        if self.chosen is not None:
+            return self.chosen[segment.folder].live()[: segment.images]
         if self.left_out is not None:
             allowed = replace(self, left_out=None).allowed(partition, session)
             outside = _outside(*self.left_out, partition, session)

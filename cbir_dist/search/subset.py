@@ -42,7 +42,7 @@ class Runner:
             return map_tasks(self.client, task, items)
 
 
-def subset(runner: Runner, view: View, where: str | None, may_be_empty: bool = False) -> View:
+def subset(runner: Runner, view: View, where: str | None) -> View:
     """The snapshot as if the images that fail a filter were deleted. Ids stay the same.
 
     It exists only in memory: pass it, or its partitions, to tasks that need it.
@@ -55,7 +55,7 @@ def subset(runner: Runner, view: View, where: str | None, may_be_empty: bool = F
     # Dask names its tasks after `run`, so each subset needs its own.
     run = xxh3_64_hexdigest(repr([view.snapshot.run, *(s.deleted for s in segments)]).encode())
     chosen = View(view.store, replace(view.snapshot, segments=segments, run=run), view.using)
-    if not (chosen.images or may_be_empty):
+    if not chosen.images:
         raise UsageError(f"No image passes the filter {where!r}; check its values.")
     return chosen
 

@@ -11,6 +11,7 @@ from cbir_dist.analysis.duplicates import plain
 from cbir_dist.analysis.duplicates.signature_keys import keys_of
 from cbir_dist.arrays import Array, Mask
 from cbir_dist.attributes.signature import SIGNATURE_BYTES
+from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.store import Partition, View
 from cbir_dist.store.segments import hash_words
 from cbir_dist.store.view import live_starts
@@ -25,11 +26,21 @@ class Collection:
     starts: Array = field(repr=False)
     #: The first row of the second index, if there is one.
     boundary: int | None
+    #: In a search for leaks, each row's split: a number for its index, or for a column's value.
+    splits: Array | None = field(repr=False)
 
     @classmethod
-    def of(cls, view: View, against: View | None) -> "Collection":
-        partitions = view.partitions + (against.partitions if against else [])
-        return cls(partitions, live_starts(partitions), view.snapshot.images if against else None)
+    def of(
+        cls, view: View, against: View | None, across: GroupColumn | None = None
+    ) -> "Collection":
+        partitions, splits = view.partitions + (against.partitions if against else []), None
+        if against:
+            splits = np.repeat(np.array([0, 1], np.int8), [view.images, against.images])
+        elif across:
+            values = pa.chunked_array(across.values(p.table().filter(p.live)) for p in partitions)
+            encoded = values.dictionary_encode(null_encoding="encode")
+            splits = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
+        return cls(partitions, live_starts(partitions), view.images if against else None, splits)
 
     def __len__(self) -> int:
         return int(self.starts[-1])

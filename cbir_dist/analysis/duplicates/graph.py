@@ -19,14 +19,15 @@ from cbir_dist.analysis.duplicates import candidates
 from cbir_dist.analysis.duplicates.collection import Collection, Contents, Summary
 from cbir_dist.analysis.duplicates.confirmation import verdicts
 from cbir_dist.analysis.duplicates.distance import DEFAULT_THRESHOLD, distances
-from cbir_dist.analysis.duplicates.grouping import BOTH, FIRST, SECOND, components, sides_by_label
+from cbir_dist.analysis.duplicates.grouping import FIRST, MIXED, SECOND, components, splits_by_label
 from cbir_dist.analysis.duplicates.keeping import under
 from cbir_dist.analysis.duplicates.signature_keys import keys_of
-from cbir_dist.analysis.duplicates.table import finished, groups_among, numbered, sides_of
+from cbir_dist.analysis.duplicates.table import finished, groups_among, numbered
 from cbir_dist.arrays import Array
 from cbir_dist.cluster import gather, submit, tree_reduce
 from cbir_dist.errors import UsageError
 from cbir_dist.locations import PathLike, absolute, redact
+from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.store import View
 from cbir_dist.store.image_reader import ImageReader
 
@@ -58,11 +59,15 @@ def find_duplicates(
     threshold: float = DEFAULT_THRESHOLD,
     prefer: PathLike | Sequence[PathLike] = (),
     spare: str = "copies",
+    across: GroupColumn | None = None,
 ) -> pa.Table:
     """One row for each image that has a copy; with `against`, a copy in the other index.
 
-    Every row is within `threshold` of its group's first row.
+    With `across`, a copy with another value in that column. Every row is within `threshold` of
+    its group's first row.
     """
+    if against and across:
+        raise UsageError("Give either another index or a column to look across, not both.")
     if spare not in ("copies", "all"):
         raise UsageError(f"Cannot spare {spare!r}; give 'copies' or 'all'.")
     if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
@@ -73,7 +78,7 @@ def find_duplicates(
         return numbered([], against is not None)
     threads = max(sum(client.nthreads().values()), 1)
     blocks = math.ceil(len(collection) / ROWS_PER_TASK)
-    shared = submit(client, Collection.of, view, against)
+    shared = submit(client, Collection.of, view, against, across)
 
     def spread(function: Callable[..., Any], count: int, **inputs: Any) -> list[Future[Any]]:
         # Submitted together, the tasks are spread over all workers, not put beside their inputs.
@@ -163,11 +168,10 @@ def _connect(
     cluster = components(len(contents.first_row), pairs)
     cluster[len(contents.keys) :] = len(cluster) + contents.families
     sizes = np.bincount(cluster[contents.of_row])
-    if collection.boundary is None:
+    if collection.splits is None:
         wanted = sizes > 1
     else:
-        sides = sides_of(np.arange(len(collection)), collection.boundary)
-        wanted = sides_by_label(cluster[contents.of_row], sides) == BOTH
+        wanted = splits_by_label(cluster[contents.of_row], collection.splits) == MIXED
     return pairs, np.where(wanted, np.cumsum(sizes * wanted) - 1, -1)[cluster]
 
 
@@ -199,4 +203,4 @@ def _confirm(
         return None
     members = members[start:stop]
     by_side = dict(zip((FIRST, SECOND), readers, strict=False))
-    return finished(members, verdicts(members, by_side, spare == "all"), len(readers) > 1)
+    return finished(members, verdicts(members, by_side, spare == "all"))

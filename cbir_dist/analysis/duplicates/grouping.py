@@ -13,9 +13,10 @@ from cbir_dist.analysis.duplicates.distance import distance
 from cbir_dist.arrays import Array, Mask
 from cbir_dist.jit import kernel
 
-#: Bits that say which of two indexes hold something.
+#: Which of two indexes holds a row.
 FIRST, SECOND = 1, 2
-BOTH = FIRST | SECOND
+#: A search for leaks puts each row in a numbered split. This stands for several.
+MIXED = -1
 
 
 def components(count: int, pairs: Array) -> Array:
@@ -25,15 +26,16 @@ def components(count: int, pairs: Array) -> Array:
     return np.asarray(connected_components(_adjacency(count, pairs), directed=False)[1])
 
 
-def sides_by_label(labels: Array, sides: Array) -> Array:
-    """The indexes in which each label occurs."""
-    result = np.zeros(labels.max(initial=-1) + 1, np.uint8)
-    np.bitwise_or.at(result, labels, sides)
+def splits_by_label(labels: Array, splits: Array) -> Array:
+    """The split in which each label occurs, or `MIXED`."""
+    result = np.zeros(labels.max(initial=-1) + 1, np.int32)
+    result[labels] = splits
+    result[labels[result[labels] != splits]] = MIXED
     return result
 
 
 def group(
-    signatures: Array, keys: Array, pairs: Array, threshold: float, sides: Array | None
+    signatures: Array, keys: Array, pairs: Array, threshold: float, splits: Array | None
 ) -> tuple[Array, Array]:
     """The leader of each image and the distance to it. Lower-numbered images lead first."""
     count = len(signatures)
@@ -45,11 +47,11 @@ def group(
         _walk(signatures, keys, starts, neighbours, threshold, free, leaders, lengths)
 
     walk(pairs, np.ones(count, np.bool_))
-    if sides is not None:
-        # A group within one index is not reported, so it must not hide a member's match.
-        free = sides_by_label(leaders, sides)[leaders] != BOTH
+    if splits is not None:
+        # A group within one split is not reported, so it must not hide a member's match.
+        free = splits_by_label(leaders, splits)[leaders] != MIXED
         leaders[free], lengths[free] = np.flatnonzero(free), 0
-        walk(pairs[sides[pairs[:, 0]] != sides[pairs[:, 1]]], free)
+        walk(pairs[splits[pairs[:, 0]] != splits[pairs[:, 1]]], free)
     return leaders, lengths
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.analysis.duplicates.collection import Collection, Contents
-from cbir_dist.analysis.duplicates.grouping import BOTH, FIRST, SECOND, group, sides_by_label
+from cbir_dist.analysis.duplicates.grouping import FIRST, MIXED, SECOND, group, splits_by_label
 from cbir_dist.analysis.duplicates.keeping import best_first
 from cbir_dist.analysis.duplicates.reasons import SPARE, Verdict
 from cbir_dist.analysis.duplicates.signature_keys import keys_of
@@ -26,13 +26,10 @@ GROUPS = pa.schema(
         ("index", pa.string()),
         ("reason", pa.string()),
         ("copy_of", pa.binary()),
+        IMAGES.field("metadata"),
     ]
 )
 _TO_CONFIRM = ["sha256", "taken"]
-
-
-def sides_of(rows: Array, boundary: int) -> Array:
-    return np.where(rows < boundary, FIRST, SECOND).astype(np.uint8)
 
 
 def groups_among(
@@ -47,7 +44,7 @@ def groups_among(
 
     Each group is contiguous and best first. Its label is the `row` of its first file.
     """
-    images = collection.table(rows, _FROM_INDEX + _TO_CONFIRM)
+    images = collection.table(rows, [*_FROM_INDEX, *_TO_CONFIRM, "metadata"])
     order = best_first(images, prefer)
     images, rows = images.take(order), rows[order]
     # From here on, contents are numbered in the order of their best rows.
@@ -58,10 +55,9 @@ def groups_among(
     rank = np.argsort(ranked)
     content, best, pairs = rank[content], best[ranked], rank[np.searchsorted(numbers, pairs)]
     signatures = collection.signatures(contents.first_row[numbers[ranked]])
-    boundary = collection.boundary
-    sides = sides_of(rows, len(collection) if boundary is None else boundary)
-    content_sides = None if boundary is None else sides_by_label(content, sides)
-    leaders, lengths = group(signatures, keys_of(signatures), pairs, threshold, content_sides)
+    splits = None if collection.splits is None else collection.splits[rows]
+    content_splits = None if splits is None else splits_by_label(content, splits)
+    leaders, lengths = group(signatures, keys_of(signatures), pairs, threshold, content_splits)
     is_plain = numbers[ranked] >= len(contents.keys)
     families = contents.families[numbers[ranked][is_plain] - len(contents.keys)]
     _, firsts, family = np.unique(families, return_index=True, return_inverse=True)
@@ -72,13 +68,13 @@ def groups_among(
         "group": rows[best[leader]],
         "row": rows,
         "distance": lengths[content].round(4),
-        "side": sides,
+        "side": np.where(rows < (collection.boundary or len(collection)), FIRST, SECOND),
         "plain": is_plain[content],
     }
-    return _reported(pa.table(columns), boundary is not None)
+    return _reported(pa.table(columns if splits is None else columns | {"split": splits}))
 
 
-def finished(members: pa.Table, verdicts: Sequence[Verdict], two_indexes: bool) -> pa.Table:
+def finished(members: pa.Table, verdicts: Sequence[Verdict]) -> pa.Table:
     """The table `GROUPS` for groups from `groups_among`, with a verdict for each row."""
     like = np.array([verdict.like for verdict in verdicts], np.int64)
     keep = np.array([verdict.reason not in SPARE for verdict in verdicts])
@@ -96,14 +92,15 @@ def finished(members: pa.Table, verdicts: Sequence[Verdict], two_indexes: bool) 
         "reason": [verdict.reason.value for verdict in verdicts],
         "copy_of": members["path"].take(pa.array(like, mask=keep)),
     }
-    return _reported(pa.table(columns), two_indexes).select(GROUPS.names).cast(GROUPS)
+    return _reported(pa.table(columns)).select(GROUPS.names).cast(GROUPS)
 
 
-def _reported(members: pa.Table, two_indexes: bool) -> pa.Table:
-    """The groups of several files, or with files in both indexes, each made contiguous."""
+def _reported(members: pa.Table) -> pa.Table:
+    """The groups of several files, or with files in several splits, each made contiguous."""
     _, labels, sizes = np.unique(members["group"], return_inverse=True, return_counts=True)
-    sides = sides_by_label(labels, members["side"].to_numpy())
-    wanted = sides == BOTH if two_indexes else sizes > 1
+    wanted = sizes > 1
+    if "split" in members.column_names:
+        wanted = splits_by_label(labels, members["split"].to_numpy()) == MIXED
     shown = np.flatnonzero(wanted[labels])
     return members.take(shown[np.argsort(labels[shown], kind="stable")])
 

@@ -1,4 +1,4 @@
-"""The class of each indexed image: from its folder's name, or from a table."""
+"""The class of each indexed image: from its folder's name, its metadata, or a table."""
 
 import logging
 import math
@@ -7,9 +7,10 @@ import posixpath
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,13 @@ import numpy as np
 from cbir_dist.arrays import Array
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.locations import absolute, redact
+from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.sources.catalogue import folder_of, resolve
 from cbir_dist.sources.metadata import as_text
 from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.sources.tables import read_table
 from cbir_dist.store import View
+from cbir_dist.store.user_columns import metadata_types
 
 _log = logging.getLogger("cbir_dist")
 _composed = partial(unicodedata.normalize, "NFC")
@@ -41,24 +44,44 @@ class Labels:
     unmatched: int
 
 
-def load_labels(view: View, labels: Any) -> Labels:
-    ids: dict[str, int] = {}
-    for partition in view.partitions:
-        rows = partition.table().filter(partition.live)
-        paths = map(os.fsdecode, rows["path"].to_pylist())
-        ids.update(zip(paths, rows["id"].to_pylist(), strict=True))
+def load_labels(view: View, chosen: View, labels: Any) -> Labels:
+    """The labels of the images in `chosen`, which is `view` or a subset of it."""
     unmatched = 0
     if isinstance(labels, str) and labels.lower() == "folder":
-        by_path = {path: path.rsplit("/", 2)[-2] for path in ids}
+        rows = [(path, id_, path.rsplit("/", 2)[-2]) for path, id_, _ in _images(chosen)]
+    elif column := _column_named(view, labels):
+        rows = [row for row in _images(chosen, column) if not _NO_LABEL.fullmatch(row[2])]
     else:
-        by_path, unmatched = _from_table(view, labels, ids)
-    ordered = sorted(by_path)
-    name_of = _class_names(Counter(by_path[path] for path in ordered))
+        images = list(_images(view))
+        by_path, unmatched = _from_table(view, labels, {path: id_ for path, id_, _ in images})
+        passing = images if chosen is view else _images(chosen)
+        rows = [(path, id_, by_path[path]) for path, id_, _ in passing if path in by_path]
+    if not rows:
+        raise UsageError("None of the images has a label; check the labels and any filter.")
+    paths, ids, texts = zip(*sorted(rows), strict=True)
+    name_of = _class_names(Counter(texts))
     names = sorted(set(name_of.values()))
     positions = {name: position for position, name in enumerate(names)}
-    classes = [positions[name_of[by_path[path]]] for path in ordered]
-    ordered_ids = np.array([ids[path] for path in ordered])
-    return Labels(ordered, ordered_ids, np.array(classes), names, unmatched)
+    classes = [positions[name_of[text]] for text in texts]
+    return Labels(list(paths), np.array(ids), np.array(classes), names, unmatched)
+
+
+def _images(view: View, column: GroupColumn | None = None) -> Iterator[tuple[str, int, str]]:
+    """Each image's path, id, and value in the column, or ""."""
+    for partition in view.partitions:
+        rows = partition.table().filter(partition.live)
+        values = column.values(rows).fill_null(b"").to_pylist() if column else [b""] * len(rows)
+        paths, ids = map(os.fsdecode, rows["path"].to_pylist()), rows["id"].to_pylist()
+        yield from zip(paths, ids, map(os.fsdecode, values), strict=True)
+
+
+def _column_named(view: View, labels: Any) -> GroupColumn | None:
+    """Text names a column if there is no such file, and it is one or looks unlike a location."""
+    if not isinstance(labels, str) or Path(labels).is_file():
+        return None
+    is_column = labels.lower() in map(str.lower, metadata_types(view.snapshot.sources))
+    is_bare = not re.search(r"[./\\]", labels) and not Path(labels).exists()
+    return GroupColumn.of(view, labels) if is_column or is_bare else None
 
 
 def _class_names(uses: Counter[str]) -> dict[str, str]:
@@ -127,7 +150,7 @@ def _rows_in_memory(labels: Any) -> Iterable[tuple[Any, object]]:
         labels = labels.set_index("path")["label"]
     if hasattr(labels, "columns") or not hasattr(labels, "items"):
         raise UsageError(
-            'Labels are "folder", a file or DataFrame with the columns path and label, '
+            'Labels are "folder", a column, a file or DataFrame with the columns path and label, '
             "or a dict or Series by path."
         )
     return list((labels if isinstance(labels, Mapping) else labels.dropna()).items())

@@ -12,7 +12,7 @@ from cbir_dist.analysis.evaluation.scores import Evaluation, curves, score
 from cbir_dist.arrays import Array
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.errors import UsageError
-from cbir_dist.search import Searcher, SearchRequest, feedback
+from cbir_dist.search import RowFilter, Searcher, SearchRequest, feedback
 from cbir_dist.store import View
 
 #: mAP and the curves look at this many results, or at k if that is more.
@@ -22,6 +22,7 @@ _QUERIES_AT_ONCE = 1024
 
 def evaluate(
     searcher: Searcher,
+    view: View,
     source: Any,
     k: int,
     count_query: bool,
@@ -29,8 +30,10 @@ def evaluate(
     max_queries: int,
     shown: bool,
 ) -> Evaluation:
-    view = searcher.view
-    labels = load_labels(view, source)
+    """`view` is the searcher's, or a subset of it to which queries and results are limited."""
+    labels = load_labels(searcher.view, view, source)
+    segments = {segment.folder: segment for segment in view.snapshot.segments}
+    only = RowFilter(chosen=None if view is searcher.view else segments)
     if len(labels.names) < 2 and len(labels.ids) == view.images:
         raise UsageError(
             f"Every image is in the class {labels.names[0]}, so any ranking is perfect; "
@@ -57,7 +60,7 @@ def evaluate(
         for start in range(0, len(ids), _QUERIES_AT_ONCE):
             batch = slice(start, start + _QUERIES_AT_ONCE)
             paths = [labels.paths[position] for position in chosen[batch]]
-            ranked = _ranked(searcher, ids[batch], paths, depth, count_query, expand)
+            ranked = _ranked(searcher, only, ids[batch], paths, depth, count_query, expand)
             correct[batch] = class_of[ranked] == classes[batch, None]
             progress.advance(len(ranked))
 
@@ -79,12 +82,17 @@ def evaluate(
 
 
 def _ranked(
-    searcher: Searcher, ids: Array, paths: list[str], depth: int, count_query: bool, expand: bool
+    searcher: Searcher,
+    only: RowFilter,
+    ids: Array,
+    paths: list[str],
+    depth: int,
+    count_query: bool,
+    expand: bool,
 ) -> Array:
     """The ids of each query's results, shape (queries, depth)."""
-    request = SearchRequest(
-        searcher.vectors(ids.tolist()), depth + (not count_query), columns=("id", "path")
-    )
+    vectors, k = searcher.vectors(ids.tolist()), depth + (not count_query)
+    request = SearchRequest(vectors, k, row_filter=only, columns=("id", "path"))
     if expand:
         left_out = [] if count_query else [{os.fsencode(path)} for path in paths]
         request = replace(request, queries=feedback.expand(searcher, request, left_out))
