@@ -10,13 +10,13 @@ from cbir_dist.errors import CbirError
 from cbir_dist.version import __version__
 
 if TYPE_CHECKING:
+    from cbir_dist.api.analyses import Diff
     from cbir_dist.api.describe import describe
     from cbir_dist.api.duplicates import Duplicates
     from cbir_dist.api.image_table import ImageTable
     from cbir_dist.api.index import Index, open_index
     from cbir_dist.api.job import run_job
     from cbir_dist.api.maintenance import move_source, remove_source, rollback, vacuum, verify
-    from cbir_dist.api.reports import Diff
     from cbir_dist.api.results import Hit, Results
     from cbir_dist.api.writing import build, update
     from cbir_dist.indexing.report import Report
@@ -28,7 +28,7 @@ _HOMES = {
     "api.index": ["Index", "open_index"],
     "api.job": ["run_job"],
     "api.maintenance": ["move_source", "remove_source", "rollback", "vacuum", "verify"],
-    "api.reports": ["Diff"],
+    "api.analyses": ["Diff"],
     "api.results": ["Hit", "Results"],
     "api.writing": ["build", "update"],
     "indexing.report": ["Report"],

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from cbir_dist.arrays import Array, Mask
-from cbir_dist.errors import SnapshotExpiredError, UsageError
+from cbir_dist.errors import SnapshotExpiredError
 from cbir_dist.search.sql import filter_text, parse_filter
 from cbir_dist.search.subset import Runner, rows_of
 from cbir_dist.store import Partition, View, history

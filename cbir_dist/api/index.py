@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.api import info, reports
+from cbir_dist.api import analyses, info
 from cbir_dist.api.duplicates import Duplicates, find_copies
+from cbir_dist.api.image_table import ImageTable
 from cbir_dist.api.inputs import Embedder, as_list
 from cbir_dist.api.results import Hit, Query, Results
 from cbir_dist.api.text_queries import as_texts, embed_texts, text_descriptor, with_texts
@@ -457,9 +458,30 @@ class Index:
             self._cluster, self._runner, self._view, other, across, where, threshold, prefer, spare
         )
 
+    def clusters(
+        self, k: int | None = None, *, where: str | None = None, using: str | None = None
+    ) -> ImageTable:
+        """Sort the images into k clusters of similar ones; by default into at most 100.
+
+        The rows have a `cluster`, from 1 for the largest, and a `distance` to its centre.
+
+        Examples
+        --------
+        >>> sorted({row["cluster"] for row in index.clusters(3)})
+        [1, 2, 3]
+        """
+        if k is not None:
+            _check_count("k", k)
+        return analyses.clusters(self._cluster, self._subset(where, using), k)
+
+    def sample(self, n: int, *, where: str | None = None, using: str | None = None) -> ImageTable:
+        """Choose n images that cover the collection: the most central one of each of n clusters."""
+        _check_count("n", n)
+        return analyses.sample(self._cluster, self._subset(where, using), n)
+
     def diff(
         self, old: int | None = None, new: int | None = None, *, where: str | None = None
-    ) -> reports.Diff:
+    ) -> analyses.Diff:
         """The images that were added, removed, moved, or changed in content or in metadata.
 
         Parameters
@@ -478,7 +500,7 @@ class Index:
         >>> index.diff(0, 1).counts
         {'added': 24}
         """
-        return reports.diff(self._runner, self._view, old, new, where)
+        return analyses.diff(self._runner, self._view, old, new, where)
 
     def images(self, *, where: str | None = None) -> dd.DataFrame:
         """A Dask DataFrame of the images, row for row with `features` and `vectors`."""
@@ -498,14 +520,23 @@ class Index:
 
         return collections.vectors(self._subset(where, using))
 
-    def neighbours(self, k: int = 12, *, where: str | None = None, using: str | None = None) -> dd.DataFrame:
+    def neighbours(
+        self, k: int = 12, *, where: str | None = None, using: str | None = None
+    ) -> dd.DataFrame:
         """A Dask DataFrame of each image's k nearest others. Its cost is quadratic."""
         from cbir_dist.export import collections
 
         _check_count("k", k)
         return collections.neighbours(self._subset(where, using), k)
 
-    def export(self, folder: PathLike, *, features: bool = False, where: str | None = None, using: str | None = None) -> int:
+    def export(
+        self,
+        folder: PathLike,
+        *,
+        features: bool = False,
+        where: str | None = None,
+        using: str | None = None,
+    ) -> int:
         """Write the images and their search vectors as plain Parquet, and return their number.
 
         Parameters

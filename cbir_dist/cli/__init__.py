@@ -6,7 +6,16 @@ import sys
 
 import click
 
-from cbir_dist.cli import duplicates, indexing, inspecting, job, maintaining, querying, serving
+from cbir_dist.cli import (
+    clustering,
+    duplicates,
+    indexing,
+    inspecting,
+    job,
+    maintaining,
+    querying,
+    serving,
+)
 from cbir_dist.cli.output import say
 from cbir_dist.errors import CbirError, UsageError
 from cbir_dist.version import __version__
@@ -25,6 +34,8 @@ for _command in (
     querying.query,
     querying.evaluate,
     duplicates.duplicates,
+    clustering.clusters,
+    clustering.sample,
     serving.serve,
     inspecting.info,
     inspecting.diff,

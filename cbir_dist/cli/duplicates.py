@@ -48,7 +48,9 @@ def duplicates(
 ) -> None:
     """Group exact and near copies, and mark the files to keep. Nothing is deleted."""
     with cbir_dist.open_index(index, **options) as opened:
-        found = opened.duplicates(against, threshold, prefer, spare=spare, across=across, where=where)
+        found = opened.duplicates(
+            against, threshold, prefer, spare=spare, across=across, where=where
+        )
     columns = ["group", "keep", "kind", "distance", "reason", *["index"] * bool(against)]
     if across:
         spellings = (across.lower(), f"meta_{across.lower()}")

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-import cbir_dist
 from cbir_dist.cli.options import (
     cluster_options,
     html_option,

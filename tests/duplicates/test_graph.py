@@ -43,7 +43,7 @@ def test_exact_and_near_copies_are_grouped_under_the_largest(client, indexed, tm
     assert table["distance"].to_pylist()[:4] == [0] * 4
     assert all(0 < length <= DEFAULT_THRESHOLD for length in table["distance"].to_pylist()[4:])
     (stored,) = view.partitions[0].table().slice(0, 1).to_pylist()
-    assert table.column_names[5:] == ["id", "width", "height", "size", "reason", "copy_of"]
+    assert " ".join(table.column_names[5:]) == "id width height size reason copy_of metadata"
     assert all(
         table[name][0].as_py() == stored[name] for name in ["path", *table.column_names[5:9]]
     )

@@ -84,7 +84,9 @@ def test_columns_that_vanish_or_change_type_are_reported(photos, tmp_path, build
     ]
     assert "'brand'" in caplog.text and "was double and is now string" in caplog.text
     rows = cbir("diff", tmp_path / "index", "--json").records
-    assert {(r["change"], r["changed_columns"]) for r in rows} == {("metadata", "brand, new, price")}
+    assert {(r["change"], r["changed_columns"]) for r in rows} == {
+        ("metadata", "brand, new, price")
+    }
     assert build(catalogue, tmp_path / "index").columns == []
 
 

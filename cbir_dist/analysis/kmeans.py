@@ -1,0 +1,150 @@
+"""k-means on the workers, under the index's own distance.
+
+The centres are fitted to the images with the least content hashes, which are a random sample that
+depends on neither workers nor partitions. They start from k-means++ (Arthur and Vassilvitskii,
+2007). Each of Lloyd's steps is a tree reduction of sums, in a fixed order. One pass then assigns
+every image.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cbir_dist.arrays import Array, Floats
+from cbir_dist.cluster import gather, submit, tree_reduce
+from cbir_dist.metrics import Metric
+from cbir_dist.store import Partition, View
+from cbir_dist.store.segments import hash_words
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+#: The time grows with the number of images times the number of centres.
+MAX_CENTRES = 10_000
+#: The centres are fitted to so many images, or to so many for each centre if that is more.
+_FITTED, _FITTED_PER_CENTRE = 20_000, 20
+_STEPS = 12
+_ROWS_PER_TASK = 5_000
+_DISTANCES_AT_ONCE = 1 << 22
+#: An image's id, the start of its content hash, its nearest centre, and the distance to that.
+ASSIGNED = np.dtype([("id", "i8"), ("content", "u8"), ("centre", "i4"), ("distance", "f4")])
+
+
+def kmeans(client: Client, view: View, k: int) -> Array:
+    """An `ASSIGNED` row for each image. There are at most k centres."""
+    metric, partitions = view.metric, view.partitions
+    least = partial(_least, max(_FITTED, _FITTED_PER_CENTRE * k))
+    all_hashes = [submit(client, _hashes, partition) for partition in partitions]
+    hashes = least(gather(client, [tree_reduce(client, least, all_hashes)]))
+    samples = [submit(client, _sampled, metric, p, hashes[-1]) for p in partitions]
+    fitted = submit(client, _in_hash_order, samples=samples)
+    parts = [slice(i, i + _ROWS_PER_TASK) for i in range(0, len(hashes), _ROWS_PER_TASK)]
+    shares = client.map(_share, parts, vectors=fitted, pure=False)
+    centres = submit(client, _seeds, metric, k, vectors=fitted)
+    del all_hashes, samples, fitted  # so that workers drop each as soon as it has been used
+    for _ in range(_STEPS):
+        sums = [submit(client, _sums, metric, vectors=v, centres=centres) for v in shares]
+        total = tree_reduce(client, _added, sums)
+        centres = submit(client, _means, metric, total=total, centres=centres)
+    assigned = [submit(client, _assigned, metric, p, centres=centres) for p in partitions]
+    return np.concatenate(gather(client, assigned))
+
+
+def representatives(assigned: Array, count: int) -> Array:
+    """The row of each cluster's most central image, the largest cluster's first.
+
+    If the clusters are too few, the images that they cover worst follow. No content comes twice.
+    """
+    ordered = in_cluster_order(assigned)
+    central = np.diff(ordered["centre"], prepend=-1) != 0
+    others = ordered[~central]
+    chosen = np.concatenate(
+        [ordered[central], others[np.argsort(-others["distance"], kind="stable")]]
+    )
+    _, firsts = np.unique(chosen["content"], return_index=True)
+    return chosen[np.sort(firsts)[:count]]
+
+
+def in_cluster_order(assigned: Array) -> Array:
+    """With centres numbered from 1, the largest cluster first, and its most central image first."""
+    numbered = assigned.copy()
+    by_size = np.argsort(-np.bincount(assigned["centre"]), kind="stable")
+    numbered["centre"] = np.argsort(by_size)[assigned["centre"]] + 1
+    return numbered[np.lexsort([numbered[n] for n in ("id", "content", "distance", "centre")])]
+
+
+def _hashes(partition: Partition) -> Array:
+    table = partition.columns(["path", "sha256"])[: partition.segment.images]
+    return hash_words(table.filter(partition.live))[:, 0]
+
+
+def _least(count: int, hashes: list[Array]) -> Array:
+    return np.unique(np.concatenate(hashes))[:count]
+
+
+def _sampled(metric: Metric, partition: Partition, greatest: np.uint64) -> tuple[Array, Floats]:
+    hashes, firsts = np.unique(_hashes(partition), return_index=True)
+    rows = np.flatnonzero(partition.live)[firsts[hashes <= greatest]]
+    return hashes[: len(rows)], metric.vectors(partition.block(), rows)
+
+
+def _in_hash_order(samples: list[tuple[Array, Floats]]) -> Floats:
+    hashes, vectors = map(np.concatenate, zip(*samples, strict=True))
+    return np.asarray(vectors[np.unique(hashes, return_index=True)[1]])
+
+
+def _share(rows: slice, vectors: Floats) -> Floats:
+    return vectors[rows].copy()
+
+
+def _seeds(metric: Metric, k: int, vectors: Floats) -> Floats:
+    """Each next centre is an image drawn by its squared distance from those before."""
+    vectors, rows = vectors[:_FITTED], [0]
+    nearest = np.full(len(vectors), np.inf)
+    # Unlike NumPy's newer generators, this one gives the same numbers in every release.
+    for draw in np.random.RandomState(0).random_sample(k - 1):
+        np.minimum(nearest, metric.distances(vectors[rows[-1:]], vectors)[0], out=nearest)
+        weights = np.cumsum(nearest**2)
+        if not weights[-1]:  # every image equals a centre
+            break
+        rows.append(int(weights.searchsorted(draw * weights[-1], "right")))
+    return vectors[rows]
+
+
+def _nearest(metric: Metric, vectors: Floats, centres: Floats) -> tuple[Array, Floats]:
+    labels, distances = np.empty(len(vectors), np.int32), np.empty(len(vectors), np.float32)
+    step = _DISTANCES_AT_ONCE // len(centres)
+    for rows in (slice(start, start + step) for start in range(0, len(vectors), step)):
+        table = metric.distances(vectors[rows], centres)
+        labels[rows], distances[rows] = table.argmin(axis=1), table.min(axis=1)
+    return labels, distances
+
+
+def _sums(metric: Metric, vectors: Floats, centres: Floats) -> Array:
+    """For each centre, the sum of its vectors and, in a last column, their number."""
+    labels, _ = _nearest(metric, vectors, centres)
+    columns = [*vectors.T, None]
+    return np.column_stack([np.bincount(labels, column, len(centres)) for column in columns])
+
+
+def _added(sums: list[Array]) -> Array:
+    return np.asarray(np.sum(sums, axis=0))
+
+
+def _means(metric: Metric, total: Array, centres: Floats) -> Floats:
+    """A centre with no image stays where it is."""
+    sums, counts = total[:, :-1], total[:, -1:]
+    means = np.where(counts > 0, sums / np.maximum(counts, 1), centres)
+    return metric.canonical(means.astype(np.float32))
+
+
+def _assigned(metric: Metric, partition: Partition, centres: Floats) -> Array:
+    rows = np.flatnonzero(partition.live)
+    result = np.empty(len(rows), ASSIGNED)
+    result["id"], result["content"] = partition.first_id + rows, _hashes(partition)
+    vectors = metric.vectors(partition.block(), rows)
+    result["centre"], result["distance"] = _nearest(metric, vectors, centres)
+    return result

@@ -1,0 +1,87 @@
+"""The tables that `Index.diff`, `clusters` and `sample` return."""
+
+import math
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.api.image_table import ImageTable
+from cbir_dist.arrays import Array
+from cbir_dist.cluster import Cluster
+from cbir_dist.errors import UsageError
+from cbir_dist.search.subset import Runner, rows_of
+from cbir_dist.store import View
+from cbir_dist.store.user_columns import metadata_types
+
+
+class Diff(ImageTable):
+    """An `ImageTable` of the images that differ between two snapshots.
+
+    Attributes
+    ----------
+    old, new : int
+        The numbers of the snapshots.
+    """
+
+    def __init__(self, table: pa.Table, types: dict[str, str], old: int, new: View) -> None:
+        self.old, self.new = old, new.snapshot.number
+        title = f"Changes from snapshot {self.old} to {self.new}"
+        super().__init__(table, types, title, partial(_gallery, new, "change"))
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of rows with each `change` that occurs."""
+        return dict(Counter(self._table["change"].to_pylist()))
+
+
+def diff(runner: Runner, view: View, old: int | None, new: int | None, where: str | None) -> Diff:
+    from cbir_dist.analysis.snapshot_diff import differences, snapshots_to_compare
+
+    before, after = snapshots_to_compare(view, old, new)
+    types = metadata_types([*after.snapshot.sources, *before.snapshot.sources])
+    table = differences(runner, before, after, where, types)
+    return Diff(table, types, before.snapshot.number, after)
+
+
+def clusters(cluster: Cluster, view: View, k: int | None) -> ImageTable:
+    from cbir_dist.analysis.kmeans import in_cluster_order, kmeans
+
+    k = _checked(k or min(math.ceil(math.sqrt(view.images / 2)), 100))
+    with cluster.connect() as client:
+        found = in_cluster_order(kmeans(client, view, k))
+        rows = rows_of(Runner(client), view, found["id"])
+    return _table(view, "Clusters", rows, cluster=found["centre"], distance=found["distance"])
+
+
+def sample(cluster: Cluster, view: View, n: int) -> ImageTable:
+    from cbir_dist.analysis.kmeans import in_cluster_order, kmeans, representatives
+
+    n = _checked(n)
+    with cluster.connect() as client:
+        found = in_cluster_order(kmeans(client, view, n))
+        chosen = representatives(found, n)
+        rows = rows_of(Runner(client), view, chosen["id"])
+    sizes = np.bincount(found["centre"])[chosen["centre"]]
+    return _table(view, "Sample", rows, cluster_size=sizes)
+
+
+def _checked(count: int) -> int:
+    from cbir_dist.analysis.kmeans import MAX_CENTRES
+
+    if count > MAX_CENTRES:
+        raise UsageError(f"{count:,} is too many; ask for at most {MAX_CENTRES:,}.")
+    return int(count)
+
+
+def _table(view: View, title: str, rows: pa.Table, **own: Array) -> ImageTable:
+    table = pa.table({"path": rows["path"]} | own | {n: rows[n] for n in rows.column_names})
+    gallery = partial(_gallery, view, "cluster" if "cluster" in own else None)
+    return ImageTable(table, metadata_types(view.snapshot.sources), title, gallery)
+
+
+def _gallery(view: View, by: str | None, rows: pa.Table, limit: int, title: str | None) -> str:
+    from cbir_dist.display.row_gallery import rows_gallery
+
+    return rows_gallery(rows, by, view.reader, limit, title)
