@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.api.image_table import ImageTable
+from cbir_dist.api.image_table import ImageTable, page_facts
 from cbir_dist.arrays import Array
 from cbir_dist.cluster import Cluster
 from cbir_dist.errors import UsageError
@@ -25,10 +26,12 @@ class Diff(ImageTable):
         The numbers of the snapshots.
     """
 
-    def __init__(self, table: pa.Table, types: dict[str, str], old: int, new: View) -> None:
+    def __init__(
+        self, table: pa.Table, types: dict[str, str], old: int, new: View, where: str | None
+    ) -> None:
         self.old, self.new = old, new.snapshot.number
         title = f"Changes from snapshot {self.old} to {self.new}"
-        super().__init__(table, types, title, partial(_gallery, new, "change"))
+        super().__init__(table, types, title, partial(_gallery, new, {"where": where}, "change"))
 
     @property
     def counts(self) -> dict[str, int]:
@@ -42,20 +45,22 @@ def diff(runner: Runner, view: View, old: int | None, new: int | None, where: st
     before, after = snapshots_to_compare(view, old, new)
     types = metadata_types([*after.snapshot.sources, *before.snapshot.sources])
     table = differences(runner, before, after, where, types)
-    return Diff(table, types, before.snapshot.number, after)
+    return Diff(table, types, before.snapshot.number, after, where)
 
 
-def clusters(cluster: Cluster, view: View, k: int | None) -> ImageTable:
+def clusters(cluster: Cluster, view: View, k: int | None, where: str | None) -> ImageTable:
     from cbir_dist.analysis.kmeans import in_cluster_order, kmeans
 
     k = _checked(k or min(math.ceil(math.sqrt(view.images / 2)), 100))
     with cluster.connect() as client:
         found = in_cluster_order(kmeans(client, view, k))
         rows = rows_of(Runner(client), view, found["id"])
-    return _table(view, "Clusters", rows, cluster=found["centre"], distance=found["distance"])
+    return _table(
+        view, where, "Clusters", rows, cluster=found["centre"], distance=found["distance"]
+    )
 
 
-def sample(cluster: Cluster, view: View, n: int) -> ImageTable:
+def sample(cluster: Cluster, view: View, n: int, where: str | None) -> ImageTable:
     from cbir_dist.analysis.kmeans import in_cluster_order, kmeans, representatives
 
     n = _checked(n)
@@ -64,7 +69,7 @@ def sample(cluster: Cluster, view: View, n: int) -> ImageTable:
         chosen = representatives(found, n)
         rows = rows_of(Runner(client), view, chosen["id"])
     sizes = np.bincount(found["centre"])[chosen["centre"]]
-    return _table(view, "Sample", rows, cluster_size=sizes)
+    return _table(view, where, "Sample", rows, cluster_size=sizes)
 
 
 def _checked(count: int) -> int:
@@ -75,13 +80,21 @@ def _checked(count: int) -> int:
     return int(count)
 
 
-def _table(view: View, title: str, rows: pa.Table, **own: Array) -> ImageTable:
+def _table(view: View, where: str | None, title: str, rows: pa.Table, **own: Array) -> ImageTable:
     table = pa.table({"path": rows["path"]} | own | {n: rows[n] for n in rows.column_names})
-    gallery = partial(_gallery, view, "cluster" if "cluster" in own else None)
+    options = {"descriptor": view.record.name, "where": where}
+    gallery = partial(_gallery, view, options, "cluster" if "cluster" in own else None)
     return ImageTable(table, metadata_types(view.snapshot.sources), title, gallery)
 
 
-def _gallery(view: View, by: str | None, rows: pa.Table, limit: int, title: str | None) -> str:
+def _gallery(
+    view: View,
+    options: Mapping[str, object],
+    by: str | None,
+    rows: pa.Table,
+    limit: int,
+    title: str | None,
+) -> str:
     from cbir_dist.display.row_gallery import rows_gallery
 
-    return rows_gallery(rows, by, view.reader, limit, title)
+    return rows_gallery(rows, by, view.reader, limit, title, page_facts(view, options))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from cbir_dist.api.image_table import ImageTable
+from cbir_dist.api.image_table import ImageTable, page_facts
 from cbir_dist.cluster import Cluster
 from cbir_dist.locations import PathLike
 from cbir_dist.search.group_column import GroupColumn
@@ -24,7 +24,10 @@ class Duplicates(ImageTable):
     []
     """
 
-    def __init__(self, copies: pa.Table, view: View, against: View | None) -> None:
+    def __init__(
+        self, copies: pa.Table, view: View, against: View | None, options: dict[str, object]
+    ) -> None:
+        self._about = page_facts(view, options)
         views = {"this": view} | ({"against": against} if against else {})
         self._readers = {side: view.reader for side, view in views.items()}
         types = metadata_types(s for view in views.values() for s in view.snapshot.sources)
@@ -41,7 +44,7 @@ class Duplicates(ImageTable):
     def _draw(self, copies: pa.Table, limit: int, title: str | None) -> str:
         from cbir_dist.display.gallery import duplicates_gallery
 
-        return duplicates_gallery(copies, self._readers, limit, title)
+        return duplicates_gallery(copies, self._readers, limit, title, self._about)
 
 
 def find_copies(
@@ -63,4 +66,12 @@ def find_copies(
         chosen = DEFAULT_THRESHOLD if threshold is None else threshold
         passing = subset(runner, view, where)
         copies = find_duplicates(connect(), passing, against, chosen, prefer, spare, column)
-    return Duplicates(copies, view, against)
+    options: dict[str, object] = {
+        "against": against and against.store.location,
+        "across": across,
+        "where": where,
+        "threshold": chosen,
+        "prefer": prefer or None,
+        "spare": spare,
+    }
+    return Duplicates(copies, view, against, options)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cbir_dist.locations import redact
+from cbir_dist.store import View
 from cbir_dist.store.user_columns import path_text, to_user_columns
 
 if TYPE_CHECKING:
@@ -16,6 +18,12 @@ if TYPE_CHECKING:
 
 #: Draws stored rows with at most so many thumbnails: a page with that title, or a notebook's cell.
 Gallery = Callable[[pa.Table, int, str | None], str]
+
+
+def page_facts(view: View, options: Mapping[str, object]) -> dict[str, object]:
+    """What a written page states: its index, its snapshot, and the options that were given."""
+    facts = {"index": view.store.location, "snapshot": view.snapshot.number, **options}
+    return {n: redact(str(v)) for n, v in facts.items() if v is not None and v is not False}
 
 
 class ImageTable:

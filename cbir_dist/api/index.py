@@ -244,7 +244,19 @@ class Index:
             wider = feedback.expand(index._searcher, request, excluded, texts is not None)
             request = replace(request, queries=wider)
         hits = index._hits(request, group_by, excluded)
-        return Results(self._view, given.queries, hits, given.failed)
+        options = {
+            "descriptor": index._view.record.name,
+            "under": under,
+            "where": where,
+            "max distance": max_distance,
+            "group by": group_by,
+            "exclude self": exclude_self,
+            "region": region,
+            "liked": len(liked.queries) or None,
+            "unliked": len(unliked.queries) or None,
+            "expand": expand,
+        }
+        return Results(self._view, given.queries, hits, given.failed, options)
 
     def search(
         self,
@@ -472,12 +484,12 @@ class Index:
         """
         if k is not None:
             _check_count("k", k)
-        return analyses.clusters(self._cluster, self._subset(where, using), k)
+        return analyses.clusters(self._cluster, self._subset(where, using), k, where)
 
     def sample(self, n: int, *, where: str | None = None, using: str | None = None) -> ImageTable:
         """Choose n images that cover the collection: the most central one of each of n clusters."""
         _check_count("n", n)
-        return analyses.sample(self._cluster, self._subset(where, using), n)
+        return analyses.sample(self._cluster, self._subset(where, using), n, where)
 
     def diff(
         self, old: int | None = None, new: int | None = None, *, where: str | None = None

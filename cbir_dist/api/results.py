@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 import pyarrow as pa
 
+from cbir_dist.api.image_table import page_facts
 from cbir_dist.arrays import Pixels
 from cbir_dist.search.nearest import ranks
 from cbir_dist.store import View
@@ -88,8 +89,10 @@ class Results(Sequence[Hit]):
         queries: Sequence[Query],
         hits: pa.Table,
         failed: Mapping[str | int, str] | None = None,
+        options: Mapping[str, object] | None = None,
     ) -> None:
-        self._view, self._table = view, hits
+        """`options` are those of the call, which a written page states."""
+        self._view, self._table, self._options = view, hits, options or {}
         self.queries = queries
         self.failed = failed or {}
 
@@ -159,7 +162,8 @@ class Results(Sequence[Hit]):
     def _gallery(self, limit: int, title: str | None) -> str:
         from cbir_dist.display.gallery import hits_gallery
 
-        return hits_gallery(self.queries, self._table, self.failed, self._view.reader, limit, title)
+        reader, about = self._view.reader, page_facts(self._view, self._options)
+        return hits_gallery(self.queries, self._table, self.failed, reader, limit, title, about)
 
     def _columns(self) -> pa.Table:
         table = to_user_columns(self._table, metadata_types(self._view.snapshot.sources))

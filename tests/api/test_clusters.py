@@ -74,5 +74,13 @@ def test_the_commands(photos, tmp_path, build, cbir):
     assert len({(row["cluster"], row["path"].split("/")[-2]) for row in rows}) == 3
     assert cbir("clusters", index, "--html", page := tmp_path / "page.html").status == 0
     assert page.read_text().count("<img") == 25 and "Cluster: 4" in page.read_text()
+    for command in (
+        ["query", index, photos / "red/000.jpg"],
+        ["duplicates", index],
+        ["diff", index],
+    ):
+        cbir(*command, "--where", "width > 7", "--html", page)
+        facts = f"<dd>{index}</dd>", "<dt>snapshot</dt> <dd>1</dd>", "<dd>width &gt; 7</dd>"
+        assert all(fact in page.read_text() for fact in facts)
     everything = cbir("sample", index, "-n", 30, "--csv")
     assert len(everything.out.splitlines()) == 25 and "only 24 distinct" in everything.err
