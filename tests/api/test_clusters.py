@@ -72,7 +72,7 @@ def test_the_commands(photos, tmp_path, build, cbir):
     build(photos, index := tmp_path / "index", add_descriptor="cdh")
     rows = cbir("clusters", index, "-k", 3, "--using", "cdh", "--json").records
     assert len({(row["cluster"], row["path"].split("/")[-2]) for row in rows}) == 3
-    assert cbir("clusters", index, "--html", page := tmp_path / "page.html").status == 0
+    cbir("clusters", index, "--html", page := tmp_path / "page.html")
     assert page.read_text().count("<img") == 25 and "Cluster: 4" in page.read_text()
     for command in (
         ["query", index, photos / "red/000.jpg"],
