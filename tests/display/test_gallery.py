@@ -79,6 +79,15 @@ def test_images_on_s3(photos, build, bucket, tmp_path):
     assert bucket.options["secret"] not in html + index._repr_html_()
 
 
+def test_a_page_states_its_index_snapshot_and_options(awkward, index):
+    for result, option in [
+        (index.query(0, k=2, where="width > 3"), "where width > 3"),
+        (index.duplicates(threshold=0), "threshold 0"),
+    ]:
+        text = Parsed(result.to_html()).text.lower()
+        assert f"index {awkward[1]} snapshot 1".lower() in text and option in text
+
+
 def test_an_index_shows_a_summary(awkward, index):
     text = Parsed(index._repr_html_()).text
     assert f"{IMAGES} images 2 skipped" in text
