@@ -1,11 +1,14 @@
 """A catalogue that the workers read: a folder of parts, or one file too large for the client."""
 
+import json
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +22,31 @@ from cbir_dist.sources.csv_layout import standard_names
 from cbir_dist.sources.folder import list_folder
 from cbir_dist.sources.listing import FILES, PART, ROW, Listing
 from cbir_dist.sources.protocol import ListingTask
-from cbir_dist.sources.tables import PARQUET, PLAIN_TEXT, TABLE_EXTENSIONS, extension_of
+from cbir_dist.sources.tables import (
+    JSON_LINES,
+    PARQUET,
+    PLAIN_TEXT,
+    TABLE_EXTENSIONS,
+    extension_of,
+    parse_table,
+)
+from cbir_dist.storage.stream import read_range
 
 #: A README beside the parts is not one of them.
 PART_EXTENSIONS = tuple(end for end in TABLE_EXTENSIONS if end not in PLAIN_TEXT)
 _ROWS_PER_TASK = 100_000
+#: A larger file of JSON Lines is cut up. Parsed whole, it would take many times its size.
+_WHOLE_BYTES = 32 << 20
+
+
+class _Lines(NamedTuple):
+    """Some lines of one of the parts: their bytes, and how many lines and rows come before."""
+
+    part: int
+    start: int
+    stop: int
+    lines: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -40,16 +63,24 @@ class CatalogueParts:
 
     def tasks_after(self, piece: Listing, threads: int) -> list[ListingTask]:
         alone = replace(self, parts=())
-        return [
-            partial(alone._list, file, Part(number, count))
-            for file in (self.parts if piece.remaining else ())
-            for count in [_tasks_for(file)]
-            for number in range(count)
-        ]
+        if piece.remaining != [b""]:
+            cuts = (_Lines(*json.loads(text)) for text in piece.remaining)
+            return [partial(alone._list, self.parts[cut.part], cut) for cut in cuts]
+        tasks: list[ListingTask] = []
+        for place, file in enumerate(self.parts):
+            if extension_of(file.location) in JSON_LINES and file.size > _WHOLE_BYTES:
+                tasks.append(partial(_cut_lines, place, file))
+            else:
+                count = _tasks_for(file)
+                tasks += [partial(alone._list, file, Part(n, count)) for n in range(count)]
+        return tasks
 
-    def _list(self, file: Shard, part: Part) -> Listing:
+    def _list(self, file: Shard, part: Part | _Lines) -> Listing:
         name, first = redact(file.location), 0
-        if extension_of(file.location) in PARQUET:
+        if isinstance(part, _Lines):
+            first, table = part.rows, _json_rows(file, part)
+            table = loaded(table, name, folder_of(file.location), first, for_index=True)
+        elif extension_of(file.location) in PARQUET:
             first, table = _parquet_rows(file, part)
             table = loaded(table, name, folder_of(file.location), first, for_index=True)
         else:
@@ -87,6 +118,27 @@ def _tasks_for(file: Shard) -> int:
         return 1
     with _reading(file), open_table(file) as table:
         return max(math.ceil(table.metadata.num_rows / _ROWS_PER_TASK), 1)
+
+
+def _cut_lines(place: int, file: Shard) -> Listing:
+    """Lists nothing yet: what remains is runs of lines, for other tasks to parse."""
+    cuts, start, lines, rows = [], 0, 0, 0
+    with _reading(file), file.open() as stream:
+        while filled := [bool(line.strip()) for line in islice(stream, _ROWS_PER_TASK)]:
+            if any(filled):
+                cuts.append(json.dumps(_Lines(place, start, stream.tell(), lines, rows)).encode())
+            start, lines, rows = stream.tell(), lines + len(filled), rows + sum(filled)
+        if start < file.size or not cuts:
+            raise OSError("it is blank, or has changed meanwhile")
+    return Listing(FILES.empty_table(), remaining=cuts)
+
+
+def _json_rows(file: Shard, cut: _Lines) -> pa.Table:
+    with _reading(file):
+        data = read_range(file.location, cut.start, cut.stop, file.storage_options)
+        if len(data) < cut.stop - cut.start:
+            raise OSError("it has changed meanwhile")
+    return parse_table(data, file.location, ["path"], True, cut.lines + 1)
 
 
 def _parquet_rows(file: Shard, part: Part) -> tuple[int, pa.Table]:

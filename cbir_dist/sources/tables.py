@@ -55,7 +55,13 @@ def read_table(
     Cells of a text file stay text, and empty ones are null. Paths come back as written.
     """
     place = absolute(location)
-    data = read_file(place, storage_options)
+    return parse_table(read_file(place, storage_options), place, columns, allow_empty)
+
+
+def parse_table(
+    data: bytes, place: str, columns: Sequence[str], allow_empty: bool, first_line: int = 1
+) -> pa.Table:
+    """`read_table` for a file's bytes, or for those of JSON Lines from some line on."""
     try:
         if extension_of(place) in PARQUET:
             import pyarrow.parquet as pq
@@ -63,7 +69,7 @@ def read_table(
             table = pq.ParquetFile(pa.BufferReader(data)).read()
             return table.rename_columns(standard_names(table.column_names, columns))
         if extension_of(place) in JSON_LINES:
-            table = _parse_json(data)
+            table = _parse_json(data, first_line)
             return table.rename_columns(standard_names(table.column_names, columns))
         return _parse(data, extension_of(place) in PLAIN_TEXT, columns, allow_empty)
     except UnicodeDecodeError as error:
@@ -87,10 +93,10 @@ def without_row_numbers(table: pa.Table) -> pa.Table:
     return table.drop_columns([name for name in table.column_names if _ROW_NUMBERS.fullmatch(name)])
 
 
-def _parse_json(data: bytes) -> pa.Table:
+def _parse_json(data: bytes, first_line: int) -> pa.Table:
     """Arrow's reader refuses a column of mixed types, and takes some text for dates."""
     records = []
-    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"), 1):
+    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig"), first_line):
         with suppress(ValueError, RecursionError):
             if not line.strip() or isinstance(record := json.loads(line), dict):
                 records += [record] if line.strip() else []

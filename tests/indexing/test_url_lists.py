@@ -138,17 +138,23 @@ def test_a_folder_of_parts(frame, photos, tmp_path, build, update, form):
         build(photos, index)
 
 
-def test_a_large_file_is_read_by_the_workers(frame, photos, tmp_path, build, monkeypatch):
+@pytest.mark.parametrize("form", ["parquet", "jsonl"])
+def test_a_large_file_is_read_by_the_workers(frame, photos, tmp_path, build, monkeypatch, form):
+    monkeypatch.setattr(catalogue_parts, "_WHOLE_BYTES", 0)
+    monkeypatch.setattr(catalogue_parts, "load_catalogue", None)
     monkeypatch.setattr(recorded_sources, "CLIENT_BYTES", 0)
     monkeypatch.setattr(recorded_sources, "load_catalogue", None)
     monkeypatch.setattr(catalogue_parts, "_ROWS_PER_TASK", 5)
-    path = save(pd.concat([frame, frame[:1]]), tmp_path / "all.parquet")
+    path = save(pd.concat([frame, frame[:1]]), tmp_path / f"all.{form}")
     assert (build(path, tmp_path / "index").added, rows_in(tmp_path / "index")) == (
         24,
         files_in(photos),
     )
     save(frame.assign(path=frame["path"].mask(frame["sku"] == 17)), path)
     with pytest.raises(SourceError, match="no usable path in row 18"):
+        build(path, tmp_path / "index")
+    path.write_bytes(save(frame, path).read_bytes() + b"\n{cut short")
+    with pytest.raises(SourceError, match=r"Line 26 is not|not a readable table"):
         build(path, tmp_path / "index")
 
 
