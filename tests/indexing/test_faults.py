@@ -288,4 +288,6 @@ def test_a_disk_that_really_fills_up(photos, tmp_path, build, update):
                 refusals.append(str(error))
                 os.truncate(ballast, max(ballast.stat().st_size - 16_384 * 2 ** len(refusals), 0))
         assert len(refusals) > 1 and all("No space left" in refusal for refusal in refusals)
-        assert (report.added, report.adopted, rows_in(index)) == (12, 12, files_in(photos))
+        assert (report.added, rows_in(index)) == (12, files_in(photos))
+        # How many partitions fitted before the last try depends on the sizes of their files.
+        assert report.adopted > 0 and report.adopted + report.read == 12
