@@ -63,7 +63,8 @@ def extract(
     rows = (
         listed.filter(~flags(listed["metadata_only"]) & ~unusable).select(FILES.names).to_pylist()
     )
-    files = _read(context, source.root, rows, topic, hashes)
+    unmatched: list[bytes] = []
+    files = _read(context, source.root, rows, topic, hashes, unmatched)
     postponed, decoded = describe_into(builder, context, files, isolated)
     failures = {join(source.root, os.fsdecode(row["path"])): why for row, why in postponed}
 
@@ -79,13 +80,19 @@ def extract(
     if not len(new.table):
         return Extracted([], changes)
     segment = write_segment(store, context.base, source.id, context.columns, [new])
-    replaced = _replaced(source.id, new.table, listed, decoded)
+    replaced = _replaced(source.id, new.table, listed, unmatched)
     return Extracted([segment], Changes.total([changes, replaced]))
 
 
 def _read(
-    context: TaskContext, root: str, rows: list[Cells], topic: str | None, hashes: HashIndex
+    context: TaskContext,
+    root: str,
+    rows: list[Cells],
+    topic: str | None,
+    hashes: HashIndex,
+    unmatched: list[bytes],
 ) -> Iterator[File]:
+    """`unmatched` collects the hashes of the files that have no row to reuse."""
     locations = [join(root, os.fsdecode(row["path"])) for row in rows]
     reads = read_files(locations, [row["size"] for row in rows], context.store.storage_options)
     for row, read in zip(counted_for(topic, rows), reads, strict=True):
@@ -95,14 +102,16 @@ def _read(
             postponed = Postponed(read.reason, not read.archived)
             yield File(row, read.reason if read.permanent else postponed, None)
         else:
-            yield file_of(context, hashes, row, read.data)
+            if (file := file_of(context, hashes, row, read.data)).original is None:
+                unmatched.append(row["sha256"])
+            yield file
 
 
-def _replaced(source: str, new: pa.Table, listed: pa.Table, decoded: list[bytes]) -> Changes:
+def _replaced(source: str, new: pa.Table, listed: pa.Table, unmatched: list[bytes]) -> Changes:
     old = pa.Table.from_struct_array(
         listed["old"].take(pc.index_in(identities(new), identities(listed)))
     )
-    # A row that was only suspected of being misread has been reused, and not decoded.
-    misread = pc.and_(old["misread"], pc.is_in(old["sha256"], pa.array(decoded, pa.binary(32))))
+    # A row that was only suspected of being misread has been reused.
+    misread = pc.and_(old["misread"], pc.is_in(old["sha256"], pa.array(unmatched, pa.binary(32))))
     old = old.drop_columns("misread").append_column("misread", misread)
     return Changes.replacing(source, new.append_column("is_image", new["reason"].is_null()), old)

@@ -64,7 +64,9 @@ def choose_specs(
     records = {record.name: record for record in held}
     names = _names(list(records), request)
     parameters = _parameters_by_name(names, request)
-    named = {names[0], *parameters, *map(canonical_name, request.add_descriptors)}
+    named = {*parameters, *map(canonical_name, request.add_descriptors)}
+    if request.descriptor or not named:  # or else the default keeps its weights, and needs no hub
+        named.add(names[0])
     specs = []
     for name in names:
         record, given = records.get(name), parameters.get(name, {})

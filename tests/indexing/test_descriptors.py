@@ -149,3 +149,9 @@ def test_a_pickled_index_keeps_its_snapshot_and_descriptor(index, photos, update
 
     found = opened.images().map_partitions(nearest, opened, meta=("path", str))
     assert client.compute(found).result().tolist() == opened.find(range(24)).paths
+
+
+def test_changing_another_descriptor_leaves_the_defaults_assets(index, update, monkeypatch):
+    update(index, add_descriptor="sketch")
+    monkeypatch.setattr("cbir_dist.descriptors.cdh.Cdh.create_assets", None)
+    assert update(index, params={"sketch.seed": 1}, change_descriptor=True).decoded == 24

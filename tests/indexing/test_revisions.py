@@ -55,3 +55,8 @@ def test_a_misread_file_that_is_out_of_reach_is_not_forgotten(old_index, photos,
     assert head(old_index).decoder == 1
     away.rename(glyph)
     assert (update(old_index).decoded, head(old_index).decoder) == (1, 2)
+
+
+def test_decoding_for_an_added_descriptor_is_no_drift(old_index, update, sketch):
+    assert not update(old_index, add_descriptor=sketch).refitted
+    assert head(old_index).descriptors[0].model.changes == 2
