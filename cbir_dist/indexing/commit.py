@@ -1,6 +1,7 @@
 """Putting together the next snapshot."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -9,11 +10,14 @@ from cbir_dist.images.formats import REVISION
 from cbir_dist.indexing.changes import Changes
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.list_sources import SourceListing
-from cbir_dist.indexing.report import counts_of
+from cbir_dist.indexing.report import counts_of, ignored_in
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
 from cbir_dist.store import Segment, Snapshot, Source, history
 from cbir_dist.store.records import DescriptorRecord, Stored
+
+#: A folder may hold any number of extensions, and a snapshot's header must stay small.
+_KINDS_RECORDED = 20
 
 
 def surviving(start: StartState, changes: Changes) -> list[Segment]:
@@ -58,6 +62,7 @@ def commit(
         sources=sources,
         segments=tuple(segments),
         failures=failures,
+        ignored=dict(islice(ignored_in(listings).items(), _KINDS_RECORDED)),
         decoder=start.head.decoder if start.head and changes.stale else REVISION,
         oldest=start.head.oldest if start.head else 1,
         adopt_from=start.number + 1,

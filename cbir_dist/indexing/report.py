@@ -84,7 +84,7 @@ def report(
         read=changes.read,
         decoded=changes.decoded,
         adopted=max(sum(map(len, changes.adopted)) - changes.from_shards, 0),
-        ignored=dict(sum((item.ignored for item in listings), Counter[str]()).most_common()),
+        ignored=ignored_in(listings),
         failures=dict(islice(all_failures(listings, changes).items(), NAMED_FAILURES)),
         columns=_changed_columns(start, listings),
     )
@@ -100,6 +100,11 @@ def _changed_columns(
         for name, was in before.get(source.id, {}).items()
         if source.columns.get(name) != was
     ]
+
+
+def ignored_in(listings: Sequence[SourceListing]) -> dict[str, int]:
+    """The commonest first."""
+    return dict(sum((item.ignored for item in listings), Counter[str]()).most_common())
 
 
 def all_failures(listings: Sequence[SourceListing], changes: Changes) -> dict[str, str]:

@@ -202,6 +202,8 @@ class Header(Struct, frozen=True, kw_only=True):
     sources: tuple[Source, ...]
     #: A table of what the last run could not list or read.
     failures: Stored | None = None
+    #: Counts of the files that the last run left out, by extension or by rule.
+    ignored: dict[str, int] = {}
     #: None in format 1.
     segment_list: Stored | None = None
     #: No image needs describing again on account of decoders up to this revision.

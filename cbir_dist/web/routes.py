@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from tornado.httputil import HTTPFile, HTTPInputError, parse_body_arguments
 from tornado.web import Application, HTTPError
 
+from cbir_dist.display.text import visible
 from cbir_dist.errors import BadImageError, UsageError
 from cbir_dist.images.decode import Region
 from cbir_dist.web.access import Access
@@ -244,7 +245,8 @@ class _Skipped(_Api):
         snapshot = await self.compute(self.service.latest)
         rows = await self.compute(lambda: snapshot.skipped)
         shown = rows[offset : offset + limit]
-        self.answer({**snapshot.version, "total": len(rows), "files": shown})
+        ignored = {visible(kind): n for kind, n in snapshot.view.snapshot.ignored.items()}
+        self.answer({**snapshot.version, "total": len(rows), "files": shown, "ignored": ignored})
 
 
 def application(service: IndexService, access: Access, log: logging.Handler | None) -> Application:

@@ -336,12 +336,14 @@ def test_copies_are_told_apart_and_missing_and_unread_files_are_shown(
     for year, name in [(2019, long), (2020, long), (2020, f"{long} (1)")]:
         write_image(photos / f"backup-{year}/home/me/Pictures/trip/day1/{name}.jpeg", 77)
     (photos / "link.jpg").symlink_to("nowhere.jpg")
+    (photos / "IMG_1.CR2").write_bytes(b"raw")
     build(photos, tmp_path / "index")
     is_cut = "all => all.some(element => element.scrollWidth > element.clientWidth)"
     with serving(tmp_path / "index", client) as site:
         page.goto(site.link)
         page.get_by_role("link", name="Skipped 1").click()
         expect(page.locator("td")).to_contain_text(["link.jpg", "not read"])
+        expect(page.locator("#skipped [role=status]")).to_contain_text("by rule: 1 .cr2.")
 
         page.get_by_role("link", name="Duplicates").click()
         folders = [f"…/backup-{year}/…/trip/day1" for year in (2019, 2020, 2020)]

@@ -110,12 +110,17 @@ export const showDuplicates = (_, signal, info) =>
       group ? group.dataset.size - group.querySelectorAll(".card").length : 0,
   });
 
+function leftOut(ignored) {
+  const counts = Object.entries(ignored).map(([kind, count]) => `${number(count)} ${kind}`);
+  return counts.length ? ` Left out by type or by rule: ${counts.join(", ")}.` : "";
+}
+
 export const showSkipped = (_, signal, info) =>
   showList("skipped", signal, info, {
-    describe: ({ total }) =>
-      total
+    describe: ({ total, ignored }) =>
+      (total
         ? `${counted(total, "file")} could not be read, or used as images.`
-        : "Every file of a supported type was indexed.",
+        : "Every file of a supported type was indexed.") + leftOut(ignored),
     append(list, file) {
       const folder = element("span", { className: "muted" }, `${file.folder}/`);
       const cells = [element("td", {}, folder, file.name), element("td", {}, file.reason)];
