@@ -88,7 +88,7 @@ def hits_gallery(
         for query in queries[: len(runs)]
         if query.location and query.pixels is None
     }
-    thumbnails = read_thumbnails(files | _sizes(runs), reader)
+    thumbnails = read_thumbnails(files | sizes_of(runs), reader)
     sections = [
         Section(
             [
@@ -97,7 +97,7 @@ def hits_gallery(
                     f"{r['distance']:.4f}",
                     r["path"],
                     thumbnails[r["path"]],
-                    _details(r),
+                    details_of(r),
                 )
                 for rank, r in enumerate(rows, 1)
             ],
@@ -134,7 +134,7 @@ def duplicates_gallery(
     runs = _whole_groups(copies, counts, limit)
     thumbnails = {
         side: read_thumbnails(
-            _sizes([r for r in rows if _side(r) == side] for rows in runs), reader
+            sizes_of([r for r in rows if _side(r) == side] for rows in runs), reader
         )
         for side, reader in readers.items()
     }
@@ -162,7 +162,7 @@ def duplicates_gallery(
 
 def _first_rows(table: pa.Table, counts: Array, limit: int) -> Iterator[list[dict[str, Any]]]:
     """The first hits of each query, up to `limit` thumbnails. The query has one too."""
-    _check_limit(limit)
+    check_limit(limit)
     fits = counts.sum() + len(counts) <= limit
     share = limit if fits else min(max(limit // len(counts), _LEAST_SHARE), limit)
     start, budget = 0, limit
@@ -171,28 +171,28 @@ def _first_rows(table: pa.Table, counts: Array, limit: int) -> Iterator[list[dic
         budget -= taken + 1
         if budget < 0:
             return
-        yield _rows(table, start, taken)
+        yield rows_of(table, start, taken)
         start += count
 
 
 def _whole_groups(copies: pa.Table, counts: Array, limit: int) -> list[list[dict[str, Any]]]:
     """Each group that still fits within `limit` thumbnails. If none does, the first one's start."""
-    _check_limit(limit)
+    check_limit(limit)
     runs, start, budget = [], 0, limit
     for count in counts.tolist():
         if count <= budget:
-            runs.append(_rows(copies, start, count))
+            runs.append(rows_of(copies, start, count))
             budget -= count
         start += count
-    return runs if runs or not len(copies) else [_rows(copies, 0, limit)]
+    return runs if runs or not len(copies) else [rows_of(copies, 0, limit)]
 
 
-def _check_limit(limit: object) -> None:
+def check_limit(limit: object) -> None:
     if not isinstance(limit, Integral) or limit < 2:
         raise UsageError(f"The limit must be a whole number of at least 2, not {limit!r}.")
 
 
-def _rows(table: pa.Table, start: int, count: int) -> list[dict[str, Any]]:
+def rows_of(table: pa.Table, start: int, count: int) -> list[dict[str, Any]]:
     rows = table.slice(start, count).to_pylist()
     return [row | {"path": os.fsdecode(row["path"])} for row in rows]
 
@@ -201,11 +201,11 @@ def _side(row: dict[str, Any]) -> str:
     return str(row.get("index", "this"))
 
 
-def _sizes(runs: Iterable[list[dict[str, Any]]]) -> dict[str, int]:
+def sizes_of(runs: Iterable[list[dict[str, Any]]]) -> dict[str, int]:
     return {row["path"]: row["size"] for rows in runs for row in rows}
 
 
-def _details(row: dict[str, Any]) -> str:
+def details_of(row: dict[str, Any]) -> str:
     if row["size"] is None:  # a ready-made vector
         return ""
     return f"{row['width']}×{row['height']} · {byte_size(row['size'])}"
@@ -234,5 +234,5 @@ def _copy_card(row: dict[str, Any], thumbnail: Thumbnail) -> Card:
     value = f"{row['distance']:.4f}" if row["kind"] == "near" and not row["keep"] else ""
     side = " · other index" if _side(row) == "against" else ""
     original = f": {split_path(os.fsdecode(row['copy_of']))[1]}" if row["copy_of"] else ""
-    details, note = _details(row) + side, row["reason"] + original
+    details, note = details_of(row) + side, row["reason"] + original
     return Card(badge, value, row["path"], thumbnail, details, badge == "keep", note)

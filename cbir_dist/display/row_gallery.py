@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.display.gallery import Card, Section, _check_limit, _details, _rows, _sizes
+from cbir_dist.display.gallery import Card, Section, check_limit, details_of, rows_of, sizes_of
 from cbir_dist.display.rendering import render
 from cbir_dist.display.text import counted
 from cbir_dist.display.thumbnails import Thumbnail, read_thumbnails
@@ -26,18 +26,18 @@ def rows_gallery(
     about: Mapping[str, object],
 ) -> str:
     """Rows with the same value of `by` must be adjacent."""
-    _check_limit(limit)
+    check_limit(limit)
     counts = np.array([len(rows)])
     if by and len(rows):
         counts = np.bincount(rows[by].combine_chunks().dictionary_encode().indices.to_numpy())
     share = limit if len(rows) <= limit else min(max(limit // len(counts), _LEAST_SHARE), limit)
     taken = np.minimum(counts, share)
     runs = [
-        _rows(rows, start, size)
+        rows_of(rows, start, size)
         for start, size, used in zip(counts.cumsum() - counts, taken, taken.cumsum(), strict=True)
         if size and used <= limit
     ]
-    thumbnails = read_thumbnails(_sizes(runs), reader)
+    thumbnails = read_thumbnails(sizes_of(runs), reader)
     sections = [
         Section(
             [_card(row, thumbnails[row["path"]]) for row in run],
@@ -55,4 +55,4 @@ def _card(row: dict[str, Any], thumbnail: Thumbnail) -> Card:
     value = f"{row['distance']:.4f}" if "distance" in row else ""
     notes = [row.get("old_path") and f"was {os.fsdecode(row['old_path'])}"]
     note = "; ".join(filter(None, [*notes, row.get("changed_columns")]))
-    return Card(row.get("change", ""), value, row["path"], thumbnail, _details(row), note=note)
+    return Card(row.get("change", ""), value, row["path"], thumbnail, details_of(row), note=note)

@@ -87,6 +87,10 @@ class CacheSession:
         key = partition.segment.folder, partition.source.root, partition.first_id
         return self.cached(key, partition.table, pa.Table.get_total_buffer_size)
 
+    def keys(self, partition: Partition) -> pa.Table:
+        key = partition.segment.folder, "keys"
+        return self.cached(key, partition.keys, pa.Table.get_total_buffer_size)
+
 
 def _block_size(block: Block) -> int:
     return sum(array.nbytes for array in block.values())

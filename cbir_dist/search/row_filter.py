@@ -20,6 +20,7 @@ from cbir_dist.store.user_columns import metadata_types
 
 #: A filter that may use the clock or random numbers is run again for each query, not cached.
 _VOLATILE = re.compile(r"now|today|current_|_timestamp|local|age\s*\(|ago|random|uuid", re.I)
+_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class RowFilter:
         def choose() -> Mask:
             return self._choose(session.table(partition), partition.live)
 
-        if self.where and _VOLATILE.search(self.where):
+        if self.where and _VOLATILE.search(_QUOTED.sub("", self.where)):
             return choose()
         key = self, segment.folder, segment.deleted, partition.source.root, partition.first_id
         return session.cached(key, choose, len)

@@ -93,9 +93,11 @@ class Searcher:
         if not self._has_keys:
             raise UsageError("The index has no keys; run `cbir update INDEX --key COLUMN`.")
         texts = [os.fsencode(key_text(key)) for key in keys]
-        found, wanted = defaultdict(list), sorted(set(texts))
+        found, wanted, session = defaultdict(list), sorted(set(texts)), PARTITION_CACHE.session()
         for partition in self.view.partitions:
-            for text, image_id in partition.ids_by_key(wanted).items():
+            for text, image_id in partition.ids_by_key(
+                wanted, partial(session.keys, partition)
+            ).items():
                 found[text].append(image_id)
         for key, text in zip(keys, texts, strict=True):
             if not found[text]:

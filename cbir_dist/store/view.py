@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -104,13 +104,16 @@ class Partition:
         with _reading(self.store, self.snapshot):
             return self.store.read_array_rows(self.arrays["vectors"], rows)
 
-    def ids_by_key(self, keys: list[bytes]) -> dict[bytes, int]:
-        """The ids of the images that have some sorted keys."""
+    def keys(self) -> pa.Table:
+        with _reading(self.store, self.snapshot):
+            return read_table(self.store, self.segment, ["key"])[: self.segment.images]
+
+    def ids_by_key(self, keys: list[bytes], cached: Callable[[], pa.Table]) -> dict[bytes, int]:
+        """The ids of the images that have some sorted keys. `cached` gives `self.keys()`."""
         first, last = self.segment.keys or (b"", b"")
         if not (possible := keys[bisect_left(keys, first) : bisect_right(keys, last)]):
             return {}
-        with _reading(self.store, self.snapshot):
-            held = read_table(self.store, self.segment, ["key"])["key"][: self.segment.images]
+        held = cached()["key"]
         rows = np.flatnonzero(
             pc.is_in(held, pa.array(possible, pa.binary())).to_numpy() & self.live
         )
