@@ -23,7 +23,7 @@ from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.existing import extents, rows_by_range
 from cbir_dist.indexing.list_sources import ListingLostError, Piece, SourceListing
 from cbir_dist.indexing.ranges import PathRange, by_range, cut
-from cbir_dist.indexing.repeats import check_distinct, in_shards, without_repeats
+from cbir_dist.indexing.repeats import check_distinct, first_rows, in_shards, without_repeats
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
 from cbir_dist.sources.listing import FILES, RESTING, Listing, identities
@@ -132,7 +132,7 @@ def diff_range(
     differs = ~(rests | same_file & (same_metadata | ~flags(old["is_image"])))
     files = files.append_column("metadata_only", pa.array(same_file)).filter(differs)
     # A folder that is written to while it is listed can give a name twice.
-    once = pc.index_in(names := identities(files), names).to_numpy() == np.arange(len(files))
+    once = first_rows(files) == np.arange(len(files))
     files, old = files.filter(once), old.filter(differs).filter(once)
 
     finished = leftovers.take(pc.index_in(_state(files), _state(leftovers)))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.arrays import Mask
+from cbir_dist.arrays import Array, Mask
 from cbir_dist.errors import SourceError
 from cbir_dist.indexing.builder import Cells
 from cbir_dist.indexing.changes import Changes, flags
@@ -25,10 +25,18 @@ def in_shards(rows: pa.Table, ids: Sequence[str]) -> Mask:
     )
 
 
+def first_rows(files: pa.Table) -> Array:
+    """For each row, the first that has its identity."""
+    names = identities(files)
+    if flags(pc.less(names[:-1], names[1:])).all():  # far quicker than hashing them
+        return np.arange(len(names))
+    return np.asarray(pc.index_in(names, names).to_numpy())
+
+
 def check_distinct(listing: SourceListing, files: pa.Table, old: pa.Table) -> None:
     """Among the rows just read from shards, and against those of the unchanged shards."""
     assert listing.shards is not None
-    firsts = pc.index_in(names := identities(files), names).to_numpy()
+    firsts, names = first_rows(files), identities(files)
     is_repeat = firsts != np.arange(len(files))
     if len(clashes := np.flatnonzero(is_repeat | in_shards(old, listing.shards.unchanged))):
         row, source = int(clashes[0]), listing.source
@@ -51,7 +59,7 @@ def without_repeats(source: Source, files: pa.Table) -> tuple[pa.Table, Changes]
     else:
         files = files.drop_columns(PART).append_column(PART, files[PART].cast(pa.binary()))
         files = files.sort_by([(PART, "ascending"), (ROW, "ascending")])
-    firsts = pc.index_in(names := identities(files), names).to_numpy()
+    firsts = first_rows(files)
     is_repeat = firsts != np.arange(len(files))
     kept, repeats = (
         files.filter(~is_repeat).select(FILES.names),

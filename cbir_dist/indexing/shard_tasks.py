@@ -35,6 +35,7 @@ from cbir_dist.store import Segment, Source, Store
 from cbir_dist.store.segments import ROWS, Rows, read_table, write_segment
 
 T = TypeVar("T")
+_VECTOR_SEGMENT_BYTES = 32 << 20
 
 
 class ShardWork(NamedTuple):
@@ -72,12 +73,12 @@ def read_part(
 ) -> PartResult:
     store, result = context.checked_store(), PartResult()
     if work.source.has_vectors:
-        pieces = _vector_rows(context, work, topic, result)
+        groups = _grouped(_vector_rows(context, work, topic, result))
     else:
-        pieces = _image_rows(context, work, isolated, topic, hashes, result)
-    for rows in pieces:
-        if len(rows.table):
-            segment = write_segment(store, context.base, work.source.id, context.columns, [rows])
+        groups = ([rows] for rows in _image_rows(context, work, isolated, topic, hashes, result))
+    for pieces in groups:
+        if any(len(rows.table) for rows in pieces):
+            segment = write_segment(store, context.base, work.source.id, context.columns, pieces)
             result.segments.append(segment)
             result.changes = Changes.total([result.changes, Changes(from_shards=segment.rows)])
     return result
@@ -153,6 +154,19 @@ def _wanted(work: ShardWork, ignored: Counter[str]) -> Callable[[str], bool]:
         return not reason
 
     return wants
+
+
+def _grouped(batches: Iterator[Rows]) -> Iterator[list[Rows]]:
+    """Batches of vectors of one length, gathered so that small row groups make few segments."""
+    group, size, length = list[Rows](), 0, 0
+    for rows in batches:
+        (vectors,) = rows.columns.values()
+        if group and (size >= _VECTOR_SEGMENT_BYTES or vectors.shape[1] != length):
+            yield group
+            group, size = [], 0
+        group.append(rows)
+        size, length = size + vectors.nbytes + rows.table.nbytes, vectors.shape[1]
+    yield group
 
 
 def _vector_rows(

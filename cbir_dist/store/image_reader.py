@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.errors import SourceError, UsageError
-from cbir_dist.locations import StorageOptions, reason_of, redact
+from cbir_dist.locations import StorageOptions, join, reason_of, redact
 from cbir_dist.sources.containers import EXTENSIONS, container, format_of
 from cbir_dist.sources.containers.protocol import Shard
 from cbir_dist.storage.files import ReadFailure, read_file, read_files, read_statuses
@@ -61,7 +61,8 @@ class ImageReader:
     def _members(self, locations: Sequence[str]) -> dict[str, Shard]:
         """The container of each location that has one. A folder may be named like one, too."""
         possible = [(p[: end.end()], p) for p in locations for end in _CONTAINER.finditer(p)]
-        names = sorted({name for name, _ in possible})
+        if not (names := sorted({name for name, _ in possible})):
+            return {}
         shards = {
             name: Shard(
                 name, status.size, status.token, self._column_of(name), self.storage_options
@@ -73,7 +74,8 @@ class ImageReader:
 
     def _column_of(self, shard: str) -> str | None:
         sources = (partition.source for partition in self.partitions)
-        return next((s.image_column for s in sources if shard.startswith(s.location)), None)
+        own = (s for s in sources if join(shard, "").startswith(join(s.location, "")))
+        return next((source.image_column for source in own), None)
 
     def _ranges(self, members: dict[str, Shard]) -> dict[bytes, dict[str, Any]]:
         paths, found = sorted(map(os.fsencode, members)), dict[bytes, dict[str, Any]]()
