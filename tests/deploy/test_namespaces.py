@@ -140,7 +140,7 @@ def test_what_only_the_client_sees_is_an_error_that_loses_nothing(site, build, t
     assert built.records[0]["total"] == 6
     assert str(own) in refusal("update", "s3://own/index")
     (after,) = site.cbir("info", "s3://own/index").records
-    assert (after["total"], after["snapshot"]) == (6, 1)
+    assert (after["total"], after["snapshot"]) == (6, 2)  # which records the failure
 
     shared = write_collection(tmp_path / "photos", 6)  # every machine can read this
     build(shared, tmp_path / "index")

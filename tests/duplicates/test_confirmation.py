@@ -19,7 +19,7 @@ import cbir_dist
 from cbir_dist.analysis.duplicates import confirmation, find_duplicates
 from cbir_dist.analysis.duplicates.aliases import needed
 from cbir_dist.errors import UsageError
-from cbir_dist.store import Store, View
+from cbir_dist.store import Store, View, image_reader
 from cbir_dist.store.image_reader import ImageReader
 from tests.duplicates.samples import file_of, form, scaled, scene
 
@@ -249,10 +249,10 @@ def test_a_file_that_was_indexed_by_its_preview_is_kept(indexed):
 def test_a_large_group_costs_a_few_reads_a_file_when_little_fits_in_memory(indexed, monkeypatch):
     pages = {f"{total}.png": form(total, (200, 250), 9) for total in range(100, 140)}
     table = as_one_group(indexed("forms", pages | {"z.bmp": pages["117.png"]}))
-    reads, read_files = [], confirmation.read_files
+    reads, read_files = [], image_reader.read_files
     monkeypatch.setattr(confirmation, "_CACHE_BYTES", 0)
     monkeypatch.setattr(
-        confirmation,
+        image_reader,
         "read_files",
         lambda paths, *rest: reads.extend(paths) or read_files(paths, *rest),
     )

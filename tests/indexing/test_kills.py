@@ -104,9 +104,11 @@ def has_ended(process):
 
 @pytest.mark.parametrize(("cause", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_the_client_is_killed(nightly, update, cause, status):
+    # A shell's background jobs ignore SIGINT, and their children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     process, worker = nightly.run_to_the_gate("--workers", 1)
     process.send_signal(cause)
-    assert process.wait() == status
+    assert process.wait(120) == status
     wait_until(lambda: has_ended(worker))
     nightly.check_recovery(update)
 
