@@ -22,6 +22,7 @@ def main(rounds):
         ["indexing", f"--rounds={rounds}"],
         ["updates", f"--rounds={rounds}"],
         ["shards", f"--rounds={rounds}"],
+        ["serving"],
         ["queries"],
         ["queries", "--count=10000000", "--only=fusion", "--only=cdh"],
     ):
