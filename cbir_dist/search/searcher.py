@@ -95,10 +95,11 @@ class Searcher:
         texts = [os.fsencode(key_text(key)) for key in keys]
         found, wanted, session = defaultdict(list), sorted(set(texts)), PARTITION_CACHE.session()
         for partition in self.view.partitions:
-            for text, image_id in partition.ids_by_key(
-                wanted, partial(session.keys, partition)
-            ).items():
-                found[text].append(image_id)
+            if possible := partition.may_hold_keys(wanted):
+                held = session.keys(partition)["key"]
+                matches = pc.is_in(held, pa.array(possible, pa.binary())).to_numpy()
+                for row in np.flatnonzero(matches & partition.live).tolist():
+                    found[held[row].as_py()].append(partition.first_id + row)
         for key, text in zip(keys, texts, strict=True):
             if not found[text]:
                 raise UsageError(f"No image has the key {key!r}; check it, or update the index.")

@@ -79,10 +79,13 @@ def read_file(location: str, storage_options: StorageOptions) -> bytes:
     except UsageError:
         raise
     except Exception as error:  # each storage library has its own root exception
-        raise SourceError(
-            f"Cannot read {redact(location)}: {reason_of(error)}; check the location and "
-            "your access to it."
-        ) from error
+        raise unreadable(location, reason_of(error)) from error
+
+
+def unreadable(location: str, reason: str) -> SourceError:
+    return SourceError(
+        f"Cannot read {redact(location)}: {reason}; check the location and your access to it."
+    )
 
 
 def request(

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.errors import SourceError, UsageError
-from cbir_dist.locations import StorageOptions, join, reason_of, redact
+from cbir_dist.errors import UsageError
+from cbir_dist.locations import StorageOptions, join, reason_of
 from cbir_dist.sources.containers import EXTENSIONS, container, format_of
 from cbir_dist.sources.containers.protocol import Shard
-from cbir_dist.storage.files import ReadFailure, read_file, read_files, read_statuses
+from cbir_dist.storage.files import ReadFailure, read_file, read_files, read_statuses, unreadable
 from cbir_dist.storage.protocol import FileContent
 from cbir_dist.storage.stream import read_range
 
@@ -37,10 +37,7 @@ class ImageReader:
             return read_file(location, self.storage_options)
         outcome = self._read_member(location, members[location], self._ranges(members))
         if isinstance(outcome, ReadFailure):
-            raise SourceError(
-                f"Cannot read {redact(location)}: {outcome.reason}; check the location and "
-                "your access to it."
-            )
+            raise unreadable(location, outcome.reason)
         return outcome.data
 
     def read_many(

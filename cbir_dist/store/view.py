@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -108,16 +108,10 @@ class Partition:
         with _reading(self.store, self.snapshot):
             return read_table(self.store, self.segment, ["key"])[: self.segment.images]
 
-    def ids_by_key(self, keys: list[bytes], cached: Callable[[], pa.Table]) -> dict[bytes, int]:
-        """The ids of the images that have some sorted keys. `cached` gives `self.keys()`."""
+    def may_hold_keys(self, keys: list[bytes]) -> list[bytes]:
+        """Those of some sorted keys that fall in this partition's range."""
         first, last = self.segment.keys or (b"", b"")
-        if not (possible := keys[bisect_left(keys, first) : bisect_right(keys, last)]):
-            return {}
-        held = cached()["key"]
-        rows = np.flatnonzero(
-            pc.is_in(held, pa.array(possible, pa.binary())).to_numpy() & self.live
-        )
-        return dict(zip(held.take(rows).to_pylist(), (self.first_id + rows).tolist(), strict=True))
+        return keys[bisect_left(keys, first) : bisect_right(keys, last)]
 
     def may_hold(self, paths: list[bytes]) -> list[bytes]:
         """Those of some sorted, absolute paths that fall in this partition's range."""
