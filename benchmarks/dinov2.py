@@ -46,6 +46,17 @@ def milliseconds(describe, files):
     return (time.process_time() - start) * 1e3 / len(files)
 
 
+def in_turns(loops, files, rounds):
+    """Each loop's times for an image, after a warm-up. A round takes about a batch of the files."""
+    times = {name: [] for name in loops}
+    for describe in loops.values():
+        describe(files[:1])
+    for number in range(rounds):
+        for name, describe in loops.items():
+            times[name].append(milliseconds(describe, files[number :: len(files) // BATCH]))
+    return times
+
+
 def precision_at_20(describe, files, labels):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         features = np.concatenate(list(pool.map(describe, ([data] for data in files))))
@@ -64,12 +75,7 @@ def main():
         "`dinov2`, `precision=int8`": ours(Dinov2(precision="int8")),
     }
     loops = {PLAIN: plain_loop(1), f"the same in batches of {BATCH}": plain_loop(BATCH), **scored}
-    times = {name: [] for name in loops}
-    for describe in loops.values():
-        describe(files[:1])
-    for number in range(ROUNDS):
-        for name, describe in loops.items():
-            times[name].append(milliseconds(describe, files[number :: len(files) // BATCH]))
+    times = in_turns(loops, files, ROUNDS)
 
     print("| loop | CPU ms an image: median (range) | speed-up | Corel-1000 P@20 |")
     print("|---|---|---|---|")

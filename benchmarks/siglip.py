@@ -18,10 +18,10 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 import cbir_dist
-from benchmarks.dinov2 import milliseconds, ours
+from benchmarks.dinov2 import BATCH, in_turns, ours
 from cbir_dist.descriptors.siglip import Siglip
 
-ROUNDS, BATCH, EACH = 3, 8, 3
+ROUNDS, EACH = 3, 3
 #: For the classes of Corel-1000. Fixed before any run.
 PHRASES = {
     "africa": "people in an African village",
@@ -79,12 +79,7 @@ def compare_speed(plain, describe, files):
         f"transformers, in batches of {BATCH}": plain.images,
         "`siglip`": describe,
     }
-    times = {name: [] for name in loops}
-    for loop in loops.values():
-        loop(files[:1])
-    for number in range(ROUNDS):
-        for name, loop in loops.items():
-            times[name].append(milliseconds(loop, files[number :: len(files) // BATCH]))
+    times = in_turns(loops, files, ROUNDS)
     print("| loop | CPU ms an image: median (range) | times as long |\n|---|---|---|")
     for name, values in times.items():
         median = statistics.median(values)
