@@ -75,6 +75,24 @@ def number(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+_misses = []
+
+
+def target(value, *, at_least=None, at_most=None):
+    """A table's cell for a figure that has a target. `exit_on_misses` fails if it is missed."""
+    bound = f"at most {number(at_most)}" if at_least is None else f"at least {number(at_least)}"
+    if value <= at_most if at_least is None else value >= at_least:
+        return f"{number(value)} ({bound})"
+    _misses.append(value)
+    return f"{number(value)} (MISSED: {bound})"
+
+
+def exit_on_misses():
+    """The last call of a benchmark."""
+    if _misses:
+        sys.exit(f"Targets missed: {len(_misses)}.")
+
+
 def seconds(action, *arguments, **options):
     start = time.perf_counter()
     action(*arguments, **options)
