@@ -23,7 +23,7 @@ import cbir_dist
 from tests.s3 import KEY, SECRET, Bucket
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'^ *```(\w*)(?: title="(.+?)")?\n(.*?)^ *```$', re.M | re.S)
 RUN, SHOWN = {"sh", "python"}, {"console", "csv", "text", "toml"}
 NEEDS_A_SHELL = re.compile(r"[|&;<>$*`~]")
@@ -34,7 +34,9 @@ def text_of(page):
 
 
 def each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize(
+        "page", pages, ids=lambda page: page.relative_to(ROOT).as_posix()
+    )
 
 
 def examples(page):
