@@ -10,7 +10,7 @@ from cbir_dist.errors import CbirError
 from cbir_dist.version import __version__
 
 if TYPE_CHECKING:
-    from cbir_dist.api.analyses import Diff
+    from cbir_dist.api.analyses import Audit, Diff
     from cbir_dist.api.describe import describe
     from cbir_dist.api.duplicates import Duplicates
     from cbir_dist.api.image_table import ImageTable
@@ -28,12 +28,13 @@ _HOMES = {
     "api.index": ["Index", "open_index"],
     "api.job": ["run_job"],
     "api.maintenance": ["move_source", "remove_source", "rollback", "vacuum", "verify"],
-    "api.analyses": ["Diff"],
+    "api.analyses": ["Audit", "Diff"],
     "api.results": ["Hit", "Results"],
     "api.writing": ["build", "update"],
     "indexing.report": ["Report"],
 }
 __all__ = [
+    "Audit",
     "CbirError",
     "Diff",
     "Duplicates",

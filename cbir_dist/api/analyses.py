@@ -1,5 +1,6 @@
-"""The tables that `Index.diff`, `clusters` and `sample` return."""
+"""The tables that `Index.audit`, `diff`, `clusters` and `sample` return."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -12,9 +13,42 @@ from cbir_dist.api.image_table import ImageTable, page_facts
 from cbir_dist.arrays import Array
 from cbir_dist.cluster import Cluster
 from cbir_dist.errors import UsageError
+from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.search.subset import Runner, rows_of
 from cbir_dist.store import View
 from cbir_dist.store.user_columns import metadata_types
+
+
+class Audit(ImageTable):
+    """An `ImageTable` with a row for each issue of each image, the worst of an issue first.
+
+    Its own columns are `issue`, a `score` from 0 to 1, and for a wrong label a `suggested` one.
+
+    Attributes
+    ----------
+    images : int
+        The number of images that were audited.
+    unmeasured : int
+        Those of them that lack quality measures, and so were not checked for faults of pixels.
+    """
+
+    def __init__(self, table: pa.Table, view: View, options: Mapping[str, object]) -> None:
+        self.images = view.images
+        self.unmeasured = sum(
+            p.segment.live_images
+            for p in view.partitions
+            if not (p.has_quality or p.source.has_vectors)
+        )
+        types = metadata_types(view.snapshot.sources)
+        super().__init__(table, types, "Audit", partial(_gallery, view, options, "issue"))
+
+    def __repr__(self) -> str:
+        return f"<Audit: {len(self):,} issues in {self.images:,} images>"
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of rows with each `issue` that occurs."""
+        return dict(Counter(self._table["issue"].to_pylist()))
 
 
 class Diff(ImageTable):
@@ -37,6 +71,21 @@ class Diff(ImageTable):
     def counts(self) -> dict[str, int]:
         """The number of rows with each `change` that occurs."""
         return dict(Counter(self._table["change"].to_pylist()))
+
+
+def audit(runner: Runner, view: View, label: str | None, where: str | None) -> Audit:
+    from cbir_dist.analysis.audit import find_issues
+
+    table = find_issues(runner, view, None if label is None else GroupColumn.of(view, label))
+    found = Audit(table, view, {"descriptor": view.record.name, "label": label, "where": where})
+    if found.unmeasured:
+        logging.getLogger("cbir_dist").warning(
+            "%s of the images lack quality measures, so they were not checked for being blurry, "
+            "dark, overexposed or blank. Run `cbir update INDEX --quality`, which reads them "
+            "again and describes none.",
+            f"{found.unmeasured:,}",
+        )
+    return found
 
 
 def diff(runner: Runner, view: View, old: int | None, new: int | None, where: str | None) -> Diff:

@@ -470,6 +470,29 @@ class Index:
             self._cluster, self._runner, self._view, other, across, where, threshold, prefer, spare
         )
 
+    def audit(
+        self, label: str | None = None, *, where: str | None = None, using: str | None = None
+    ) -> analyses.Audit:
+        """Find faulty images, outliers and wrong labels. No image is read.
+
+        Parameters
+        ----------
+        label : str, optional
+            A metadata column, or "folder": also look for images whose label is wrong.
+        where : str, optional
+            Audit only these images, and compare them only with each other.
+
+        Returns
+        -------
+        Audit
+
+        Examples
+        --------
+        >>> "mislabelled" in index.audit("folder").counts
+        False
+        """
+        return analyses.audit(self._runner, self._subset(where, using), label, where)
+
     def clusters(
         self, k: int | None = None, *, where: str | None = None, using: str | None = None
     ) -> ImageTable:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cbir_dist.store import Store, View, history
 from cbir_dist.store.failures import read_failures
-from cbir_dist.store.records import Header, StoredArray
+from cbir_dist.store.records import QUALITY, THUMBNAIL, Header, StoredArray
 from cbir_dist.store.user_columns import metadata_types
 
 
@@ -28,6 +28,8 @@ def summary(view: View) -> dict[str, Any]:
         ],
         "partitions": len(snapshot.segments),
         "array_bytes": sum(math.prod(a.shape) * np.dtype(a.dtype).itemsize for a in arrays),
+        "quality": QUALITY in snapshot.attributes,
+        "thumbnails": THUMBNAIL in snapshot.attributes,
         "metadata": metadata_types(snapshot.sources),
         "sources": [
             {

@@ -31,6 +31,8 @@ class JobConfig(Struct, frozen=True, forbid_unknown_fields=True):
     image_column: Text | None = None
     vector_column: Text | None = None
     key: str | None = None
+    quality: bool | None = None
+    thumbnails: bool | None = None
     descriptor: Text | None = None
     add_descriptor: tuple[Text, ...] | Text = ()
     drop_descriptor: tuple[Text, ...] | Text = ()

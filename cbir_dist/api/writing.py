@@ -35,6 +35,8 @@ def build(
     image_column: str | None = None,
     vector_column: str | None = None,
     key: str | None = None,
+    quality: bool | None = None,
+    thumbnails: bool | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
     max_failed: float = 0.01,
     max_removed: float = 0.5,
@@ -77,6 +79,12 @@ def build(
         The column of a new Parquet source that holds images as bytes, or ready-made vectors.
     key : str, optional
         The catalogue column that identifies each row. It is recorded; "" goes back to paths.
+    quality : bool, optional
+        Keep the measures that `Index.audit` and filters use. It is recorded, and is on in a new
+        index. Turning it on later reads each image again, and describes none.
+    thumbnails : bool, optional
+        Keep a small preview of each image, so that galleries need no originals. It is recorded,
+        and is off in a new index. Turning it on later costs as much as `quality`.
     refit : {"auto", "now", "never"}
         When to fit the model again. "auto": once 10% of the images have changed.
     max_failed : float
@@ -129,6 +137,8 @@ def update(
     image_column: str | None = None,
     vector_column: str | None = None,
     key: str | None = None,
+    quality: bool | None = None,
+    thumbnails: bool | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
     max_failed: float = 0.01,
     max_removed: float = 0.5,

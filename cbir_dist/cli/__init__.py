@@ -7,6 +7,7 @@ import sys
 import click
 
 from cbir_dist.cli import (
+    auditing,
     clustering,
     duplicates,
     indexing,
@@ -34,6 +35,7 @@ for _command in (
     querying.query,
     querying.evaluate,
     duplicates.duplicates,
+    auditing.audit,
     clustering.clusters,
     clustering.sample,
     serving.serve,

@@ -65,6 +65,16 @@ _run_options = together(
     click.option("--vector-column", metavar="COLUMN", help="The column of ready-made vectors."),
     click.option("--key", metavar="COLUMN", help="Identify a catalogue's rows by this column."),
     click.option(
+        "--thumbnails/--no-thumbnails",
+        default=None,
+        help="Store small previews, so that galleries need no originals. It is remembered.",
+    ),
+    click.option(
+        "--quality/--no-quality",
+        default=None,
+        help="Store the measures that `cbir audit` uses, as a new index does. It is remembered.",
+    ),
+    click.option(
         "--model-from", metavar="INDEX", help="Use that index's model, so that distances compare."
     ),
     click.option(

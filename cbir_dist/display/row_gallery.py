@@ -52,7 +52,15 @@ def rows_gallery(
 
 
 def _card(row: dict[str, Any], thumbnail: Thumbnail) -> Card:
-    value = f"{row['distance']:.4f}" if "distance" in row else ""
+    value = next((f"{row[name]:.4f}" for name in ("distance", "score") if name in row), "")
     notes = [row.get("old_path") and f"was {os.fsdecode(row['old_path'])}"]
+    notes.append(row.get("suggested") and f"looks like {row['suggested']}")
     note = "; ".join(filter(None, [*notes, row.get("changed_columns")]))
-    return Card(row.get("change", ""), value, row["path"], thumbnail, details_of(row), note=note)
+    return Card(
+        row.get("change") or row.get("issue", ""),
+        value,
+        row["path"],
+        thumbnail,
+        details_of(row),
+        note=note,
+    )

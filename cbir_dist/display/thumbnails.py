@@ -1,23 +1,19 @@
 """Small JPEGs of image files, decoded as the index saw them."""
 
 import base64
-import io
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from PIL import Image
-
-from cbir_dist.arrays import Pixels
+from cbir_dist.attributes.thumbnail import SIDE, working_pixels
+from cbir_dist.attributes.thumbnail import jpeg_of_pixels as jpeg_of_pixels
 from cbir_dist.errors import BadImageError
 from cbir_dist.images.decode import decode
 from cbir_dist.storage.files import ReadFailure
 from cbir_dist.storage.protocol import FileContent
 from cbir_dist.store.image_reader import ImageReader
 
-#: The longer side in pixels.
-SIDE = 280
 _DECODERS = 4
 
 
@@ -29,15 +25,8 @@ class Thumbnail:
     problem: str | None = None
 
 
-def jpeg_of_pixels(pixels: Pixels, side: int = SIDE) -> bytes:
-    image, buffer = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((side, side), Image.Resampling.LANCZOS)
-    image.save(buffer, "JPEG", quality=82)
-    return buffer.getvalue()
-
-
 def jpeg_of_file(data: bytes, side: int = SIDE) -> bytes:
-    return jpeg_of_pixels(decode(data, side * side // 2).pixels, side)
+    return jpeg_of_pixels(decode(data, working_pixels(side)).pixels, side)
 
 
 def data_url(jpeg: bytes) -> str:

@@ -11,6 +11,7 @@ from cbir_dist.images.formats import REVISION, decoder_version
 from cbir_dist.indexing.compute import Described
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.store import Segment
+from cbir_dist.store.records import THUMBNAIL
 from cbir_dist.store.segments import ROWS, Rows, read_rows
 
 #: The cells of a row of `ROWS`, by name.
@@ -21,7 +22,7 @@ _OF_CONTENT = ["sha256", "size", "width", "height", "taken"]
 class SegmentBuilder:
     def __init__(self, context: TaskContext) -> None:
         self._context = context
-        self._images: list[tuple[Cells, dict[str, Array]]] = []
+        self._images: list[tuple[Cells, dict[str, Array | bytes]]] = []
         self._skipped: list[Cells] = []
         self._originals: dict[str, Segment] = {}
         self._reused: dict[str, list[tuple[int, int]]] = defaultdict(list)
@@ -46,7 +47,7 @@ class SegmentBuilder:
         wanted = self._context.columns
         for folder, pairs in self._reused.items():
             segment, (positions, numbers) = self._originals[folder], zip(*pairs, strict=True)
-            held = wanted.keys() - segment.lacks(wanted)
+            held = wanted.keys() - segment.to_compute(wanted)
             copied = read_rows(self._context.store, segment, np.array(numbers), held)
             for i, cells in enumerate(copied.table.select(_OF_CONTENT).to_pylist()):
                 row, columns = self._images[positions[i]]
@@ -54,4 +55,8 @@ class SegmentBuilder:
                 for name in held:
                     columns.setdefault(name, copied.columns[name][i])
         table = pa.Table.from_pylist([row for row, _ in self._images] + self._skipped, ROWS)
-        return Rows(table, {n: np.array([held[n] for _, held in self._images]) for n in wanted})
+        return Rows(table, {name: self._column(name) for name in wanted})
+
+    def _column(self, name: str) -> Array:
+        values = [columns[name] for _, columns in self._images]
+        return np.array(values, object if name == THUMBNAIL else None)

@@ -40,6 +40,7 @@ def is_unchanged(
         return False
     return (
         (sources, tuple(segments)) == (head.sources, head.segments)
+        and start.attributes == head.attributes
         and [spec.descriptor.spec() for spec in start.specs] == [d.spec for d in head.descriptors]
         and [spec.model for spec in start.specs] == [d.model for d in head.descriptors]
         and not any(spec.needs_fit(0, request.refit) for spec in start.specs)

@@ -32,12 +32,16 @@ def compact(
     client: Client, context: TaskContext, sources: Sequence[Source], segments: Sequence[Segment]
 ) -> list[Segment]:
     """The segments that have the run's columns, with no other column and few deleted rows."""
+    wanted = context.columns
     segments = [
-        replace(s, columns={n: c for n, c in s.columns.items() if n in context.columns})
+        replace(s, columns={n: c for n, c in s.columns.items() if wanted.get(n) == c.version})
         for s in segments
-        if not s.lacks(context.columns)
+        if not s.lacks(wanted)
     ]
-    groups = list(choose_groups(segments))
+    alike = defaultdict(list)  # only segments with the same optional columns can merge
+    for segment in segments:
+        alike[segment.to_compute(wanted)].append(segment)
+    groups = [group for same in alike.values() for group in choose_groups(same)]
     grouped = {segment.folder for group in groups for segment in group}
     excluding = {source.id: source for source in sources if source.exclude}
     rest = [s for s in segments if s.deleted and s.source in excluding and s.folder not in grouped]
@@ -51,9 +55,8 @@ def compact(
 def choose_groups(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
     tiers = defaultdict(list)
     for segment in segments:
-        tiers[segment.source, (min(segment.live_rows, _SMALL).bit_length() + 1) // 2].append(
-            segment
-        )
+        size = (min(segment.live_rows, _SMALL).bit_length() + 1) // 2
+        tiers[segment.source, size].append(segment)
     for tier in tiers.values():
         small = [segment for segment in tier if segment.live_rows < _SMALL]
         merging = len(small) >= _FAN_IN
@@ -70,7 +73,8 @@ def holds_excluded(store: Store, sources: Mapping[str, Source], segment: Segment
 
 
 def merge(context: TaskContext, segments: Sequence[Segment]) -> Segment:
-    store, columns = context.checked_store(), context.columns
+    store, lacking = context.checked_store(), segments[0].to_compute(context.columns)
+    columns = {name: version for name, version in context.columns.items() if name not in lacking}
     pieces = [read_rows(store, s, np.flatnonzero(s.live()), columns) for s in segments]
     return write_segment(store, context.base, segments[0].source, columns, pieces)
 

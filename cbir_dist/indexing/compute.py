@@ -2,13 +2,15 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 from cbir_dist.arrays import Array, Pixels
+from cbir_dist.attributes import thumbnail
+from cbir_dist.attributes.quality import quality
 from cbir_dist.attributes.signature import signature
 from cbir_dist.descriptors import Descriptor, Extractor
 from cbir_dist.errors import BadImageError
@@ -17,9 +19,14 @@ from cbir_dist.indexing.batching import Batches
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.specs import FeatureSpec
 from cbir_dist.store import Store
-from cbir_dist.store.records import SIGNATURE, Stored
+from cbir_dist.store.records import QUALITY, SIGNATURE, THUMBNAIL, Stored
 
 _loading = threading.Lock()
+_ATTRIBUTES: dict[str, Callable[[Pixels], Array | bytes]] = {
+    SIGNATURE: signature,
+    QUALITY: quality,
+    THUMBNAIL: thumbnail.jpeg_of_pixels,
+}
 
 
 class Wanted(NamedTuple):
@@ -31,7 +38,7 @@ class Described(NamedTuple):
     width: int
     height: int
     taken: datetime | None
-    columns: dict[str, Array]
+    columns: dict[str, Array | bytes]
 
 
 class Postponed(NamedTuple):
@@ -48,7 +55,8 @@ class Describer:
     def __init__(self, context: TaskContext) -> None:
         self._context = context
         self._areas = {spec.column: spec.descriptor.working_pixels for spec in context.specs}
-        self._areas[SIGNATURE] = self._areas[context.specs[0].column]
+        self._areas[SIGNATURE] = self._areas[QUALITY] = self._areas[context.specs[0].column]
+        self._areas[THUMBNAIL] = thumbnail.working_pixels()
         #: By column; None for a descriptor that runs on the CPU.
         self._batches: dict[str, Batches | None] = {}
         self._connections = ExitStack()
@@ -56,7 +64,8 @@ class Describer:
     def __call__(self, files: Sequence[Wanted]) -> list[Described | str]:
         """For each file, its description or the reason to skip it.
 
-        Each descriptor sees the pixels that it would see alone, and the signature the default's.
+        Each descriptor sees the pixels that it would see alone. The signature and the quality
+        measures share the default's.
         """
         areas = self._areas
         outcomes: list[Described | str] = []
@@ -70,8 +79,8 @@ class Describer:
             image = next(iter(sizes.values()))
             outcomes.append(described := Described(image.width, image.height, image.taken, {}))
             decoded.append((described, {name: sizes[areas[name]] for name in columns}))
-            if SIGNATURE in columns:
-                described.columns[SIGNATURE] = signature(sizes[areas[SIGNATURE]].pixels)
+            for name in columns & _ATTRIBUTES.keys():
+                described.columns[name] = _ATTRIBUTES[name](sizes[areas[name]].pixels)
         for spec in self._context.specs:
             name = spec.column
             if due := [(row, images[name].pixels) for row, images in decoded if name in images]:

@@ -64,7 +64,7 @@ def run_isolating(
 def file_of(context: TaskContext, hashes: HashIndex, row: Cells, data: bytes) -> File:
     row.update(sha256=sha256(data).digest(), size=len(data))
     original = hashes.find(row["sha256"], data)
-    lacking = original[0].lacks(context.columns) if original else frozenset(context.columns)
+    lacking = original[0].to_compute(context.columns) if original else frozenset(context.columns)
     if context.specs[0].column in lacking:  # the signature follows the default's pixels
         lacking |= {SIGNATURE}
     return File(row, Wanted(data if lacking else b"", lacking), original)
@@ -91,6 +91,8 @@ def describe_into(
                 rows.append((row, outcome, original))
         describe.flush()  # only now does every description have all its columns
     for row, outcome, original in rows:
+        if isinstance(outcome, str) and original and not original[0].lacks(context.columns):
+            outcome = Postponed(outcome)  # an optional column is not worth an image's row
         if isinstance(outcome, Postponed):
             postponed.append((row, outcome))
         elif isinstance(outcome, str):

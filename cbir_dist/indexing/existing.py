@@ -82,7 +82,7 @@ def load_rows(
         rows = np.arange(segment.rows)
         is_image, misread = rows < segment.images, np.zeros(segment.rows, np.bool_)
         current = is_image | flags(pc.equal(table["decoder"], decoder_version()))
-        current &= not segment.lacks(context.columns)
+        current &= not segment.to_compute(context.columns)
         if position >= checked and (old := by_earlier_decoder(table[: segment.images])).any():
             luma = context.store.read_array(segment.columns[SIGNATURE])[:, :LUMA_BYTES]
             misread[is_image] = old & may_have_changed(table["path"][: segment.images], luma)

@@ -57,7 +57,7 @@ def load_hashes(context: TaskContext, placed: Sequence[Placed]) -> Array:
     parts = []
     for position, segment in placed:
         images = context.store.read_table(segment.table, ["sha256", "decoder"])[: segment.images]
-        first = len(segment.lacks(context.columns)) * _LACKS + position * _SEGMENT
+        first = len(segment.to_compute(context.columns)) * _LACKS + position * _SEGMENT
         entries = first + np.arange(segment.images) + by_earlier_decoder(images) * _EARLIER
         parts.append(np.column_stack([hash_words(images)[:, :2], entries.astype(np.uint64)]))
     return np.concatenate(parts)

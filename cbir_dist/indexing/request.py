@@ -32,6 +32,9 @@ class Request:
     params: dict[str, Any] = field(default_factory=dict)
     change_descriptor: bool = False
     model_from: View | None = None
+    #: Whether to keep these columns. None leaves an existing index as it is.
+    quality: bool | None = None
+    thumbnails: bool | None = None
     refit: Refit = "auto"
     max_failed: float = 0.01
     max_removed: float = 0.5

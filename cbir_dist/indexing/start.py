@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cbir_dist.attributes import signature
+from msgspec import structs
+
+from cbir_dist.attributes import quality, signature, thumbnail
 from cbir_dist.descriptors.ready_made import ReadyMade, no_pixels
 from cbir_dist.errors import UsageError
 from cbir_dist.indexing.damage import find_damage, without_damage
@@ -15,7 +17,14 @@ from cbir_dist.indexing.recorded_sources import requested_sources
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.specs import FeatureSpec, choose_specs
 from cbir_dist.store import Segment, Snapshot, Source, Store, history
-from cbir_dist.store.records import SIGNATURE, DescriptorRecord, Stored
+from cbir_dist.store.records import (
+    OPTIONAL,
+    QUALITY,
+    SIGNATURE,
+    THUMBNAIL,
+    DescriptorRecord,
+    Stored,
+)
 from cbir_dist.store.segments import finished_segments
 from cbir_dist.store.store import MARKER
 
@@ -30,6 +39,8 @@ class StartState:
     #: The descriptors and the sources that the next snapshot is to have.
     specs: tuple[FeatureSpec, ...]
     sources: tuple[Source, ...]
+    #: The name and version of each of its columns that belongs to no descriptor.
+    attributes: dict[str, str]
     #: Segments that were finished and never committed, by runs from snapshot `adopt_from` on.
     leftovers: tuple[Segment, ...]
     adopt_from: int
@@ -54,12 +65,6 @@ class StartState:
         return self.segments + self.leftovers
 
     @property
-    def attributes(self) -> dict[str, str]:
-        if self.head:
-            return self.head.attributes
-        return {} if self.sources[0].has_vectors else {SIGNATURE: signature.VERSION}
-
-    @property
     def columns(self) -> dict[str, str]:
         """The name and version of each column that every image is to have."""
         return {spec.column: spec.fingerprint for spec in self.specs} | self.attributes
@@ -81,21 +86,58 @@ def load_head(client: Client, store: Store, request: Request, adopt_from: int) -
     if not history.latest_number(store):
         sources = requested_sources((), request, store.storage_options)
         specs = choose_specs((), {}, _for_sources(request, sources))
-        return StartState(
-            None, specs, sources, tuple(finished_segments(store, 0, 0)), 0, request.max_failed
-        )
+        attributes = _attributes({QUALITY}, sources, request)
+        leftovers = tuple(finished_segments(store, 0, 0))
+        return StartState(None, specs, sources, attributes, leftovers, 0, request.max_failed)
 
     head = history.salvaged_head(store) if request.repair else history.head(store)
     damaged = find_damage(client, store, head) if request.repair else {}
-    head = without_damage(head, damaged, request)
+    head = without_damage(_without_damaged_extras(head, damaged), damaged, request)
     sources = requested_sources(head.sources, request, store.storage_options)
     specs = choose_specs(head.descriptors, damaged, _for_sources(request, sources))
+    attributes = _attributes(head.attributes, sources, request)
+    if not attributes.items() <= head.attributes.items():  # every shard must be read again
+        sources = tuple(structs.replace(source, shards=None) for source in sources)
     # What a vacuum has deleted is known only from the snapshots that have not expired.
     adopt_from = max(min(adopt_from, head.adopt_from), head.oldest - 1)
     finished = [] if request.repair else finished_segments(store, adopt_from, head.number)
     committed = {segment.folder for segment in head.segments}
     leftovers = tuple(segment for segment in finished if segment.folder not in committed)
-    return StartState(head, specs, sources, leftovers, adopt_from, request.max_failed)
+    return StartState(head, specs, sources, attributes, leftovers, adopt_from, request.max_failed)
+
+
+def _attributes(
+    usual: Collection[str], sources: Sequence[Source], request: Request
+) -> dict[str, str]:
+    """An optional column is kept if the request says so, or else if it is among the `usual`."""
+    if sources[0].has_vectors:
+        if request.quality or request.thumbnails:
+            option = "--quality" if request.quality else "--thumbnails"
+            raise UsageError(
+                f"{option} needs pixels, and this index holds only ready-made vectors; drop it."
+            )
+        return {}
+    attributes = {SIGNATURE: signature.VERSION}
+    for name, version, asked in (
+        (QUALITY, quality.VERSION, request.quality),
+        (THUMBNAIL, thumbnail.VERSION, request.thumbnails),
+    ):
+        if name in usual if asked is None else asked:
+            attributes[name] = version
+    return attributes
+
+
+def _without_damaged_extras(snapshot: Snapshot, damaged: Collection[str]) -> Snapshot:
+    """Damage to an optional column costs its segment that column, and not its rows."""
+    if not damaged:
+        return snapshot
+
+    def intact(segment: Segment) -> Segment:
+        columns = segment.columns.items()
+        kept = {n: c for n, c in columns if not (n in OPTIONAL and c.name in damaged)}
+        return structs.replace(segment, columns=kept)
+
+    return structs.replace(snapshot, segments=tuple(map(intact, snapshot.segments)))
 
 
 def _for_sources(request: Request, sources: Sequence[Source]) -> Request:

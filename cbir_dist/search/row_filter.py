@@ -14,7 +14,7 @@ from cbir_dist.locations import PathLike, absolute, join
 from cbir_dist.search.folders import check_folder
 from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.search.partition_cache import CacheSession
-from cbir_dist.search.sql import filter_text, parse_filter
+from cbir_dist.search.sql import filter_for, parse_filter
 from cbir_dist.store import Partition, Segment, View
 from cbir_dist.store.user_columns import metadata_types
 
@@ -44,9 +44,8 @@ class RowFilter:
             check_folder(view, prefix)
         if where is None:
             return cls(prefix)
-        where, types = filter_text(where), tuple(metadata_types(view.snapshot.sources).items())
-        parse_filter(where, types)
-        return cls(prefix, where, types)
+        types = tuple(metadata_types(view.snapshot.sources).items())
+        return cls(prefix, filter_for(view, where, types).text, types)
 
     def allowed(self, partition: Partition, session: CacheSession) -> Mask | None:
         """Which of the partition's rows a query may return; None for all."""
@@ -61,21 +60,24 @@ class RowFilter:
             return partition.live if segment.deleted_images else None
 
         def choose() -> Mask:
-            return self._choose(session.table(partition), partition.live)
+            return self._choose(session.table(partition), partition)
 
         if self.where and _VOLATILE.search(_QUOTED.sub("", self.where)):
             return choose()
-        key = self, segment.folder, segment.deleted, partition.source.root, partition.first_id
-        return session.cached(key, choose, len)
+        state = segment.folder, segment.deleted, partition.has_quality
+        return session.cached((self, state, partition.source.root, partition.first_id), choose, len)
 
-    def _choose(self, rows: pa.Table, live: Mask) -> Mask:
-        chosen = np.array(live)
+    def _choose(self, rows: pa.Table, partition: Partition) -> Mask:
+        chosen = np.array(partition.live)
         if self.under is not None:
             chosen &= pc.starts_with(rows["path"], self.under).to_numpy()
         if self.where is not None and chosen.any():
+            condition = parse_filter(self.where, self.types)
+            if condition.measures:
+                rows = condition.with_measures(rows, partition.quality())
             # The filter must not see a deleted row, whose value might make it fail.
             candidates = rows if chosen.all() else rows.filter(chosen)
-            chosen[chosen.copy()] = parse_filter(self.where, self.types).passes(candidates)
+            chosen[chosen.copy()] = condition.passes(candidates)
         return chosen
 
 

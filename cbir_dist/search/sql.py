@@ -10,9 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.arrays import Mask
+from cbir_dist.arrays import Array, Mask
+from cbir_dist.attributes.quality import MEASURES
 from cbir_dist.errors import UsageError
 from cbir_dist.sources.metadata import RESERVED
+from cbir_dist.store import View
+from cbir_dist.store.records import QUALITY
 from cbir_dist.store.user_columns import to_user_columns
 from cbir_dist.store.view import IMAGES
 
@@ -49,6 +52,28 @@ def filter_text(where: object) -> str:
     )
 
 
+def filter_for(view: View, where: object, types: tuple[tuple[str, str], ...]) -> "Filter":
+    """The filter, if this snapshot has the columns that it uses."""
+    condition = parse_filter(filter_text(where), types)
+    if condition.measures and QUALITY not in view.snapshot.attributes:
+        fix = "add them with `cbir update INDEX --quality`"
+        raise UsageError(
+            f"The filter uses {next(iter(condition.measures))}, and the index has no quality "
+            f"measures; {fix if view.snapshot.attributes else 'ready-made vectors have no pixels'}."
+        )
+    return condition
+
+
+def _measure_names(types: dict[str, str]) -> list[str]:
+    """A metadata column keeps its name, and a measure of that name gets the prefix `measured_`."""
+    taken, names = set(map(str.lower, types)), []
+    for name in MEASURES:
+        while name in taken:
+            name = f"measured_{name}"
+        names.append(name)
+    return names
+
+
 @lru_cache(128)
 def parse_filter(where: str, types: tuple[tuple[str, str], ...]) -> "Filter":
     return Filter(where, dict(types))
@@ -58,31 +83,42 @@ class Filter:
     """A checked condition on images whose metadata has the given types."""
 
     def __init__(self, where: str, types: dict[str, str]) -> None:
-        self._where, self._types = where, types
+        self.text, self._types = where, types
         #: By the name of the column that stands for each in `_condition`.
         self._operands: dict[str, _TextOperand] = {}
         with self._cursor() as cursor:
             tree = self._parse(cursor)
             for names in _columns_in(tree):
                 self._check_name(names)
-            empty = _relation(cursor, to_user_columns(IMAGES.empty_table(), types))
+            used = {names[-1].lower() for names in _columns_in(tree)}
+            #: The position in `MEASURES` of each quality measure that it uses, by its name here.
+            self.measures = {n: i for i, n in enumerate(_measure_names(types)) if n in used}
+            no_rows = self.with_measures(IMAGES.empty_table(), np.empty((0, len(MEASURES))))
+            empty = _relation(cursor, to_user_columns(no_rows, types))
             for node in list(_nodes(tree, stop_at=("LAMBDA", "SUBQUERY"))):
                 self._check_comparison(cursor, empty, node)
             self._condition = _sql(cursor, tree) if self._operands else where
-            empty = self._with_operands(cursor, to_user_columns(IMAGES.empty_table(), types))
+            empty = self._with_operands(cursor, to_user_columns(no_rows, types))
             for term in (_sql(cursor, term) for term in _terms(tree)):
                 if _type(empty, term) != "BOOLEAN":
                     raise UsageError(
                         f"In the filter {where!r}, {term} is not a condition on a row, "
                         "such as width > 800."
                     )
-        self.passes(IMAGES.empty_table())
+        self.passes(no_rows)
+
+    def with_measures(self, rows: pa.Table, quality: Array) -> pa.Table:
+        """The rows, with the measures that the filter uses. One that is not known is null."""
+        for name, position in self.measures.items():
+            values = pa.array(quality[:, position].astype(np.float32), from_pandas=True)
+            rows = rows.append_column(name, values)
+        return rows
 
     def passes(self, rows: pa.Table) -> Mask:
-        """Which of some rows, in the schema `IMAGES`, meet the condition."""
+        """Which of some rows, in the schema `IMAGES` and `with_measures`, meet the condition."""
         import duckdb
 
-        if "sha256" not in self._where.lower():  # turning the hashes into text is the slow part
+        if "sha256" not in self.text.lower():  # turning the hashes into text is the slow part
             rows = rows.drop_columns("sha256")
         table = to_user_columns(rows, self._types)
         with self._cursor() as cursor:
@@ -101,17 +137,18 @@ class Filter:
             raise self._error(str(error).splitlines()[0].rstrip(".!")) from error
 
     def _error(self, cause: str) -> UsageError:
+        columns = [*IMAGES.names[:-1], *self._types, *_measure_names(self._types)]
         return UsageError(
-            f"Cannot apply the filter {self._where!r}: {cause}. It is one SQL condition on the "
-            f"columns {', '.join([*IMAGES.names[:-1], *self._types])}; put text in single quotes, "
+            f"Cannot apply the filter {self.text!r}: {cause}. It is one SQL condition on the "
+            f"columns {', '.join(columns)}; put text in single quotes, "
             "and write numbers with no unit or thousands separator (size is in bytes)."
         )
 
     def _parse(self, cursor: Any) -> Node:
-        if mark := re.search(r"--|/\*|;|\x00", _QUOTED.sub(" ", self._where)):
+        if mark := re.search(r"--|/\*|;|\x00", _QUOTED.sub(" ", self.text)):
             raise self._error(f"SQL would ignore what follows {mark[0]!r}")
         # Parse in brackets, to refuse a clause such as LIMIT 5, and bare, to refuse `a) OR (b`.
-        for condition in (f"({self._where})", self._where):
+        for condition in (f"({self.text})", self.text):
             parsed = _syntax_tree(cursor, f"SELECT 1 WHERE {condition}")
             if parsed["error"]:
                 raise self._error(parsed["error_message"].splitlines()[0])
@@ -130,7 +167,7 @@ class Filter:
         if renamed := [c for c in self._types if re.fullmatch(f"(meta_)+{name}", c.lower())]:
             own = f", or {_TABLE}.{name} for the index's own" if name in IMAGES.names else ""
             raise UsageError(
-                f"In the filter {self._where!r}, {names[0]} is ambiguous; "
+                f"In the filter {self.text!r}, {names[0]} is ambiguous; "
                 f"write {' or '.join(renamed)} for the catalogue's column{own}."
             )
 

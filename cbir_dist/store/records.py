@@ -17,6 +17,9 @@ from cbir_dist.errors import NotAnIndexError
 FORMAT_VERSION = 2
 #: The column that every index has, besides those of its descriptors.
 SIGNATURE = "signature"
+QUALITY, THUMBNAIL = "quality", "thumbnail"
+#: An image that lacks one of these stays in the index, and gains it once its file can be read.
+OPTIONAL = frozenset({QUALITY, THUMBNAIL})
 SourceKind: TypeAlias = Literal["folder", "catalogue", "dataframe", "parts", "shard", "shards"]
 R = TypeVar("R", bound=Struct)
 
@@ -40,6 +43,7 @@ class StoredArray(Stored, frozen=True, omit_defaults=True):
     #: The checksum of its zarr.json. Only other programs read that, but for them it must be right.
     document: str
     #: A checksum for each run of rows, so that a part of the array can be read and checked.
+    #: For byte strings laid end to end, the end and the checksum of each.
     row_checksums: Stored | None = None
 
 
@@ -130,6 +134,10 @@ class Segment(Struct, frozen=True, omit_defaults=True):
         return self.keys or (self.first_path, self.last_path)
 
     def lacks(self, wanted: Mapping[str, str]) -> frozenset[str]:
+        """Those of `to_compute` without which its images cannot stay in the index."""
+        return self.to_compute(wanted) - OPTIONAL
+
+    def to_compute(self, wanted: Mapping[str, str]) -> frozenset[str]:
         """The names of the wanted columns that it does not have in the wanted version."""
         held = {name: column.version for name, column in self.columns.items()}
         return frozenset(n for n in wanted if self.images and held.get(n) != wanted[n])

@@ -15,6 +15,7 @@ from cbir_dist.metrics import metric_from_spec
 from cbir_dist.sources.listing import identities
 from cbir_dist.store import history
 from cbir_dist.store.records import (
+    THUMBNAIL,
     Column,
     ModelRecord,
     Segment,
@@ -66,8 +67,14 @@ def read_table(store: Store, segment: Segment, names: Sequence[str] = ROWS.names
 def read_rows(store: Store, segment: Segment, rows: Array, columns: Iterable[str]) -> Rows:
     """Copy rows of a segment. Any skipped files among `rows` must come last."""
     images = rows[rows < segment.images]
-    arrays = {n: store.read_array(segment.columns[n])[images] for n in columns if len(images)}
+    arrays = {n: _read_column(store, segment, n)[images] for n in columns if len(images)}
     return Rows(read_table(store, segment).take(rows), arrays)
+
+
+def _read_column(store: Store, segment: Segment, name: str) -> Array:
+    if name == THUMBNAIL:
+        return np.array(store.read_byte_strings(segment.columns[name]), object)
+    return store.read_array(segment.columns[name])
 
 
 def write_segment(
@@ -84,7 +91,8 @@ def write_segment(
     def write_column(name: str) -> Column:
         values = np.concatenate([piece.columns[name] for piece in pieces if piece.images])
         file = re.sub(r"\W", "_", name, flags=re.ASCII)
-        stored = store.write_array(f"{folder}/{file}.zarr", values[order.to_numpy()])
+        write = store.write_byte_strings if name == THUMBNAIL else store.write_array
+        stored = write(f"{folder}/{file}.zarr", values[order.to_numpy()])
         return Column(**asdict(stored), version=versions[name])
 
     segment = Segment(

@@ -2,17 +2,19 @@
 
 import io
 import os
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from xxhash import xxh3_64_digest
+from msgspec.structs import replace
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 from xxhash import xxh3_64_hexdigest as checksum
 
 from cbir_dist.arrays import Array
@@ -33,6 +35,8 @@ _IGNORED_NAMES = {SCRATCH, ".DS_Store", "Thumbs.db", "lost+found"}
 #: The rows that one of an array's row checksums covers.
 _CHECKED_ROWS = 16
 _MOST_RANGES = 8
+#: Where each of a run of byte strings ends, and its checksum.
+_ENTRY = np.dtype([("end", ">u8"), ("checksum", ">u8")])
 
 
 def new_name(folder: str, suffix: str = "") -> str:
@@ -206,6 +210,29 @@ class Store:
             data = (stamp in checked and self.read_if_present(file.name)) or self.read(file)
             checked.add(stamp)
         return np.frombuffer(data, file.dtype).reshape(file.shape)
+
+    def write_byte_strings(self, folder: str, strings: Sequence[bytes]) -> StoredArray:
+        """The strings end to end in one array, from which each can be read by range."""
+        stored = self.write_array(folder, np.frombuffer(b"".join(strings), np.uint8))
+        entries = zip(accumulate(map(len, strings)), map(xxh3_64_intdigest, strings), strict=True)
+        sums = self.write(f"{folder}/checksums", np.fromiter(entries, _ENTRY).tobytes())
+        return replace(stored, row_checksums=sums)
+
+    def read_byte_strings(self, file: StoredArray) -> list[bytes]:
+        assert file.row_checksums is not None
+        data, entries = self.read(file), np.frombuffer(self.read(file.row_checksums), _ENTRY)
+        return [bytes(data[start:end]) for start, end in pairwise([0, *entries["end"].tolist()])]
+
+    def read_byte_string(self, file: StoredArray, row: int) -> bytes:
+        """One of them, in two small requests."""
+        assert file.row_checksums is not None
+        span = _ENTRY.itemsize * max(row - 1, 0), _ENTRY.itemsize * (row + 1)
+        entries = np.frombuffer(self.read_range(file.row_checksums.name, *span), _ENTRY).tolist()
+        start, (end, expected) = entries[0][0] if row else 0, entries[-1]
+        data = self.read_range(file.name, start, min(end, file.shape[0]))
+        if xxh3_64_intdigest(data) != expected:
+            raise self.damaged(file.name, "fails its checksum")
+        return bytes(data)
 
     def _stamp(self, file: Stored) -> Hashable | None:
         if protocol_of(self.location) is None:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.arrays import Array, Floats, Mask
+from cbir_dist.attributes.quality import MEASURES, VERSION
 from cbir_dist.descriptors import Assets, Descriptor, Model, descriptor_from_spec, descriptor_names
 from cbir_dist.descriptors.ready_made import no_pixels
 from cbir_dist.errors import DamagedIndexError, NotAnIndexError, UsageError
@@ -22,7 +23,9 @@ from cbir_dist.store import history
 from cbir_dist.store.image_reader import ImageReader
 from cbir_dist.store.models import read_model
 from cbir_dist.store.records import (
+    QUALITY,
     SIGNATURE,
+    THUMBNAIL,
     DescriptorRecord,
     Segment,
     Snapshot,
@@ -32,6 +35,7 @@ from cbir_dist.store.records import (
 )
 from cbir_dist.store.segments import ROWS, read_table
 from cbir_dist.store.store import Store
+from cbir_dist.store.thumbnail_reader import ThumbnailReader
 
 #: What readers see of an image. `path` is absolute; `id` names the row within its snapshot.
 IMAGES = pa.schema(
@@ -54,8 +58,8 @@ def _reading(store: Store, number: int) -> Iterator[None]:
 class Partition:
     """One segment as a snapshot sees it. Small, so that a task can take it as an argument.
 
-    `table`, `features`, `signatures` and `block` have a row for each image of the segment,
-    deleted ones included; `live` says which count.
+    `table`, `features`, `signatures`, `quality` and `block` have a row for each image of the
+    segment, deleted ones included; `live` says which count.
     """
 
     store: Store
@@ -94,6 +98,21 @@ class Partition:
             raise no_pixels("Finding duplicates")
         with _reading(self.store, self.snapshot):
             return self.store.read_array(self.segment.columns[SIGNATURE])
+
+    @property
+    def has_quality(self) -> bool:
+        return not self.segment.to_compute({QUALITY: VERSION})
+
+    def quality(self) -> Floats:
+        """A column for each of `MEASURES`. It is NaN if the images have not been measured."""
+        if not self.has_quality:
+            return np.full((self.segment.images, len(MEASURES)), np.nan, np.float32)
+        with _reading(self.store, self.snapshot):
+            return self.store.read_array(self.segment.columns[QUALITY])
+
+    def thumbnail(self, row: int) -> bytes:
+        with _reading(self.store, self.snapshot):
+            return self.store.read_byte_string(self.segment.columns[THUMBNAIL], row)
 
     def block(self, checked: set[Hashable] | None = None) -> Block:
         with _reading(self.store, self.snapshot):
@@ -187,6 +206,8 @@ class View:
     @cached_property
     def reader(self) -> ImageReader:
         of_shards = [p for p in self.partitions if p.source.format and not p.source.has_vectors]
+        if stored := [p for p in self.partitions if THUMBNAIL in p.segment.columns]:
+            return ThumbnailReader(self.store.storage_options, of_shards, stored)
         return ImageReader(self.store.storage_options, of_shards)
 
     @cached_property

@@ -50,7 +50,7 @@ def load_labels(view: View, chosen: View, labels: Any) -> Labels:
     if isinstance(labels, str) and labels.lower() == "folder":
         rows = [(path, id_, path.rsplit("/", 2)[-2]) for path, id_, _ in _images(chosen)]
     elif column := _column_named(view, labels):
-        rows = [row for row in _images(chosen, column) if not _NO_LABEL.fullmatch(row[2])]
+        rows = [row for row in _images(chosen, column) if is_label(row[2])]
     else:
         images = list(_images(view))
         by_path, unmatched = _from_table(view, labels, {path: id_ for path, id_, _ in images})
@@ -59,7 +59,7 @@ def load_labels(view: View, chosen: View, labels: Any) -> Labels:
     if not rows:
         raise UsageError("None of the images has a label; check the labels and any filter.")
     paths, ids, texts = zip(*sorted(rows), strict=True)
-    name_of = _class_names(Counter(texts))
+    name_of = class_names(Counter(texts))
     names = sorted(set(name_of.values()))
     positions = {name: position for position, name in enumerate(names)}
     classes = [positions[name_of[text]] for text in texts]
@@ -84,7 +84,11 @@ def _column_named(view: View, labels: Any) -> GroupColumn | None:
     return GroupColumn.of(view, labels) if is_column or is_bare else None
 
 
-def _class_names(uses: Counter[str]) -> dict[str, str]:
+def is_label(text: str) -> bool:
+    return not _NO_LABEL.fullmatch(text)
+
+
+def class_names(uses: Counter[str]) -> dict[str, str]:
     """Each label's class, which is named by its most common spelling."""
     spellings = defaultdict(list)
     for label, _ in uses.most_common():
@@ -122,11 +126,7 @@ def _from_table(view: View, labels: Any, indexed: Mapping[str, int]) -> tuple[di
     key_of = cache(_class_key)
     for cell, value in rows:
         label = as_text(value)
-        if (
-            value is None
-            or (isinstance(value, float) and math.isnan(value))
-            or _NO_LABEL.fullmatch(label)
-        ):
+        if value is None or (isinstance(value, float) and math.isnan(value)) or not is_label(label):
             continue
         if not isinstance(cell, str | bytes | os.PathLike):
             raise SourceError(f"{name}: {cell!r} is not a path; give each label with its path.")

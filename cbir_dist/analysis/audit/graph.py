@@ -1,0 +1,158 @@
+"""The audit's passes over the partitions: draw a sample, average the classes, judge each image."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.analysis.audit.faults import pixel_faults, size_faults
+from cbir_dist.analysis.audit.outliers import Reference
+from cbir_dist.analysis.audit.wrong_labels import Classes, add_to_sums, numbered
+from cbir_dist.arrays import Array, Floats
+from cbir_dist.cluster import Cluster, gather, submit
+from cbir_dist.metrics import Metric
+from cbir_dist.search.group_column import GroupColumn
+from cbir_dist.search.subset import Runner, rows_of
+from cbir_dist.store import Partition, View
+from cbir_dist.store.segments import hash_words
+
+T = TypeVar("T")
+ISSUES = ("blurry", "dark", "overexposed", "blank", "tiny", "odd-shape", "outlier", "mislabelled")
+#: The sample is the images with the least content hashes, so it does not depend on partitions.
+_SAMPLE = 8192
+#: Each task that adds up classes returns a row for every class.
+_SUMMING_TASKS = 16
+_FOUND = np.dtype([("id", "i8"), ("issue", "i1"), ("score", "f4"), ("suggested", "i4")])
+#: A partition, and the class of each of its live images if labels are checked.
+Share = tuple[Partition, Array | None]
+
+
+@dataclass(frozen=True, eq=False)
+class _Norms:
+    """What is usual in the collection."""
+
+    reference: Reference
+    outlier_limit: float
+    #: The sample's widths and heights.
+    sizes: Array
+    classes: Classes | None
+
+
+def find_issues(runner: Runner, view: View, label: GroupColumn | None) -> pa.Table:
+    """The columns path, issue, score and suggested, then the rest of `IMAGES`."""
+    reference, sizes = _sample(runner, view)
+    names, classes, shares = list[str](), None, list[Share]((p, None) for p in view.partitions)
+    if label is not None:
+        names, numbers = numbered(runner.map(partial(_labels, label), view.partitions), label.name)
+        shares = list(zip(view.partitions, numbers, strict=True))
+        classes = _classes(runner, reference, len(names), shares)
+    norms = _Norms(reference, reference.limit(), sizes, classes)
+    found = np.concatenate(_map_sharing(runner, _judge, norms, shares))
+
+    rows = rows_of(runner, view, found["id"])
+    suggested = pa.array(found["suggested"], mask=found["suggested"] < 0)
+    own = {
+        "path": rows["path"],
+        "issue": found["issue"],
+        "score": found["score"],
+        "suggested": pa.array(names, pa.string()).take(suggested),
+    }
+    table = pa.table(own | {name: rows[name] for name in rows.column_names})
+    table = table.sort_by([("issue", "ascending"), ("score", "descending"), ("path", "ascending")])
+    return table.set_column(1, "issue", pa.array(ISSUES).take(table["issue"]))
+
+
+def _sample(runner: Runner, view: View) -> tuple[Reference, Array]:
+    hashes = np.concatenate(runner.map(_least_contents, view.partitions))
+    greatest = np.unique(hashes)[:_SAMPLE][-1]
+    parts = runner.map(partial(_sampled, view.metric, greatest), view.partitions)
+    contents, sizes, vectors = map(np.concatenate, zip(*parts, strict=True))
+    contents, firsts = np.unique(contents, return_index=True)
+    return Reference(view.metric, vectors[firsts], contents), sizes[firsts]
+
+
+def _least_contents(partition: Partition) -> Array:
+    return np.unique(_contents_and_sizes(partition)[0])[:_SAMPLE]
+
+
+def _sampled(metric: Metric, greatest: np.uint64, partition: Partition) -> tuple[Array, ...]:
+    contents, sizes = _contents_and_sizes(partition)
+    distinct, firsts = np.unique(contents, return_index=True)
+    rows = firsts[distinct <= greatest]
+    vectors = metric.vectors(partition.block(), np.flatnonzero(partition.live)[rows])
+    return contents[rows], sizes[rows], vectors
+
+
+def _labels(label: GroupColumn, partition: Partition) -> pa.DictionaryArray:
+    values = label.values(partition.table().filter(partition.live)).fill_null(b"")
+    folders = values.dictionary_encode()
+    if label != GroupColumn("folder", None):
+        return folders
+    # By name, so that train/cat and test/cat are one class.
+    names = [folder.rpartition(b"/")[2] for folder in folders.dictionary.to_pylist()]
+    return pa.array(names, pa.binary()).take(folders.indices).dictionary_encode()
+
+
+def _classes(runner: Runner, reference: Reference, count: int, shares: list[Share]) -> Classes:
+    centre = reference.vectors.mean(axis=0)
+    groups = [shares[i::_SUMMING_TASKS] for i in range(min(_SUMMING_TASKS, len(shares)))]
+    sums = runner.map(partial(_sums, reference.metric, centre, count), groups)
+    return Classes(centre, np.asarray(sum(sums), np.float32))
+
+
+def _sums(metric: Metric, centre: Floats, count: int, shares: list[Share]) -> Array:
+    sums = np.zeros((count, len(centre)))
+    for partition, classes in shares:
+        assert classes is not None
+        add_to_sums(sums, _vectors(metric, partition), classes, centre)
+    return sums
+
+
+def _judge(share: Share, shared: _Norms) -> Array:
+    """A `_FOUND` row for each issue of each image."""
+    partition, classes = share
+    contents, sizes = _contents_and_sizes(partition)
+    vectors = _vectors(shared.reference.metric, partition)
+    scores = {"outlier": shared.reference.scores(vectors, contents, shared.outlier_limit)}
+    if not partition.source.has_vectors:
+        scores |= pixel_faults(partition.quality()[partition.live])
+        scores |= size_faults(sizes, shared.sizes)
+    if shared.classes is not None and classes is not None:
+        scores["mislabelled"], others = shared.classes.scores(vectors, classes)
+    ids, parts = partition.first_id + np.flatnonzero(partition.live), []
+    for issue, score in scores.items():
+        rows = np.flatnonzero(score > 0)
+        parts.append(found := np.empty(len(rows), _FOUND))
+        found["id"], found["issue"], found["score"] = ids[rows], ISSUES.index(issue), score[rows]
+        found["suggested"] = others[rows] if issue == "mislabelled" else -1
+    return np.concatenate(parts)
+
+
+def _contents_and_sizes(partition: Partition) -> tuple[Array, Array]:
+    """The start of each live image's hash, and its width and height."""
+    rows = partition.columns(["path", "sha256", "width", "height"])[: partition.segment.images]
+    rows = rows.filter(partition.live)
+    sizes = [rows[name].fill_null(0).to_numpy() for name in ("width", "height")]
+    return hash_words(rows)[:, 0], np.column_stack(sizes)
+
+
+def _vectors(metric: Metric, partition: Partition) -> Floats:
+    return metric.vectors(partition.block(), np.flatnonzero(partition.live))
+
+
+def _map_sharing(
+    runner: Runner, task: Callable[..., T], shared: Any, items: Sequence[Any]
+) -> list[T]:
+    """Like `Runner.map`, with a large argument that goes to the cluster once, not in each task."""
+    if runner.client is None:
+        return runner.map(partial(task, shared=shared), items)
+    with Cluster(runner.client).connect() as client:
+        future = submit(client, _as_it_is, shared)
+        return gather(client, [submit(client, task, item, shared=future) for item in items])
+
+
+def _as_it_is(value: T) -> T:
+    return value

@@ -1,0 +1,85 @@
+"""Images that are far more like another class than like their own.
+
+Likeness is the cosine between an image and a class's mean, both measured from the collection's
+mean. An image is left out of its own class's mean, or a small class would vouch for it.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from cbir_dist.analysis.evaluation.labels import class_names, is_label
+from cbir_dist.arrays import Array, Floats
+from cbir_dist.errors import UsageError
+
+#: The time grows with the number of images times the number of classes.
+MAX_CLASSES = 30_000
+#: A smaller class has no mean to judge by. Its images are left alone, and it is never suggested.
+_LEAST_MEMBERS = 3
+#: A label is wrong if another class is more than this many times as like the image.
+_TIMES = 2
+_COSINES_AT_ONCE = 1 << 22
+
+
+def numbered(labels: Sequence[pa.DictionaryArray], column: str) -> tuple[list[str], list[Array]]:
+    """The names of the classes, and for each partition its images' positions in them, or -1."""
+    uses, texts = Counter[str](), []
+    for own in labels:
+        texts.append([text.decode(errors="backslashreplace") for text in own.dictionary.tolist()])
+        uses.update(dict(zip(texts[-1], np.bincount(own.indices).tolist(), strict=True)))
+    name_of = class_names(Counter({text: n for text, n in sorted(uses.items()) if is_label(text)}))
+    sizes = Counter[str]()
+    for text, name in name_of.items():
+        sizes[name] += uses[text]
+    names = sorted(name for name, size in sizes.items() if size >= _LEAST_MEMBERS)
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise UsageError(
+            f"Checking labels needs from 2 to {MAX_CLASSES:,} classes of at least {_LEAST_MEMBERS} "
+            f"images, and {column} gives {len(names):,}; check the label and any filter."
+        )
+    position = {name: number for number, name in enumerate(names)}
+    return names, [
+        np.array([position.get(name_of.get(t, ""), -1) for t in own_texts], np.int32)[own.indices]
+        for own_texts, own in zip(texts, labels, strict=True)
+    ]
+
+
+def add_to_sums(sums: Array, vectors: Floats, classes: Array, centre: Floats) -> None:
+    """Add each labelled image's direction from the centre to its class's row."""
+    rows = np.argsort(classes, kind="stable")[np.count_nonzero(classes < 0) :]
+    present, starts = np.unique(classes[rows], return_index=True)
+    sums[present] += np.add.reduceat(_unit(vectors[rows] - centre), starts, dtype=np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    centre: Floats
+    #: From `add_to_sums`.
+    sums: Floats
+
+    @cached_property
+    def _means(self) -> Floats:
+        return _unit(self.sums)
+
+    def scores(self, vectors: Floats, classes: Array) -> tuple[Array, Array]:
+        """Each image's score, which is above 0 for a wrong label, and the best other class."""
+        scores, others = np.zeros(len(vectors)), np.full(len(vectors), -1)
+        directions = _unit(vectors - self.centre)
+        own = np.einsum("ij,ij->i", directions, _unit(self.sums[classes] - directions))
+        due = np.flatnonzero((classes >= 0) & (_TIMES * own < 1))  # no cosine is above 1
+        step = _COSINES_AT_ONCE // len(self.sums)
+        for rows in (due[start : start + step] for start in range(0, len(due), step)):
+            cosines = directions[rows] @ self._means.T
+            cosines[np.arange(len(rows)), classes[rows]] = -np.inf
+            others[rows], best = cosines.argmax(axis=1), cosines.max(axis=1)
+            scores[rows] = (best > own[rows]) * (best - _TIMES * own[rows]) / (1 + _TIMES)
+        return scores, others
+
+
+def _unit(vectors: Floats) -> Floats:
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
+    return np.asarray(vectors / np.maximum(lengths, 1e-20))

@@ -1,0 +1,29 @@
+"""`cbir audit`."""
+
+from typing import Any
+
+import click
+
+import cbir_dist
+from cbir_dist.cli.options import cluster_options, index_argument, snapshot_option, using_option
+from cbir_dist.cli.output import say
+from cbir_dist.cli.rows import Output, row_options
+
+
+@click.command()
+@index_argument
+@click.option("--label", metavar="COLUMN|folder", help="Also look for wrong labels, in these.")
+@row_options("issues", "path", "issue", "score", "suggested")
+@using_option
+@snapshot_option
+@cluster_options
+def audit(index: str, label: str | None, where: str | None, output: Output, **options: Any) -> None:
+    """List faulty images, outliers and wrong labels, the worst of each issue first.
+
+    The faults are blurry, dark, overexposed, blank, tiny and odd-shape. No image is read.
+    """
+    with cbir_dist.open_index(index, **options) as opened:
+        found = opened.audit(label, where=where)
+    output.write(found, ["issue", "score", *["suggested"] * (label is not None), "path"])
+    counts = ", ".join(f"{count:,} {issue}" for issue, count in found.counts.items())
+    say(f"Audited {found.images:,} images: {counts or 'no issue'}.")
