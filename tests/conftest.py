@@ -17,6 +17,7 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testtest123",
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
+    CBIR_COMPILE_NOTICE="0",  # or a test's output would depend on the tests that ran before
 )
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck

@@ -1,5 +1,6 @@
 """Each use of Numba's private API. Run these before allowing a new release of it."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -7,8 +8,10 @@ import sys
 import numba
 import numpy as np
 import pytest
+from filelock import FileLock
 from numba.core.registry import cpu_target
 
+from cbir_dist import jit
 from cbir_dist.jit import cpu_features, first_bit, inline, kernel
 
 SCRIPT = """
@@ -19,6 +22,17 @@ def double(value):
     return 2 * value
 
 print(double(4), sum(double.stats.cache_hits.values()))
+"""
+KERNELS = """
+from cbir_dist.jit import kernel
+
+@kernel
+def first(value):
+    return value + 1
+
+@kernel
+def second(value):
+    return value + 2
 """
 
 
@@ -40,6 +54,57 @@ def test_a_second_process_compiles_nothing(tmp_path, writable):
     ]
     assert outputs == ["8 0\n", "8 1\n"]
     assert any(tmp_path.glob("cbir-dist-kernels-*")) != writable
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Kernels that no process has compiled, and no warm-ups."""
+    monkeypatch.setattr(jit, "_warm_ups", [])
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("kernels")
+    del sys.modules["kernels"]
+
+
+def lock_of(compiled):
+    """As another process would take it."""
+    return FileLock(compiled._cache.lock_file, timeout=0, thread_local=False)
+
+
+def test_a_waiting_process_warms_up_and_then_loads_what_the_other_compiled(module, tmp_path):
+    script = "import kernels, sys; sys.modules['cbir_dist.jit']._LOCK_SECONDS = 0; kernels.first(1)"
+    lock = lock_of(module.first)
+
+    @jit.warm_up
+    def let_the_other_finish():
+        subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, env=environment)
+        lock.release()
+
+    environment = os.environ | {"NUMBA_CACHE_DIR": "", "PYTHONPATH": os.pathsep.join(sys.path)}
+    jit.warm_up(lambda: 1 / 0)
+    jit.warm_up(lambda: (module.second(1), module.first(1), module.second(1.5)))
+    with lock:
+        assert module.first(1) == 2
+    assert (len(module.first.stats.cache_hits), len(module.first.stats.cache_misses)) == (1, 0)
+    assert module.second.signatures == [(numba.int64,)]  # that warm-up ended at the busy kernel
+
+
+def test_a_kernel_that_nobody_else_compiles_runs_no_warm_up(module):
+    jit.warm_up(lambda: module.second(1))
+    assert (module.first(1), module.second.signatures) == (2, [])
+
+
+def test_a_failed_compilation_frees_the_lock(module):
+    with pytest.raises(numba.TypingError):
+        module.first(None)
+    with lock_of(module.first):
+        assert not jit._compiling
+
+
+def test_a_cache_that_cannot_be_locked_still_works(module):
+    module.first._cache.lock_file.mkdir()
+    assert module.first(1) == 2
 
 
 def test_inlined_functions_and_first_bit():

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cbir_dist.cluster.local import LocalWorkers
+from cbir_dist.cluster.progress import compile_notice
 from cbir_dist.cluster.tasks import gather, submit
 from cbir_dist.errors import ClusterError, UnreadableSourceError, UsageError
 from cbir_dist.locations import reason_of
+from cbir_dist.messages import quiet
 from cbir_dist.version import __version__
 
 if TYPE_CHECKING:
@@ -57,9 +59,14 @@ class Cluster:
             yield connect()
 
     @contextmanager
-    def starting(self) -> Iterator[Callable[[], Client]]:
-        """`connect` in two steps, so that the caller can prepare while local workers start."""
+    def starting(self, progress: bool = True) -> Iterator[Callable[[], Client]]:
+        """`connect` in two steps, so that the caller can prepare while local workers start.
+
+        Without `progress`, the user is not told that kernels are being compiled.
+        """
         with ExitStack() as stack:
+            if not progress:
+                stack.enter_context(quiet())
             existing = self.existing_client()
             local = None if existing or self.scheduler else LocalWorkers(self.workers, stack)
 
@@ -71,6 +78,7 @@ class Cluster:
                         connect_to_scheduler(str(self.scheduler))
                     )
                 stack.enter_context(cluster_errors(client))
+                stack.enter_context(compile_notice(client))
                 if not local:
                     _check_cluster(client)
                     stack.enter_context(_with_hint_about_workers())

@@ -16,6 +16,8 @@ from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from cbir_dist.messages import NOTICE_VARIABLE
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -25,7 +27,7 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", 
 
 def start_module(module: str, stdout: int) -> subprocess.Popen[bytes]:
     """Run `python -m module` with this process's import path, one thread, and a pipe as stdin."""
-    environment = os.environ | dict.fromkeys(_THREAD_LIMITS, "1")
+    environment = os.environ | dict.fromkeys(_THREAD_LIMITS, "1") | {NOTICE_VARIABLE: "0"}
     environment["PYTHONPATH"] = os.pathsep.join(path or "." for path in sys.path)
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module],

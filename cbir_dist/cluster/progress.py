@@ -1,4 +1,4 @@
-"""Progress on stderr: one line redrawn for a person, an occasional line for a log."""
+"""Progress: one line redrawn for a person, an occasional line for a log."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import copy_context
 from types import TracebackType
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
+
+from cbir_dist.messages import COMPILING_TOPIC, in_notebook, progress_stream, say_compiling
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -28,7 +31,7 @@ class Progress:
 
     def __init__(self, label: str, total: int | None, unit: str, shown: bool) -> None:
         self._label, self._total, self._unit, self._shown = label, total, unit, shown
-        self._interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._interactive = sys.stderr.isatty() or in_notebook()
         self._lock = threading.Lock()
         self._started = self._drawn = time.monotonic()
         self._done = 0
@@ -59,7 +62,7 @@ class Progress:
         with self._lock:
             if self._shown:
                 line = f"\r{sentence:78}" if self._interactive else sentence
-                print(line, file=sys.stderr, flush=True)
+                print(line, file=progress_stream(), flush=True)
 
     def _draw(self, end: str) -> None:
         self._drawn = time.monotonic()
@@ -70,9 +73,8 @@ class Progress:
             line = tqdm.format_meter(
                 self._done, self._total, elapsed, prefix=self._label, unit=f" {self._unit}"
             )
-            print(
-                f"\r{line:78}" if self._interactive else line, end=end, file=sys.stderr, flush=True
-            )
+            line = f"\r{line:78}" if self._interactive else line
+            print(line, end=end, file=progress_stream(), flush=True)
 
 
 class Forecast:
@@ -111,15 +113,31 @@ def worker_progress(
     )
     with Progress(label, files, unit, shown) as progress:
 
-        def receive(event: tuple[float, tuple[int, float | None]]) -> None:
-            count, seconds = event[1]
+        def receive(report: tuple[int, float | None]) -> None:
+            count, seconds = report
             if sentence := forecast.add(count, seconds):
                 progress.say(f"{label} {sentence}")
             progress.advance(count)
 
-        client.subscribe_topic(topic, receive)
-        yield topic
-        client.unsubscribe_topic(topic)
+        with _subscribed(client, topic, receive):
+            yield topic
+
+
+def compile_notice(client: Client) -> AbstractContextManager[None]:
+    """Tell the user if a worker compiles kernels."""
+    return _subscribed(client, COMPILING_TOPIC, lambda _: say_compiling())
+
+
+@contextmanager
+def _subscribed(client: Client, topic: str, receive: Callable[[Any], None]) -> Iterator[None]:
+    # Events arrive on the client's thread. The context tells a notebook which cell is printing.
+    context = copy_context()
+    client.subscribe_topic(topic, lambda event: context.run(receive, event[1]))
+    try:
+        yield
+    finally:
+        if client.status == "running":
+            client.unsubscribe_topic(topic)
 
 
 def counted_for(
