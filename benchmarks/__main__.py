@@ -15,6 +15,7 @@ def main(rounds):
     failed = []
     for name, *arguments in (
         ["decode"],
+        ["first_run"],
         ["describe"],
         ["dinov2"],
         ["siglip"],

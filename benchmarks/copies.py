@@ -1,12 +1,13 @@
 """How often an edited copy of an indexed image finds that image first."""
 
 import io
+from statistics import mean
 
 import click
 from PIL import Image, ImageOps
 
 import cbir_dist
-from benchmarks.harness import CORES, Sample, data_folder, fresh, table
+from benchmarks.harness import CORES, Sample, data_folder, exit_on_misses, fresh, table, target
 from cbir_dist.cluster import Cluster
 
 DESCRIPTORS = ("cdh", "fusion", "hybrid")
@@ -35,6 +36,8 @@ def padded(image, number):
 
 
 EDITS = {"half size": halved, "cropped 5% a side": cropped, "padded 10% a side": padded}
+#: The least percentage for each edit.
+TARGETS = {"cdh": (95, None, None), "fusion": (98, 90, 90), "hybrid": (98, 98, 98)}
 
 
 def copy_of(path, edit, number):
@@ -50,6 +53,10 @@ def found_first(index, originals, copies):
     right = [hit.path == str(path) for hit, path in zip(hits, originals, strict=True)]
     samples = [right[start::ROUNDS] for start in range(ROUNDS)]
     return Sample([100 * sum(sample) / len(sample) for sample in samples])
+
+
+def judged(rates, least):
+    return rates if least is None else f"{rates}; mean {target(mean(rates.values), at_least=least)}"
 
 
 @click.command(help=__doc__)
@@ -76,7 +83,9 @@ def main(queries, descriptors):
                 )
                 index = cbir_dist.open_index(location, client=client)
                 rates = [found_first(index, originals, edited) for edited in copies]
-                row(name, str(len(originals)), f"`{descriptor}`", *rates)
+                cells = map(judged, rates, TARGETS[descriptor])
+                row(name, str(len(originals)), f"`{descriptor}`", *cells)
+    exit_on_misses()
 
 
 if __name__ == "__main__":

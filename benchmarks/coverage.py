@@ -6,7 +6,7 @@ import pandas as pd
 
 import cbir_dist
 from benchmarks.corel import collection
-from benchmarks.harness import CORES, fresh, hardware, table
+from benchmarks.harness import CORES, exit_on_misses, fresh, hardware, table, target
 from cbir_dist.cluster import Cluster
 
 SIZES = (50, 100, 200)
@@ -39,15 +39,20 @@ def main(descriptor, skews):
             for size in SIZES:
                 found[size].append(len({row["label"] for row in index.sample(size)}))
     title = f"Classes covered, of 100, among {len(rows):,} images ({descriptor})"
-    with table(title, "sample", "`cbir sample`: mean (range)", "random: mean ± s.d.") as row:
+    with table(
+        title, "sample", "`cbir sample`: mean (range)", "random: mean ± s.d.", "gain"
+    ) as row:
         for size, ours in found.items():
             draws = [random.choice(classes[rows], size, False) for _ in range(RANDOM_SAMPLES)]
             chance = [len(set(draw)) for draw in draws]
+            gain = np.mean(ours) - np.mean(chance)
             row(
                 size,
                 f"{np.mean(ours):.1f} ({min(ours)}–{max(ours)})",
                 f"{np.mean(chance):.1f} ± {np.std(chance):.1f}",
+                target(gain, at_least=1) if size == max(SIZES) else gain,
             )
+    exit_on_misses()
 
 
 if __name__ == "__main__":

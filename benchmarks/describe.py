@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from benchmarks.corel import collection, decoded
-from benchmarks.harness import hardware, side_by_side, table
+from benchmarks.harness import exit_on_misses, hardware, side_by_side, table, target
 from cbir_dist.descriptors.cdh import Cdh
 from cbir_dist.descriptors.registry import get_descriptor
 from tests.descriptors.cdh_reference import reference_cdh
@@ -12,6 +12,8 @@ from tests.descriptors.cdh_reference import reference_cdh
 DESCRIPTORS = ("hybrid", "fusion", "cdh", "hcs-1", "hcs-2", "hcs-3", "hcs-4")
 COLLECTIONS = {"corel10k": "187x126", "corel1k": "384x256"}
 IMAGES, ROUNDS = 50, 7
+#: The most that describing may cost: ms an image, and ns a decoded pixel.
+TARGETS = {"fusion": (0.6, None), "cdh": (None, 15)}
 
 
 def sample(name):
@@ -36,7 +38,9 @@ def one_by_one(function):
 
 def every_descriptor():
     title = "Describing, resampling included; median (range)"
-    with table(title, "descriptor", "original", "ms an image", "ns a decoded pixel") as row:
+    with table(
+        title, "descriptor", "original", "ms an image", "ns a decoded pixel", "target"
+    ) as row:
         for name in DESCRIPTORS:
             descriptor = get_descriptor(name)
             extract = descriptor.extractor(descriptor.create_assets())
@@ -44,7 +48,10 @@ def every_descriptor():
                 images = decoded(sample(folder), descriptor)
                 cost = side_by_side(ROUNDS, ns=partial(nanoseconds_a_pixel, extract, images))["ns"]
                 megapixels = pixels_in(images) / len(images) / 1e6
-                row(f"`{name}`", size, cost.map(megapixels.__mul__), cost)
+                costs = cost.map(megapixels.__mul__), cost
+                bounds = zip(costs, TARGETS.get(name, ()), strict=False)
+                judged = [target(sample.median, at_most=most) for sample, most in bounds if most]
+                row(f"`{name}`", size, *costs, "".join(judged))
 
 
 def against_the_reference():
@@ -59,10 +66,12 @@ def against_the_reference():
                     ours=partial(nanoseconds_a_pixel, one_by_one(ours), images),
                     plain=partial(nanoseconds_a_pixel, one_by_one(plain), images[::10]),
                 )
-                row(space, size, *costs.values(), costs["plain"].median / costs["ours"].median)
+                ratio = costs["plain"].median / costs["ours"].median
+                row(space, size, *costs.values(), target(ratio, at_least=10))
 
 
 if __name__ == "__main__":
     print(hardware())
     every_descriptor()
     against_the_reference()
+    exit_on_misses()

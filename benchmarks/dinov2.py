@@ -15,6 +15,7 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
+from benchmarks.harness import exit_on_misses, number, target
 from cbir_dist.descriptors.dinov2 import Dinov2
 from cbir_dist.images.decode import decode
 
@@ -51,9 +52,9 @@ def in_turns(loops, files, rounds):
     times = {name: [] for name in loops}
     for describe in loops.values():
         describe(files[:1])
-    for number in range(rounds):
+    for turn in range(rounds):
         for name, describe in loops.items():
-            times[name].append(milliseconds(describe, files[number :: len(files) // BATCH]))
+            times[name].append(milliseconds(describe, files[turn :: len(files) // BATCH]))
     return times
 
 
@@ -77,15 +78,18 @@ def main():
     loops = {PLAIN: plain_loop(1), f"the same in batches of {BATCH}": plain_loop(BATCH), **scored}
     times = in_turns(loops, files, ROUNDS)
 
-    print("| loop | CPU ms an image: median (range) | speed-up | Corel-1000 P@20 |")
+    print("| loop | CPU ms an image: median (range) | speed-up | Corel-1000 P@20, % |")
     print("|---|---|---|---|")
     for name, values in times.items():
         median = statistics.median(values)
-        score = f"{precision_at_20(scored[name], files, labels):.1%}" if name in scored else ""
+        speed_up, score = statistics.median(times[PLAIN]) / median, ""
+        if name in scored:
+            score = target(100 * precision_at_20(scored[name], files, labels), at_least=97)
         print(
             f"| {name} | {median:.1f} ({min(values):.1f} to {max(values):.1f}) "
-            f"| {statistics.median(times[PLAIN]) / median:.2f}x | {score} |"
+            f"| {target(speed_up, at_least=3) if name in scored else number(speed_up)} | {score} |"
         )
+    exit_on_misses()
 
 
 if __name__ == "__main__":

@@ -11,13 +11,23 @@ import numpy as np
 
 import cbir_dist
 from benchmarks.corel import collection, decoded, precisions
-from benchmarks.harness import data_folder, fresh, seconds, side_by_side, table
+from benchmarks.harness import (
+    data_folder,
+    exit_on_misses,
+    fresh,
+    seconds,
+    side_by_side,
+    table,
+    target,
+)
 from benchmarks.vectors import Derived
 from cbir_dist.descriptors.hcs import Hcs1, Hcs2, Hcs3, Hcs4
 from cbir_dist.descriptors.hcs.measurements import layer_measurements, literal_similarities
 from tests.descriptors.ranking import describe, feature_distances
 
 DIMENSIONS = 64
+#: The published P@20 on Corel-1000, which `dimensions` must reach.
+TARGETS = {Hcs2: 78.4, Hcs3: 76.2, Hcs4: 80.1}
 LITERAL = "colour alone, Eq. 27 on whole measurements"
 #: Whole measurements are slow to compare, so only every so many of them are queries.
 EVERY = 5
@@ -69,8 +79,11 @@ def projected():
         for kind, row in cells.items():
             features = widest[kind.layers][:, : sum(kind().parts(kind().create_assets()).values())]
             scores = precisions(kind(dimensions=DIMENSIONS), features, classes, k)
-            splits = [scores[classes % 2 == odd] for odd in (0, 1)]
-            row += [f"{part.mean():.1f}" for part in ([scores] if name == "corel1k" else splits)]
+            if name == "corel10k":
+                row += [scores[classes % 2 == odd].mean() for odd in (0, 1)]
+            else:
+                score = scores.mean()
+                row.append(target(score, at_least=TARGETS[kind]) if kind in TARGETS else score)
     headings = "model", "Corel-1000 P@20", "Corel-10K P@12, even classes", "odd classes"
     with table(f"With `dimensions={DIMENSIONS}`, in %", *headings) as row:
         for kind, scores in cells.items():
@@ -103,6 +116,7 @@ PARTS = {part.__name__: part for part in (literal, projected, queries)}
 def main(only):
     for name in only:
         PARTS[name]()
+    exit_on_misses()
 
 
 if __name__ == "__main__":

@@ -12,7 +12,18 @@ from pathlib import Path
 
 import click
 
-from benchmarks.harness import CBIR, CORES, data_folder, fresh, run, seconds, side_by_side, table
+from benchmarks.harness import (
+    CBIR,
+    CORES,
+    data_folder,
+    exit_on_misses,
+    fresh,
+    run,
+    seconds,
+    side_by_side,
+    table,
+    target,
+)
 from benchmarks.inputs import collection
 
 PEERS = Path(__file__).parent / "peers"
@@ -74,7 +85,7 @@ def workers():
     yield folder.name, partial(ours, folder), {"cbir-dist with 1 worker": (alone, 1.8)}
     # What a second core gives here to a loop with nothing to share.
     loop = partial(peer, "imagehash_loop", collection("photos", 10_000))
-    yield "control: the ImageHash loop", loop, {"itself on 1 core": (partial(loop, 1), "")}
+    yield "control: the ImageHash loop", loop, {"itself on 1 core": (partial(loop, 1), None)}
 
 
 def thumbnails():
@@ -96,7 +107,7 @@ def hybrid():
     folder, few = collection("photos", COUNTS["photos"]), collection("photos", 5_000)
     rivals = {
         "imagededup CNN (on 5,000, less start-up)": (partial(cnn, few), 5),
-        "`fusion`": (partial(ours, folder), ""),
+        "`fusion`": (partial(ours, folder), None),
     }
     yield f"{folder.name}, with `hybrid`", partial(ours, folder, "hybrid"), rivals
     folder = collection("camera", COUNTS["camera"])
@@ -114,7 +125,8 @@ def first_query():
     with table(
         "`cbir query` on Corel-1000, seconds", *map("`{}`".format, queries), "target"
     ) as row:
-        row(*side_by_side(7, **queries).values(), 1.2)
+        times = side_by_side(7, **queries)
+        row(*times.values(), target(times["hybrid"].median, at_most=1.2))
 
 
 RACES = {races.__name__: races for races in (photos, workers, thumbnails, camera, hybrid, corel)}
@@ -128,15 +140,17 @@ def main(rounds, only):
         sys.exit("Set CBIR_PEER_PYTHON, or give --only corel.")
     for descriptor in ("cdh", "fusion", "hybrid"):  # kernels compile once for each installation
         ours(data_folder() / "corel1k", descriptor)
-    headings = "input", "against", "theirs", "ours", "ratio", "target"
+    headings = "input", "against", "theirs", "ours", "ratio"
     with table("Indexing, images a second", *headings) as row:
         for name, our_run, rivals in (race for kind in only for race in RACES[kind]()):
             rates = side_by_side(rounds, ours=our_run, **{n: r for n, (r, _) in rivals.items()})
-            for rival, (_, target) in rivals.items():
+            for rival, (_, least) in rivals.items():
                 ratio = rates["ours"].median / rates[rival].median
-                row(name, rival, rates[rival], rates["ours"], ratio, target)
+                judged = target(ratio, at_least=least) if least else ratio
+                row(name, rival, rates[rival], rates["ours"], judged)
     if "hybrid" in only:
         first_query()
+    exit_on_misses()
 
 
 if __name__ == "__main__":

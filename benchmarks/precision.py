@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 import cbir_dist
-from benchmarks.harness import CORES, data_folder, fresh, table
+from benchmarks.harness import CORES, data_folder, exit_on_misses, fresh, table, target
 from cbir_dist.cluster import Cluster
 
 PAGE = Path(__file__).parents[1] / "docs/descriptors.md"
@@ -25,6 +25,16 @@ PAPERS = {
     "hybrid": ("", "", ""),
     "dinov2": ("", "", ""),
 }
+#: The least precision on the same three, with the query counted. benchmarks.hcs_settings holds
+#: the other `hcs` models to the paper's figures, which they reach only with `dimensions`.
+TARGETS = {
+    "cdh": (None, 62.64, 57),
+    "hcs-1": (75.6, None, None),
+    "fusion": (82, 77, 68),
+    "hybrid": (94, None, 88),
+    "dinov2": (97, None, None),
+}
+HEADINGS = "Corel-1000 P@20", "Corel-5K P@12", "Corel-10K P@12"
 
 
 def percent(share):
@@ -57,7 +67,7 @@ def measure(client, descriptor):
     data, (paper_1k, paper_5k, paper_10k) = data_folder(), PAPERS[descriptor]
     options = {"descriptor": descriptor, "client": client, "progress": False}
     cbir_dist.build(data / "corel1k", location := fresh("precision"), **options)
-    on_1k, _ = precisions(cbir_dist.open_index(location), 20, paper_1k)
+    on_1k, scores_1k = precisions(cbir_dist.open_index(location), 20, paper_1k)
 
     before = sum(client.run(time.process_time).values())
     images = cbir_dist.build(data / "corel10k", fresh("precision"), **options).total
@@ -67,11 +77,16 @@ def measure(client, descriptor):
     on_10k, scores = precisions(index, 12, paper_10k)
 
     cbir_dist.update(location, exclude=map(str, range(50, 100)), refit="now", **options)
-    on_5k, _ = precisions(cbir_dist.open_index(location), 12, paper_5k)
+    on_5k, scores_5k = precisions(cbir_dist.open_index(location), 12, paper_5k)
     cells = [on_1k, on_5k, on_10k, cpu / images * 1e3, size / images]
     splits = [np.mean([s.precision for s in [*scores.classes.values()][odd::2]]) for odd in (0, 1)]
     expanded = index.evaluate(count_query=True, expand=True).precision
-    return cells, [*map(percent, splits), percent(expanded), feedback(index)]
+    found = zip(HEADINGS, (scores_1k, scores_5k, scores), TARGETS.get(descriptor, ()), strict=False)
+    judged = {name: target(100 * s.precision, at_least=least) for name, s, least in found if least}
+    if descriptor == "fusion":
+        judged["points from `--expand`"] = target(100 * (expanded - scores.precision), at_least=2)
+        judged["bytes an image"] = target(size / images, at_most=5000)
+    return cells, [*map(percent, splits), percent(expanded), feedback(index)], judged
 
 
 @click.command(help=__doc__)
@@ -81,13 +96,7 @@ def main(descriptors):
     with Cluster(workers=CORES).connect() as client:
         rows = {name: measure(client, name) for name in descriptors or PAPERS}
     titles = {
-        "Precision and cost": (
-            "Corel-1000 P@20",
-            "Corel-5K P@12",
-            "Corel-10K P@12",
-            "ms an image",
-            "bytes an image",
-        ),
+        "Precision and cost": (*HEADINGS, "ms an image", "bytes an image"),
         "Corel-10K P@12 in detail": (
             "even classes",
             "odd classes",
@@ -104,6 +113,11 @@ def main(descriptors):
     if not descriptors:
         between_marks = r"(?s)(?<=<!-- measured -->\n).*(?=<!-- end -->)"
         PAGE.write_text(re.sub(between_marks, lambda _: text.getvalue() + "\n", PAGE.read_text()))
+    with table("Targets", "descriptor", "figure", "measured") as row:
+        for name, (*_, judged) in rows.items():
+            for figure in judged.items():
+                row(f"`{name}`", *figure)
+    exit_on_misses()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import cbir_dist
-from benchmarks.harness import CBIR, CORES, fresh, run, seconds, side_by_side, table, watched
+from benchmarks.harness import (
+    CBIR,
+    CORES,
+    exit_on_misses,
+    fresh,
+    run,
+    seconds,
+    side_by_side,
+    table,
+    target,
+    watched,
+)
 from benchmarks.indexing import PEERS, ours
 from benchmarks.inputs import collection
 from cbir_dist.cluster import Cluster
@@ -51,13 +62,11 @@ def containers(rounds):
         )
         return report.total / report.seconds
 
-    with table(
-        "Images a second", "tar shards", "against", "theirs", "ours", "ratio", "target"
-    ) as row:
+    with table("Images a second", "tar shards", "against", "theirs", "ours", "ratio") as row:
 
-        def race(name, our_run, rival, their_run, target):
+        def race(name, our_run, rival, their_run, least):
             ours, theirs = side_by_side(rounds, ours=our_run, theirs=their_run).values()
-            row(name, rival, theirs, ours, ours.median / theirs.median, target)
+            row(name, rival, theirs, ours, target(ours.median / theirs.median, at_least=least))
 
         race("on disk", partial(ours, shards), "loose files", partial(ours, folder), 1)
         race("`hybrid`", partial(ours, shards, "hybrid"), "a DataLoader loop", loop, 2)
@@ -81,8 +90,10 @@ def vectors(rounds):
         theirs=lambda: seconds(run, sys.executable, "-c", LANCEDB, folder, fresh("lance")),
         ours=lambda: seconds(run, *CBIR, *index, fresh("index")),
     )
-    with table("A million vectors, whole processes", "LanceDB, s", "ours, s", "client MB") as row:
-        row(*times.values(), watched(*index, fresh("index"))[2])
+    headings = "LanceDB, s", "ours, s", "ratio", "client MB"
+    with table("A million vectors, whole processes", *headings) as row:
+        ratio = times["theirs"].median / times["ours"].median
+        row(*times.values(), target(ratio, at_least=1), watched(*index, fresh("index"))[2])
 
 
 def catalogue(_):
@@ -94,9 +105,9 @@ def catalogue(_):
         rows = pa.table({"path": paths, "version": ["1"] * len(paths), "sku": numbers})
         pq.write_table(rows, folder / f"{part:02d}.parquet", 100_000)
     options = "--to", fresh("index"), "--descriptor", "fusion", "--dry-run"
-    report, *costs = watched("index", folder, *options)
+    report, took, client, worker = watched("index", folder, *options)
     with table("A catalogue's listing and diff", "rows", "s", "client MB", "worker MB") as row:
-        row(report["added"], *costs)
+        row(report["added"], took, target(client, at_most=500), worker)
 
 
 PARTS = {part.__name__: part for part in (containers, vectors, catalogue)}
@@ -108,6 +119,7 @@ PARTS = {part.__name__: part for part in (containers, vectors, catalogue)}
 def main(rounds, only):
     for name in only:
         PARTS[name](rounds)
+    exit_on_misses()
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 import cbir_dist
 from benchmarks.dinov2 import BATCH, in_turns, ours
+from benchmarks.harness import exit_on_misses, number, target
 from cbir_dist.descriptors.siglip import Siglip
 
 ROUNDS, EACH = 3, 3
@@ -83,9 +84,10 @@ def compare_speed(plain, describe, files):
     print("| loop | CPU ms an image: median (range) | times as long |\n|---|---|---|")
     for name, values in times.items():
         median = statistics.median(values)
+        ratio = median / statistics.median(times["`siglip`"])
         print(
             f"| {name} | {median:.0f} ({min(values):.0f} to {max(values):.0f}) "
-            f"| {median / statistics.median(times['`siglip`']):.2f} |"
+            f"| {number(ratio) if name == '`siglip`' else target(ratio, at_least=3)} |"
         )
 
 
@@ -108,7 +110,8 @@ def query_corel_1000(index):
             seconds.append((time.perf_counter() - start[0], time.process_time() - start[1]))
             right += [Path(path).parent.name == folder for path in paths]
         wall, cpu = np.median(seconds, axis=0)
-        print(f"Corel-1000, {name}: P@20 {np.mean(right):.1%}; {wall:.2f} s, {cpu:.2f} s of CPU")
+        score, took = target(100 * np.mean(right), at_least=95), target(wall, at_most=0.3)
+        print(f"Corel-1000, {name}: P@20 in % {score}; seconds {took}, of CPU {cpu:.2f}")
 
 
 @click.command(help=__doc__)
@@ -125,13 +128,15 @@ def main(location, full):
     describe = ours(descriptor)
     compare_speed(plain, describe, files)
 
-    folders = [sorted(data.glob(f"corel10k/{number:02}/*.jpg")) for number in SUBJECTS]
+    folders = [sorted(data.glob(f"corel10k/{subject:02}/*.jpg")) for subject in SUBJECTS]
     few = [path.read_bytes() for folder in folders for path in folder[20::30]]
     labels = np.repeat(np.arange(len(SUBJECTS)), EACH)
     queries = descriptor.embed_text(list(SUBJECTS.values()), descriptor.create_assets())
+    scores = []
     for name, loop in {"transformers": plain.images, "`siglip`": describe}.items():
-        score = precision(loop, few, labels, queries, EACH)
+        scores.append(score := precision(loop, few, labels, queries, EACH))
         print(f"{len(SUBJECTS)} classes of Corel-10K, {name}: P@{EACH} {score:.1%}", flush=True)
+    print("Points lost:", target(100 * (scores[0] - scores[1]), at_most=3))
     if full:
         labels = np.array([list(PHRASES).index(path.parent.name) for path in paths])
         score = precision(plain.images, files, labels, plain.texts(PHRASES.values()), 20)
@@ -141,6 +146,7 @@ def main(location, full):
         if not location:
             cbir_dist.build(data / "corel1k", folder, descriptor="siglip")
         query_corel_1000(cbir_dist.open_index(location or folder))
+    exit_on_misses()
 
 
 if __name__ == "__main__":
