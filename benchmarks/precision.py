@@ -1,4 +1,4 @@
-"""Every descriptor on the Corel collections, beside the papers. Rewrites docs/descriptors.md."""
+"""Every descriptor on the Corel collections, beside the papers. Rewrites two pages' tables."""
 
 import contextlib
 import io
@@ -13,7 +13,7 @@ import cbir_dist
 from benchmarks.harness import CORES, data_folder, exit_on_misses, fresh, table, target
 from cbir_dist.cluster import Cluster
 
-PAGE = Path(__file__).parents[1] / "docs/descriptors.md"
+DOCS = Path(__file__).parents[1] / "docs"
 #: Corel-1000 P@20, Corel-5K P@12 and Corel-10K P@12 as published.
 PAPERS = {
     "cdh": ("", 62.64, 51.06),
@@ -35,6 +35,14 @@ TARGETS = {
     "dinov2": (97, None, None),
 }
 HEADINGS = "Corel-1000 P@20", "Corel-5K P@12", "Corel-10K P@12"
+TABLES = [
+    (DOCS / "descriptors.md", "Precision and cost", (*HEADINGS, "ms an image", "bytes an image")),
+    (
+        DOCS / "internals/precision.md",
+        "Corel-10K P@12 in detail",
+        ("even classes", "odd classes", "with `--expand`", "one round of feedback"),
+    ),
+]
 
 
 def percent(share):
@@ -95,24 +103,17 @@ def main(descriptors):
     """With DESCRIPTORS, only prints their rows."""
     with Cluster(workers=CORES).connect() as client:
         rows = {name: measure(client, name) for name in descriptors or PAPERS}
-    titles = {
-        "Precision and cost": (*HEADINGS, "ms an image", "bytes an image"),
-        "Corel-10K P@12 in detail": (
-            "even classes",
-            "odd classes",
-            "with `--expand`",
-            "one round of feedback",
-        ),
-    }
-    with contextlib.redirect_stdout(io.StringIO()) as text:
-        for part, (title, headings) in enumerate(titles.items()):
-            with table(title, "descriptor", *headings) as row:
-                for name, cells in rows.items():
-                    row(f"`{name}`", *cells[part])
-    print(text.getvalue())
-    if not descriptors:
-        between_marks = r"(?s)(?<=<!-- measured -->\n).*(?=<!-- end -->)"
-        PAGE.write_text(re.sub(between_marks, lambda _: text.getvalue() + "\n", PAGE.read_text()))
+    for part, (page, title, headings) in enumerate(TABLES):
+        with (
+            contextlib.redirect_stdout(io.StringIO()) as text,
+            table(title, "descriptor", *headings) as row,
+        ):
+            for name, cells in rows.items():
+                row(f"`{name}`", *cells[part])
+        print(text.getvalue())
+        if not descriptors:
+            before, _, after = re.split("<!-- measured -->|<!-- end -->", page.read_text())
+            page.write_text(f"{before}<!-- measured -->\n{text.getvalue()}\n<!-- end -->{after}")
     with table("Targets", "descriptor", "figure", "measured") as row:
         for name, (*_, judged) in rows.items():
             for figure in judged.items():

@@ -203,7 +203,7 @@ def test_with_64_dimensions_the_papers_figures_are_reached(data):
 
 
 def test_the_documented_reconstruction_recovers_a_layer():
-    page = (Path(__file__).parents[2] / "docs" / "hcs.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/internals/hcs-method.md").read_text(encoding="utf-8")
     (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(example, names := {})
     layer, recovered = names["layer"], names["recovered"]
