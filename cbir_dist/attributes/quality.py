@@ -1,30 +1,189 @@
-"""Measures of an image's focus and exposure, which `cbir audit` and filters use."""
+"""Measures of an image's focus and exposure, which `cbir audit` and filters use.
+
+They come from a few evenly spaced rows of the decoded image, so they cost little whatever its
+size. Each is from 0 to 1; docs/audit.md defines them.
+"""
+
+import math
+from typing import Any
 
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats, Pixels
-from cbir_dist.jit import kernel
+from cbir_dist.jit import inline, kernel
 
 #: The version of the column. Raise it when an image starts to get other measures.
-VERSION = "0"
-MEASURES = ("sharpness", "brightness", "contrast", "shadows", "highlights")
+VERSION = "1"
+MEASURES = (
+    "sharpness",
+    "contrast",
+    "shadows",
+    "highlights",
+    "brightness",
+    "clipped",
+    "burnt",
+    "flatness",
+    "backdrop",
+)
+_ROWS, _COLUMNS = 24, 32
+#: An edge is measured over this many steps. A step is one pixel, or more in a larger image than
+#: four times `_AREA`, so that a descriptor that wants many pixels does not make all look soft.
+_STEPS, _AREA = 4, 24_000
+#: Diagonal steps are longer, which makes the same edge look sharper.
+_DIAGONAL = 0.83
+#: The levels from which a channel is clipped, or nearly so; and from which all three make white.
+_CLIPPED, _NEARLY_CLIPPED, _WHITE = 254, 250, 232
+#: A greater change between neighbours is the outline of a shape, and not its detail.
+_BOUNDARY = 96
+#: An image with less contrast than this may be only noise, which means of blocks average out.
+_FAINT, _BLOCK = 64, 8
 
 
 def quality(pixels: Pixels) -> Floats:
     """A float32 for each of `MEASURES`."""
-    return _measure(pixels.reshape(len(pixels), -1))
+    height, width = pixels.shape[:2]
+    return _measure(pixels.reshape(-1), height, width)
 
 
 @kernel
-def _measure(rows: Array) -> Floats:
-    sampled = rows[:: max(len(rows) // 16, 1)]
-    bend, slope = 1.0, 1.0
-    for row in sampled:
-        most_bend = most_slope = 0
-        for i in range(len(row) - 6):
-            left, middle, right = row[i] + 0, row[i + 3] + 0, row[i + 6] + 0
-            most_bend = max(most_bend, abs(left + right - 2 * middle))
-            most_slope = max(most_slope, abs(right - left))
-        bend, slope = bend + most_bend, slope + most_slope
-    low, high = sampled.min() / 255, sampled.max() / 255
-    return np.array([bend / slope, sampled.mean() / 255, high - low, low, high], np.float32)
+def _measure(image: Array, height: int, width: int) -> Floats:
+    """Images are 1-D arrays here."""
+    darkest, brightest, contrast = _extremes(image, height, width)
+    if contrast < _FAINT:
+        contrast = _contrast_of_blocks(image, height, width)
+    result = np.empty(len(MEASURES), np.float32)
+    result[0] = _sharpness(image, height, width)
+    result[1], result[2], result[3] = contrast / 255, darkest / 255, brightest / 255
+    for position, value in enumerate(_tones(image, height, width, darkest, brightest), 4):
+        result[position] = value
+    return result
+
+
+@inline
+def _place(number: int, count: int, length: int) -> int:
+    """One of `count` positions that are spread from the first of `length` to the last."""
+    return number * (length - 1) // (count - 1)
+
+
+@inline
+def _sharpness(image: Array, height: int, width: int) -> float:
+    """The share of an edge's height that its steepest step climbs, in the worst of 4 directions.
+
+    It is 1 for a perfect edge and 1 / `_STEPS` for a ramp, whatever the contrast. Only each row's
+    strongest edge counts, so a sharp subject on a soft or empty background is sharp.
+    """
+    step = max(int(math.sqrt(height * width / _AREA)), 1)
+    worst, reach = 1.0, _STEPS * step
+    for down, across in ((0, 1), (1, 0), (1, 1), (1, -1)):
+        rows, columns = height - reach * down, width - reach * abs(across)
+        if rows > 0 and columns > 0:
+            steps = edges = 1.0 * _ROWS  # so that a direction with no edge counts as sharp
+            for number in range(_ROWS):
+                start = 3 * (_place(number, _ROWS, rows) * width + reach * (across < 0))
+                stride = 3 * step * (down * width + across)
+                steepest, highest = _strongest_edge(image, start, 3 * columns, stride)
+                steps, edges = steps + steepest**2, edges + highest**2
+            worst = min(worst, math.sqrt(steps / edges) * (_DIAGONAL if down and across else 1))
+    # Resizing leaves a small image a little soft, and a large one's blur is less of its width.
+    ratio = height * width / (step**2 * _AREA)
+    return min(worst * min(max(ratio, 1 / ratio) ** 0.125, 1.25), 1.0)
+
+
+@inline
+def _strongest_edge(image: Array, start: int, length: int, stride: int) -> tuple[float, float]:
+    """Among runs of `_STEPS` steps from each of some bytes, the greatest step and range.
+
+    Bytes and unsigned indices throughout, or this would not compile to SIMD.
+    """
+    steepest = highest = np.uint8(0)
+    for i in range(np.uint64(length)):
+        low = high = last = image[np.uint64(start) + np.uint64(i)]
+        for step in range(1, _STEPS + 1):
+            value = image[np.uint64(start + step * stride) + np.uint64(i)]
+            steepest = max(steepest, np.uint8(max(value, last) - min(value, last)))
+            low, high, last = min(low, value), max(high, value), value
+        highest = max(highest, np.uint8(high - low))
+    return float(steepest), float(highest)
+
+
+@kernel
+def _extremes(image: Array, height: int, width: int) -> tuple[float, float, float]:
+    """The least and the greatest level, and the greatest range of one channel."""
+    length = np.uint64(3 * width)
+    lows, highs = image[: 3 * width].copy(), image[: 3 * width].copy()
+    for number in range(1, 2 * _ROWS):
+        start = np.uint64(_place(number, 2 * _ROWS, height)) * length
+        for i in range(length):
+            lows[i] = min(lows[i], image[start + i])
+            highs[i] = max(highs[i], image[start + i])
+    darkest, brightest, contrast = 255.0, 0.0, 0.0
+    for channel in range(3):
+        low, high = 255.0, 0.0
+        for x in range(width):
+            low, high = min(low, lows[3 * x + channel]), max(high, highs[3 * x + channel])
+        darkest, brightest = min(darkest, low), max(brightest, high)
+        contrast = max(contrast, high - low)
+    return darkest, brightest, contrast
+
+
+@inline
+def _contrast_of_blocks(image: Array, height: int, width: int) -> float:
+    """The greatest range of one channel over the means of blocks. It reads every row."""
+    side = min(max(min(height, width) // 4, 1), _BLOCK)
+    contrast = 0.0
+    for channel in range(3):
+        low, high = np.inf, 0.0
+        for top in range(0, height - side + 1, side):
+            for left in range(0, width - side + 1, side):
+                total = 0
+                for y in range(top, top + side):
+                    for x in range(left, left + side):
+                        total += image[np.uint64(3 * (y * width + x) + channel)]
+                low, high = min(low, total), max(high, total)
+        contrast = max(contrast, (high - low) / side**2)
+    return contrast
+
+
+@inline
+def _tones(
+    image: Array, height: int, width: int, darkest: float, brightest: float
+) -> tuple[float, ...]:
+    """Brightness, clipped, burnt, flatness and backdrop, from a grid of pixels.
+
+    What is flat or part of a backdrop is judged by the image's own range, so that a washed-out
+    photograph does not pass for a drawing or a page.
+    """
+    tolerance, paper = int((brightest - darkest) / 64), brightest - 0.15 * (brightest - darkest)
+    total = clipped = burnt = white = flat = backdrop = 0
+    for row in range(_ROWS):
+        y = _place(row, _ROWS, height)
+        beside = y + 2 if y + 2 < height else max(y - 2, 0)
+        for column in range(_COLUMNS):
+            x = _place(column, _COLUMNS, width)
+            here = 3 * (y * width + x)
+            near = 3 * (beside * width + (x + 2 if x + 2 < width else max(x - 2, 0)))
+            red, green, blue = _pixel(image, here)
+            red_near, green_near, blue_near = _pixel(image, near)
+            change = max(abs(red - red_near), abs(green - green_near), abs(blue - blue_near))
+            least, most = min(red, green, blue), max(red, green, blue)
+            total += 77 * red + 150 * green + 29 * blue
+            clipped += most >= _CLIPPED
+            white += least >= _WHITE
+            burnt += (most >= _NEARLY_CLIPPED) & (least < _WHITE) & (tolerance < change < _BOUNDARY)
+            flat += change <= tolerance
+            is_rim = (row == 0) | (row == _ROWS - 1) | (column == 0) | (column == _COLUMNS - 1)
+            backdrop += is_rim & (least >= paper)
+    count, rim = _ROWS * _COLUMNS, 2 * (_ROWS + _COLUMNS) - 4
+    return (
+        total / (count * 255 * 256),
+        clipped / count,
+        burnt / max(count - white, 1),
+        flat / count,
+        backdrop / rim,
+    )
+
+
+@inline
+def _pixel(image: Array, start: int) -> tuple[Any, Any, Any]:
+    at, one = np.uint64(start), np.uint64(1)
+    return np.int64(image[at]), np.int64(image[at + one]), np.int64(image[at + one + one])
