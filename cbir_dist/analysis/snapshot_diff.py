@@ -5,7 +5,8 @@ only the rows that differ are then fetched whole.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from functools import partial
 from numbers import Integral
 
@@ -16,15 +17,20 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from cbir_dist.arrays import Array, Mask
+from cbir_dist.attributes.quality import MEASURES
 from cbir_dist.errors import SnapshotExpiredError
-from cbir_dist.search.sql import filter_text, parse_filter
+from cbir_dist.indexing.changes import keyed_sources
+from cbir_dist.search.sql import Filter, filter_for
 from cbir_dist.search.subset import Runner, rows_of
+from cbir_dist.sources.metadata import metadata_table
 from cbir_dist.store import Partition, View, history
 from cbir_dist.store.segments import hash_words
+from cbir_dist.store.user_columns import path_text
 
 CHANGES = ("added", "removed", "moved", "content", "metadata")
 #: Besides its id, 64-bit hashes of a row's parts. `key` is 0 where rows are paired by path.
 _HASHED = np.dtype([("id", "i8"), *((n, "u8") for n in ("key", "path", "content", "metadata"))])
+_OWN_COLUMNS = ("change", "old_path", "changed_columns")
 _NO_CHANGE = ("vacuum", "purge")
 
 
@@ -54,9 +60,11 @@ def differences(
     runner: Runner, old: View, new: View, where: str | None, types: dict[str, str]
 ) -> pa.Table:
     """The columns path, change, old_path and changed_columns, then the rest of `IMAGES`."""
-    test = None if where is None else parse_filter(filter_text(where), tuple(types.items()))
-    old_keys = {source.id: source.key for source in old.snapshot.sources}
-    keyed = {s.id for s in new.snapshot.sources if s.key and s.key == old_keys.get(s.id)}
+    # In a filter, as in every other, a metadata column keeps its name.
+    taken = set(map(str.lower, types))
+    own = {name: "string" for name in _OWN_COLUMNS if name not in taken}
+    test = None if where is None else filter_for(new, where, tuple((types | own).items()))
+    keyed = keyed_sources(old.snapshot.sources, new.snapshot.sources)
     before, after = (
         np.concatenate([np.empty(0, _HASHED), *runner.map(partial(_hashed, keyed), shares)])
         for shares in (_only_in(old, new), _only_in(new, old))
@@ -77,11 +85,43 @@ def differences(
         _described(rows_of(runner, old, removed), CHANGES.index("removed")),
         _described(rows_of(runner, new, after["id"][edited]), change[edited], were),
     ]
+    is_metadata = pc.equal(parts[2]["change"], CHANGES.index("metadata"))
+    parts[2] = parts[2].filter(
+        pc.or_(pc.invert(is_metadata), parts[2]["changed_columns"].is_valid())
+    )
     if test is not None:
-        own = ["change", "old_path", "changed_columns"]
-        parts = [part.filter(test.passes(part.drop_columns(own))) for part in parts]
+        parts = [
+            part.filter(_passes(test, view, part, types, own))
+            for part, view in zip(parts, (new, old, new), strict=True)
+        ]
     table = pa.concat_tables(parts).sort_by([(n, "ascending") for n in ("change", "path", "id")])
-    return table.set_column(1, "change", pa.array(CHANGES).take(table["change"]))
+    return _with_names(table)
+
+
+def _with_names(rows: pa.Table) -> pa.Table:
+    return rows.set_column(1, "change", pa.array(CHANGES).take(rows["change"]))
+
+
+def _passes(
+    test: Filter, view: View, rows: pa.Table, types: dict[str, str], own: Container[str]
+) -> Mask:
+    """`rows` are from one snapshot, so their ids differ."""
+    rows, paths = _with_names(rows), rows["old_path"]
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    columns["old_path"] = pc.if_else(paths.is_valid(), path_text(paths.fill_null(b"")), None)
+    metadata = metadata_table(columns.pop("metadata"), types)
+    columns = {name: c for name, c in columns.items() if name in own or name not in _OWN_COLUMNS}
+    table = pa.table(columns | {name: metadata[name] for name in types})
+    if test.measures:
+        ids, quality = rows["id"].to_numpy(), np.empty((len(rows), len(MEASURES)))
+        owners = np.searchsorted([p.first_id for p in view.partitions], ids, "right") - 1
+        for owner in np.unique(owners):
+            partition = view.partitions[owner]
+            quality[owners == owner] = partition.quality()[
+                ids[owners == owner] - partition.first_id
+            ]
+        table = test.with_measures(table, quality)
+    return test.passes(table)
 
 
 def _only_in(view: View, other: View) -> list[tuple[Partition, Mask]]:
@@ -153,4 +193,12 @@ def _changed_columns(old: str | None, new: str | None) -> str | None:
     if old == new:
         return None
     was, now = json.loads(old or "{}"), json.loads(new or "{}")
-    return ", ".join(n for n in sorted(was | now) if repr(was.get(n)) != repr(now.get(n)))
+    return ", ".join(n for n in sorted(was | now) if not _same(was.get(n), now.get(n))) or None
+
+
+def _same(one: object, other: object) -> bool:
+    """One odd cell changes a whole column's type, but not the others' values: 15, 15.0 or "15"."""
+    if isinstance(one, str) != isinstance(other, str) and None not in (one, other):
+        with suppress(ValueError, RecursionError):
+            one, other = (json.loads(v) if isinstance(v, str) else v for v in (one, other))
+    return one == other

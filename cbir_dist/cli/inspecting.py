@@ -60,7 +60,10 @@ def diff(
     """List the images that differ between two snapshots. By default, those of the last update."""
     with cbir_dist.open_index(index, **options) as opened:
         found = opened.diff(old, new, where=where)
-    output.write(found, ["change", "path", "old_path", "changed_columns"])
+        keys = [source["key"].lower() for source in opened.info()["sources"] if source["key"]]
+    spelled = {name.lower(): name for name in found.column_names}
+    named = filter(None, (spelled.get(f"meta_{key}") or spelled.get(key) for key in keys))
+    output.write(found, [*dict.fromkeys(["change", *named, "path", "old_path", "changed_columns"])])
     counts = ", ".join(f"{count:,} {change}" for change, count in found.counts.items())
     say(f"From snapshot {found.old} to {found.new}: {counts or 'no change'}.")
 

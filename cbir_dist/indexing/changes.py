@@ -1,6 +1,6 @@
 """The effect of new and vanished rows on the index, in a form that adds up across tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import chain
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.arrays import Array
+from cbir_dist.store import Source
 from cbir_dist.store.segments import hash_words
 
 
@@ -19,6 +20,8 @@ class Changes:
     #: Images with other content, metadata or columns; and those of them with other pixels.
     changed: int = 0
     new_pixels: int = 0
+    #: Of those `changed`, rows that have kept their key and their bytes at another path.
+    renamed: int = 0
     #: Old images that stay because their files could not be listed or read.
     stale: int = 0
     #: New files that a dry run would have read.
@@ -30,8 +33,8 @@ class Changes:
     #: Rows to delete, and rows to take from uncommitted segments, as arrays of addresses.
     deleted: tuple[Array, ...] = ()
     adopted: tuple[Array, ...] = ()
-    #: The first 64 bits of the hashes of images that came and went, to recognise moves.
-    arrived: tuple[Array, ...] = ()
+    #: The first 64 bits of the hashes of a source's images that came and went, to recognise moves.
+    arrived: tuple[tuple[str, Array], ...] = ()
     departed: tuple[tuple[str, Array], ...] = ()
     #: Images whose files are no longer usable: the source's id, their number, and one's path.
     turned_bad: tuple[tuple[str, int, bytes], ...] = ()
@@ -58,43 +61,57 @@ class Changes:
     def replacing(cls, source: str, new: pa.Table, old: pa.Table) -> "Changes":
         """The effect of new rows. `old` has the row that each replaces, or nulls."""
         is_image, was_image = flags(new["is_image"]), flags(old["is_image"])
-        new_pixels = ~flags(pc.equal(new["sha256"], old["sha256"])) | flags(old["misread"])
+        same_bytes, same_path = (flags(pc.equal(new[n], old[n])) for n in ("sha256", "path"))
+        new_pixels = ~same_bytes | flags(old["misread"])
         same = flags(old["current"]) & equal_or_both_null(new["metadata"], old["metadata"])
-        same &= flags(pc.equal(new["path"], old["path"]))
+        same &= same_path
         bad = new["path"].filter(was_image & ~is_image)
         return cls(
             turned_bad=((source, len(bad), bad[0].as_py()),) if len(bad) else (),
             changed=int((is_image & was_image & (new_pixels | ~same)).sum()),
             new_pixels=int((is_image & was_image & new_pixels).sum()),
+            renamed=int((is_image & was_image & same_bytes & ~same_path).sum()),
             deleted=(row_addresses(old.filter(old["row"].is_valid())),),
-            arrived=(hash_words(new)[is_image & ~was_image, 0],),
+            arrived=((source, hash_words(new)[is_image & ~was_image, 0]),),
             departed=((source, hash_words(old)[was_image & ~is_image, 0]),),
         )
 
     def arrivals(self) -> Array:
-        return np.concatenate([np.empty(0, np.uint64), *self.arrived])
+        return _joined(hashes for _, hashes in self.arrived)
 
     def departures(self, source: str | None = None) -> Array:
-        hashes = [hashes for owner, hashes in self.departed if source in (owner, None)]
-        return np.concatenate([np.empty(0, np.uint64), *hashes])
+        return _joined(hashes for owner, hashes in self.departed if source in (owner, None))
 
     def failed_in(self, source: str | None = None) -> int:
         return sum(count for owner, count in self.failed if source in (owner, None))
 
-    @cached_property
-    def moved(self) -> int:
+    def pairs(self, except_in: Container[str] = ()) -> int:
         """Each image that went pairs off with at most one of the same content that came."""
-        if not len(departures := self.departures()):
+        departures, arrivals = (
+            _joined(hashes for source, hashes in parts if source not in except_in)
+            for parts in (self.departed, self.arrived)
+        )
+        if not len(departures):
             return 0
-        came, came_counts = np.unique(self.arrivals(), return_counts=True)
+        came, came_counts = np.unique(arrivals, return_counts=True)
         went, went_counts = np.unique(departures, return_counts=True)
         _, i, j = np.intersect1d(came, went, assume_unique=True, return_indices=True)
         return int(np.minimum(came_counts[i], went_counts[j]).sum())
 
-    @property
+    @cached_property
     def drift(self) -> int:
         """How many images a model fitted now would see differently."""
-        return len(self.arrivals()) + len(self.departures()) - 2 * self.moved + self.new_pixels
+        return len(self.arrivals()) + len(self.departures()) - 2 * self.pairs() + self.new_pixels
+
+
+def keyed_sources(old: Iterable[Source], new: Iterable[Source]) -> set[str]:
+    """The ids of those whose key is the same column in both. There, another key is another row."""
+    old_keys = {source.id: source.key for source in old}
+    return {source.id for source in new if source.key and source.key == old_keys.get(source.id)}
+
+
+def _joined(hashes: Iterable[Array]) -> Array:
+    return np.concatenate([np.empty(0, np.uint64), *hashes])
 
 
 def flags(column: pa.ChunkedArray) -> Array:

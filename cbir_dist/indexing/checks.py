@@ -37,9 +37,10 @@ def check_safe_to_commit(
         )
     for source in () if allow_removal else start.sources:
         had = sum(segment.live_images for segment in start.segments if segment.source == source.id)
-        if refusal := _too_many_bad(source, had, changes, request.max_bad):
-            _forget_bad_files(context.store, new)
+        refusal = _too_many_bad(source, had, changes, request.max_bad)
         if refusal := refusal or _too_many_removed(source, had, changes, request.max_removed):
+            if changes.turned_bad:
+                _forget_bad_files(context.store, new)
             raise RemovalError(f"{refusal} {_CONFIRM}")
     if sum(segment.live_images for segment in segments) == lacking:
         raise _no_image(context.store, segments, changes)

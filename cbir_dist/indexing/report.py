@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from itertools import chain, islice
 from typing import Any
 
-from cbir_dist.indexing.changes import Changes
+from cbir_dist.indexing.changes import Changes, keyed_sources
 from cbir_dist.indexing.list_sources import SourceListing
 from cbir_dist.indexing.start import StartState
 from cbir_dist.store import Segment, Snapshot
@@ -121,16 +121,18 @@ def counts_of(
     segments: Sequence[Segment],
 ) -> dict[str, int]:
     total = sum(segment.live_images for segment in segments) + changes.expected
-    added = len(changes.arrivals()) + changes.expected - changes.moved
+    before = start.head.sources if start.head else ()
+    pairs = changes.pairs(keyed_sources(before, (listing.source for listing in listings)))
+    added = len(changes.arrivals()) + changes.expected - pairs
     removed = sum(segment.live_images for segment in start.segments) + added - total
     # Stale rows that lack a column are removed too, although their files have not gone.
-    stale = changes.stale - (removed + changes.moved - len(changes.departures()))
+    stale = changes.stale - (removed + pairs - len(changes.departures()))
     return {
         "added": added,
-        "changed": changes.changed,
-        "moved": changes.moved,
+        "changed": changes.changed - changes.renamed,
+        "moved": pairs + changes.renamed,
         "removed": removed,
-        "unchanged": total - added - changes.changed - changes.moved - stale,
+        "unchanged": total - added - changes.changed - pairs - stale,
         "skipped": sum(segment.live_rows - segment.live_images for segment in segments),
         "failed": changes.failed_in() + sum(len(item.failed_files()) for item in listings),
         "total": total,

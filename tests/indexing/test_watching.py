@@ -36,10 +36,11 @@ def test_many_images_turning_bad_stop_the_run(index, photos, update):
     assert cbir_dist.open_index(index).diff().counts == {"removed": 9}
 
 
-def test_files_that_are_mended_under_the_same_token_are_read_again(index, photos, update):
+@pytest.mark.parametrize("shares", [{}, {"max_bad": 1, "max_removed": 0.1}])
+def test_files_that_are_mended_under_the_same_token_are_read_again(index, photos, update, shares):
     before = spoil(photos, 9)
     with pytest.raises(RemovalError):
-        update(index)
+        update(index, **shares)
     for path, data in before.items():
         overwrite_unnoticed(path, data)
     assert counts(update(index)) == {"unchanged": 24}
@@ -91,6 +92,15 @@ def test_columns_that_vanish_or_change_type_are_reported(photos, tmp_path, build
     assert build(catalogue, tmp_path / "index").columns == []
 
 
+def test_a_cell_that_changes_its_columns_type_is_the_only_change(photos, tmp_path, build):
+    frame = pd.DataFrame({"path": [path for path, _ in files_in(photos)[:3]]})
+    found = []
+    for prices in ([1, 2, 7], [1, 2.5, 7], ["1.00", "n. a.", "007"]):
+        build(frame.assign(price=prices), tmp_path / "index")
+        found.append([row["price"] for row in cbir_dist.open_index(tmp_path / "index").diff()])
+    assert found[1:] == [[2.5], ["n. a.", "007"]]
+
+
 def test_diff_names_each_change(index, photos, tmp_path, update, cbir):
     (photos / "red/000.jpg").rename(moved := photos / os.fsdecode(b"caf\xe9.jpg"))
     (photos / "red/003.jpg").unlink()
@@ -117,6 +127,13 @@ def test_diff_names_each_change(index, photos, tmp_path, update, cbir):
         where = ("--where", "path LIKE '%/red/%'", "--out", tmp_path / "red.parquet")
         assert "1 removed, 1 content" in cbir("diff", index, *where).err
     assert pq.read_table(tmp_path / "red.parquet")["change"].to_pylist() == ["removed", "content"]
+    for where, expected in {
+        "change IN ('added', 'content')": {"added": 1, "content": 1},
+        "old_path LIKE '%/000.jpg' AND changed_columns IS NULL": {"moved": 1},
+        "change = 'removed' AND brightness > 0": {"removed": 1},
+        "brightness <= 0": {},
+    }.items():
+        assert cbir_dist.open_index(index).diff(where=where).counts == expected
     with pytest.raises(UsageError, match="no snapshot 9"):
         cbir_dist.open_index(index).diff(9)
 
@@ -128,14 +145,20 @@ def test_diff_names_each_change(index, photos, tmp_path, update, cbir):
         cbir_dist.open_index(index).diff()
 
 
-def test_diff_follows_keys(photos, tmp_path, build):
+def test_diff_follows_keys(photos, tmp_path, build, cbir):
     paths = [path for path, _ in files_in(photos)]
     frame = pd.DataFrame({"path": paths[:4] + paths[:1] * 2, "sku": range(6), "change": "no"})
     build(frame, index := tmp_path / "index", key="sku")
     frame.loc[1, "path"] = paths[9]
     frame.loc[2, "path"] = shutil.copy(paths[2], str(photos / "renamed.jpg"))
     frame.loc[4, "change"], frame.loc[5, "sku"] = "yes", 6
-    build(frame, index)
+    report = counts(build(frame, index))
+    assert report == {"added": 1, "removed": 1, "moved": 1, "changed": 2, "unchanged": 2}
+    assert cbir("diff", index).out.split()[:8] == [
+        *("change", "sku", "path", "old_path", "changed_columns"),
+        *("added", "6", paths[0]),
+    ]
+    assert cbir_dist.open_index(index).diff(where="change = 'yes'").counts == {"metadata": 1}
     found = cbir_dist.open_index(index).diff()
     assert [(row["change"], row["sku"], row["meta_change"]) for row in found] == [
         ("added", 6, "no"),
