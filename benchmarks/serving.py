@@ -7,20 +7,28 @@ import itertools
 import json
 import os
 import subprocess
-import sys
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from http.client import HTTPConnection
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import click
 import psutil
 
 import cbir_dist
-from benchmarks.harness import CBIR, CORES, data_folder, fresh, hardware, side_by_side, table
+from benchmarks.harness import (
+    CBIR,
+    CORES,
+    data_folder,
+    exit_on_misses,
+    fresh,
+    hardware,
+    side_by_side,
+    table,
+    target,
+)
 from benchmarks.vectors import Derived
 
 K = 12
@@ -81,7 +89,7 @@ def main(count, clients, descriptor, seconds, rounds):
     location = derived.write_index(derived.blocks(count))
     index, statuses = cbir_dist.open_index(location, workers=CORES), []
     files = [f.read_bytes() for f in sorted((data_folder() / "corel1k").rglob("*.jpg"))[::4]]
-    headings = "search", "Python", "server", "ratio", "target", "errors", "server's MB after"
+    headings = "search", "Python", "server", "ratio", "errors", "server's MB after"
     print(hardware())
     with (
         server(location) as (process, connect),
@@ -90,40 +98,44 @@ def main(count, clients, descriptor, seconds, rounds):
         with connect() as request:
             sample = json.loads(request("/api/sample?count=1000")[1])["images"]
         hits = list(index.find([image["path"] for image in sample]))
-        upload, wide = f"/api/search?k={K}&preview=false", "&filter=%7B%22width%22:100%7D"
-        by_id = [(f"/api/search?k={K}&image={image['id']}", None) for image in sample]
+        upload = f"/api/search?k={K}&preview=false"
 
-        def call(options, queries):
-            for query in queries:
+        def call(queries):
+            for query, options in queries:
                 list(index.query(query, K, exclude_self=True, **options))
 
         def ask(requests):
             with connect() as request:
                 statuses.extend([request(*arguments)[0] for arguments in requests])
 
-        for name, queries, options, requests in (
-            ("an indexed image", hits, {}, by_id),
-            ("an upload", files, {}, [(upload, file) for file in files]),
-            (
-                "a filtered upload",
-                files,
-                {"where": "width = 100"},
-                [(upload + wide, f) for f in files],
-            ),
-        ):
+        def filtered(file, least):
+            condition = urlencode({"filter": json.dumps({"width": {"gte": least}})})
+            return (file, {"where": f"width >= {least}"}), (f"{upload}&{condition}", file)
+
+        by_id = [f"/api/search?k={K}&image={image['id']}" for image in sample]
+        # Each search is the arguments of the Python call, and those of the request.
+        for name, searches in {
+            "an indexed image": [((h, {}), (url,)) for h, url in zip(hits, by_id, strict=True)],
+            "an upload": [((file, {}), (upload, file)) for file in files],
+            "a filtered upload": [filtered(file, 100) for file in files],
+            # Only searches with the same filter can share a scan.
+            "a filter for each client": [filtered(f, n % clients) for n, f in enumerate(files)],
+        }.items():
+            queries, requests = zip(*searches, strict=True)
             first = len(statuses)
-            call(options, queries[:50])
+            call(queries[:50])
             ask(requests[:50])
             rates = side_by_side(
                 rounds,
-                python=partial(rate, partial(call, options), queries, seconds),
+                python=partial(rate, call, queries, seconds),
                 server=partial(rate, ask, requests, seconds, clients),
             )
             ratio = rates["server"].median / rates["python"].median
             errors = sum(status != 200 for status in statuses[first:])
-            row(name, *rates.values(), ratio, 0.8, errors, process.memory_info().rss / 1e6)
+            judged = target(ratio, at_least=0.8), target(errors, at_most=0)
+            row(name, *rates.values(), *judged, process.memory_info().rss / 1e6)
     fresh("derived")
-    sys.exit(0 if set(statuses) == {200} else f"Statuses: {Counter(statuses)}")
+    exit_on_misses()
 
 
 if __name__ == "__main__":

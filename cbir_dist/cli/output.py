@@ -1,20 +1,16 @@
 """Printing. Data goes to stdout and messages to stderr; a file name stays text in both."""
 
-import csv
-import io
 import json
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
-from typing import Any, BinaryIO, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, BinaryIO
 
 import click
 
 from cbir_dist.cli.storage_option import given_storage_options
+from cbir_dist.display.csv_text import csv_chunks, in_batches
 from cbir_dist.storage.output_file import FileKind, save_output
 
 Record = Mapping[str, Any]
-T = TypeVar("T")
 
 
 def printable(text: str) -> str:
@@ -30,16 +26,13 @@ def say(message: str) -> None:
 
 def print_json(records: Iterable[Record]) -> None:
     encode = json.JSONEncoder(default=lambda value: value.isoformat()).encode
-    for batch in _batches(records):
+    for batch in in_batches(records):
         click.echo("\n".join(map(encode, batch)))
 
 
 def print_csv(records: Iterable[Record], columns: Sequence[str]) -> None:
-    rows = ([record[name] for name in columns] for record in records)
-    for batch in _batches(chain([columns], rows)):
-        text = io.StringIO()
-        csv.writer(text).writerows(map(_inert, row) for row in batch)
-        click.echo(os.fsencode(text.getvalue()), nl=False)
+    for chunk in csv_chunks(records, columns):
+        click.echo(chunk, nl=False)
 
 
 def print_table(records: Sequence[Record], columns: Sequence[str]) -> None:
@@ -73,15 +66,3 @@ def cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
     return "" if value is None else printable(str(value))
-
-
-def _batches(items: Iterable[T]) -> Iterator[list[T]]:
-    """So that a million rows are never all text at once."""
-    rest = iter(items)
-    return iter(lambda: list(islice(rest, 4096)), [])
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
-    return f"'{value}" if is_formula else value

@@ -5,20 +5,28 @@ import logging
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any, TypeVar
 
+import msgspec
 from tornado.httputil import HTTPFile, HTTPInputError, parse_body_arguments
+from tornado.iostream import StreamClosedError
 from tornado.web import Application, HTTPError
 
+from cbir_dist.analysis.kmeans import MAX_CENTRES
 from cbir_dist.display.text import visible
 from cbir_dist.errors import BadImageError, UsageError
 from cbir_dist.images.decode import Region
 from cbir_dist.web.access import Access
-from cbir_dist.web.duplicates import DuplicatesService
+from cbir_dist.web.background import Background
+from cbir_dist.web.batches import Batches
+from cbir_dist.web.grouped_rows import GroupedRows, Selection
 from cbir_dist.web.guard import MAX_UPLOAD_BYTES, Guarded
+from cbir_dist.web.image_ids import GoneError
 from cbir_dist.web.monitoring import Monitor
-from cbir_dist.web.service import IndexService, Search
+from cbir_dist.web.searches import Search, prepare
+from cbir_dist.web.service import IndexService
 
 T = TypeVar("T")
 
@@ -26,6 +34,7 @@ MAX_RESULTS = 1000
 MAX_MARKS = 200
 #: For all the fields of a form but its file. Tornado has the same limit for a URL.
 _MAX_FIELD_BYTES = 65_536
+_MAX_SELECTION_BYTES = 16_000_000
 _SIDES = {"thumbnail": 420, "large": 1600}
 _TYPES = {
     "html": "text/html",
@@ -35,6 +44,7 @@ _TYPES = {
 }
 #: Two pools, so that a page of slow thumbnails does not hold up a search.
 _ANSWERS, _PICTURES = ThreadPoolExecutor(3, "cbir-answer"), ThreadPoolExecutor(6, "cbir-picture")
+_SCANS = Batches(_ANSWERS)
 
 
 class _Asset(Guarded):
@@ -181,24 +191,29 @@ class _Search(_Api):
             key=key,
             upload=upload,
             text=text,
-            k=self.number("k", 12, 1, MAX_RESULTS),
             like=like,
             unlike=unlike,
             filter=self.single("filter") or "{}",
-            max_distance=_distance(self.single("max_distance")),
-            group_by=self.single("group_by"),
             region=_region(self.single("region")),
             skip_gone=self.flag("skip_gone", False),
             preview=self.flag("preview", True),
+            options={
+                "k": self.number("k", 12, 1, MAX_RESULTS),
+                "max_distance": self._decimal("max_distance", 0.25),
+                "group_by": self.single("group_by"),
+            },
         )
-        self.answer(await self.compute(self.service.search, request))
+        answer, rest = await self.compute(prepare, self.service, request)
+        if rest is not None:
+            answer["hits"] = await asyncio.wrap_future(_SCANS.submit(*rest))
+        self.answer(answer)
 
-
-def _distance(text: str | None) -> float | None:
-    try:
-        return None if text is None else float(text)
-    except ValueError:
-        raise UsageError("max_distance must be a number, such as 0.25.") from None
+    def _decimal(self, name: str, example: float) -> float | None:
+        text = self.single(name)
+        try:
+            return None if text is None else float(text)
+        except ValueError:
+            raise UsageError(f"{name} must be a number, such as {example}.") from None
 
 
 def _region(text: str | None) -> Region | None:
@@ -227,14 +242,69 @@ class _Picture(_Api):
         self.finish(jpeg)
 
 
-class _Duplicates(_Api):
-    route, parameters = "duplicates", ("offset", "limit")
+class _Analysis(_Api):
+    """Its `route` is also the method of `Index` that gives the rows."""
 
-    async def get(self) -> None:
-        page = await self.compute(self.settings["duplicates"].page, *self.window())
-        if page is None:
-            self.set_status(202)
-        self.answer(page or {"running": True})
+    def prepare(self) -> None:
+        self.route = self.path_args[0]
+        self.parameters += {"clusters": ("k",), "audit": ("label",)}.get(self.route, ())
+        super().prepare()
+
+    async def rows(self, renew: bool) -> GroupedRows | None:
+        """None if it has answered that they are not there yet."""
+        snapshot = await self.compute(self.service.latest)
+        given = self.single("filter") or "{}"
+        options: dict[str, Any] = {"where": self.service.where(snapshot, given)}
+        if self.single("k"):
+            options["k"] = self.number("k", 0, 1, MAX_CENTRES)
+        if label := self.single("label", False):
+            options["label"] = label
+        background: Background = self.settings["background"]
+        try:
+            rows = background.rows(snapshot, self.route, options, renew)
+        except UsageError as error:  # the user never saw the SQL
+            if options["where"] is None:
+                raise
+            raise UsageError(str(error).replace(repr(options["where"]), given)) from error
+        if isinstance(rows, GroupedRows):
+            return rows
+        self.set_status(202)
+        self.answer({"running": True, "task": rows})
+        return None
+
+
+class _Page(_Analysis):
+    parameters = ("filter", "offset", "limit", "group", "per_group")
+
+    async def get(self, _: str) -> None:
+        offset, limit = self.window()
+        group, per_group = self.single("group"), self.number("per_group", 10**12, 1, 10**12)
+        if rows := await self.rows(renew=not offset):
+            self.answer(await self.compute(rows.page, offset, limit, group, per_group))
+
+
+class _Selection(_Analysis):
+    parameters = ("filter",)
+    max_body_bytes = _MAX_SELECTION_BYTES
+
+    async def post(self, _: str, form: str) -> None:
+        try:
+            selection = msgspec.json.decode(self.upload, type=Selection)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise UsageError(f"Cannot read the selection: {str(error)[:200]}.") from error
+        if not (rows := await self.rows(renew=False)):
+            return
+        if form == "selection":
+            self.answer(await self.compute(rows.carried_over, selection))
+            return
+        if selection.run != rows.snapshot.version["run"]:
+            raise GoneError("The index has changed since this list was made; reload the page.")
+        self.set_header("Content-Type", "text/csv; charset=utf-8")
+        chunks = await self.compute(rows.csv, selection)
+        with suppress(StreamClosedError):  # the download was cancelled
+            while chunk := await self.compute(next, chunks, b""):
+                self.write(chunk)
+                await self.flush()
 
 
 class _Skipped(_Api):
@@ -260,12 +330,13 @@ def application(service: IndexService, access: Access, log: logging.Handler | No
             ("/api/sample", _Sample),
             ("/api/search", _Search),
             (f"/api/images/([^/]+)/({'|'.join(_SIDES)})", _Picture),
-            ("/api/duplicates", _Duplicates),
+            ("/api/(duplicates|clusters|audit)", _Page),
+            ("/api/(clusters|audit)/(selection|csv)", _Selection),
             ("/api/skipped", _Skipped),
             ("/(.*)", _Asset),
         ],
         service=service,
-        duplicates=DuplicatesService(service),
+        background=Background(),
         access=access,
         assets=assets,
         monitor=monitor,

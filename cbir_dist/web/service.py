@@ -1,9 +1,8 @@
-"""The server's view of an index: its latest snapshot, and the searches of it."""
+"""The server's view of an index: its latest snapshot, and the images in it."""
 
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,9 +11,7 @@ import numpy as np
 from cbir_dist.api.index import Index, open_index, view_of
 from cbir_dist.api.results import Hit
 from cbir_dist.display.text import short_folders, split_path, visible
-from cbir_dist.display.thumbnails import data_url, jpeg_of_file
 from cbir_dist.errors import CbirError
-from cbir_dist.images.decode import Region
 from cbir_dist.locations import PathLike
 from cbir_dist.store.failures import read_failures
 from cbir_dist.store.view import live_starts
@@ -27,32 +24,13 @@ Record = dict[str, Any]
 _FRESH_SECONDS = 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Search:
-    """The parameters of /api/search. At most one of `image`, `key` and `upload` is given."""
-
-    image: str | None
-    key: str | None
-    upload: bytes | None
-    text: str | None
-    k: int
-    like: Sequence[str]
-    unlike: Sequence[str]
-    filter: str
-    max_distance: float | None
-    group_by: str | None
-    region: Region | None
-    skip_gone: bool
-    preview: bool
-
-
 class OpenSnapshot:
     """One snapshot. A request keeps to one, so its answer never mixes two."""
 
     def __init__(self, index: Index) -> None:
         self.index, self.view, self.ids = index, view_of(index), ImageIds(index)
         #: Part of every answer. A rebuilt index may have the same number, but not the same run.
-        self.version = {"snapshot": index.snapshot, "run": self.view.snapshot.run}
+        self.version: Record = {"snapshot": index.snapshot, "run": self.view.snapshot.run}
         failed = len(read_failures(self.view.store, self.view.snapshot.failures))
         # Read now, as storage may be down later.
         self.info: Record = {**index.info(), **self.version, "failed": failed}
@@ -115,49 +93,8 @@ class IndexService:
         snapshot = self.latest()
         return snapshot.info | {"warning": self.warning, "filterable": self._types(snapshot)}
 
-    def search(self, request: Search) -> Record:
-        snapshot = self.latest()
-        where = sql_of(request.filter, self._types(snapshot))
-        found, gone = _find(snapshot, request)
-        liked, unliked = (
-            [found[i] for i in ids if i in found] for ids in (request.like, request.unlike)
-        )
-        image: Hit | bytes | None = request.upload
-        if request.key is not None:
-            image = snapshot.index.find(key=[request.key])[0]
-        elif request.image in found:
-            image = found[request.image]
-        elif request.image is not None and request.text is None:
-            if not liked:
-                raise gone[request.image]
-            image = liked.pop(0)
-        hits = snapshot.index.query(
-            image,
-            request.k,
-            text=request.text,
-            like=liked,
-            unlike=unliked,
-            where=where,
-            max_distance=request.max_distance,
-            group_by=request.group_by,
-            region=None if request.image in gone else request.region,
-            exclude_self=True,
-        )
-        shown = snapshot.record(image) if isinstance(image, Hit) else None
-        if isinstance(image, bytes) and request.preview:
-            shown = {"preview": data_url(jpeg_of_file(image, 560))}
-        return snapshot.version | {
-            "query": shown,
-            "text": request.text,
-            "like": list(map(snapshot.record, liked)),
-            "unlike": list(map(snapshot.record, unliked)),
-            "gone": list(gone),
-            "moved": [image_id for image_id, hit in found.items() if has_moved(image_id, hit)],
-            "hits": [
-                record | {"rank": hit.rank, "distance": hit.distance}
-                for hit, record in zip(hits, snapshot.records(hits), strict=True)
-            ],
-        }
+    def where(self, snapshot: OpenSnapshot, json_filter: str) -> str | None:
+        return sql_of(json_filter, self._types(snapshot))
 
     def picture(self, image_id: str, side: int) -> bytes:
         snapshot = self.latest()
@@ -168,20 +105,6 @@ class IndexService:
 
     def _types(self, snapshot: OpenSnapshot) -> dict[str, str]:
         return filterable_types(self._filterable, snapshot.info["metadata"])
-
-
-def _find(snapshot: OpenSnapshot, request: Search) -> tuple[dict[str, Hit], dict[str, GoneError]]:
-    """The images that a search names by id and, with `skip_gone`, the ids that name none."""
-    found, gone = {}, {}
-    for image_id in (request.image, *request.like, *request.unlike):
-        try:
-            if image_id is not None:
-                found[image_id] = snapshot.ids.find(image_id)
-        except GoneError as error:
-            if not request.skip_gone:
-                raise
-            gone[str(image_id)] = error
-    return found, gone
 
 
 def _names(path: str) -> Record:

@@ -32,7 +32,9 @@ export async function call(name, parameters = {}, options = {}) {
     if (error.name === "AbortError") throw error;
     throw new ApiError("The server does not answer. Is `cbir serve` still running?");
   }
-  const isJson = response.headers.get("Content-Type") === "application/json";
+  const type = response.headers.get("Content-Type");
+  if (response.ok && type?.startsWith("text/csv")) return response.blob();
+  const isJson = type === "application/json";
   if (!isJson) throw new ApiError(`Unexpected answer (HTTP ${response.status}).`, response.status);
   const answer = await response.json();
   if (!response.ok) throw new ApiError(answer.error, response.status);

@@ -1,6 +1,7 @@
 // Routing by the address's #fragment, polling for new snapshots, and picked or dropped files.
 
 import { call, useToken } from "./api.js";
+import { showAudit, showClusters } from "./curation.js";
 import { byId, counted, notify, notifyOnce, number } from "./dom.js";
 import { showDuplicates, showSkipped } from "./lists.js";
 import { searchFile, showSearch } from "./search.js";
@@ -9,6 +10,8 @@ import { arrive, leave } from "./visits.js";
 const VIEWS = new Map([
   ["search", showSearch],
   ["duplicates", showDuplicates],
+  ["clusters", showClusters],
+  ["audit", showAudit],
   ["skipped", showSkipped],
 ]);
 const POLL_MILLISECONDS = 3000;
@@ -64,8 +67,8 @@ async function route() {
     reveal(view);
     shownRun = (await VIEWS.get(view)(new URLSearchParams(parameters), signal, info)).run;
     arrive();
-    // Coming back from another view finds the search as it was left.
-    if (view === "search") document.querySelector("nav a").href = location.hash || "#search";
+    // Coming back from another view finds this one as it was left.
+    document.querySelector(`nav [data-view=${view}]`).href = location.hash || "#search";
     if (shownRun === info.run) showInfo();
     else await readInfo();
   } catch (error) {

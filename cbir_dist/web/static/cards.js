@@ -55,6 +55,8 @@ function showViewer(image, href) {
     ["Taken", image.taken?.replace("T", " ")],
     ["Distance", image.distance?.toFixed(4)],
     [image.keep ? "Kept" : "Spare", image.reason],
+    ["Issue", image.issue],
+    ["Suggested", image.suggested],
     ["Copy of", image.copy_of],
     ...Object.entries(image.metadata),
   ].filter(([, value]) => value != null);
@@ -110,6 +112,6 @@ document.addEventListener("keydown", (event) => {
   const pressed = buttons.find((button) => button.dataset.key === event.key.toLowerCase());
   if (!pressed && !moves[event.key]) return;
   event.preventDefault();
-  if (pressed) pressed.click();
+  if (pressed) pressed.dispatchEvent(new MouseEvent("click", { shiftKey: event.shiftKey }));
   else moves[event.key]()?.focus();
 });

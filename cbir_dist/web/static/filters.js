@@ -1,6 +1,7 @@
 // The form for the columns of `cbir serve --filterable`, to and from the API's JSON filter.
 
 import { byId, element } from "./dom.js";
+import { address, go } from "./visits.js";
 
 /** Each is {column, operator, input, read}. With no operator, the column must equal the value. */
 let fields = [];
@@ -28,16 +29,38 @@ function fieldsOf(column, type) {
   });
 }
 
-/** Offer the values of a text column that the results on screen have. */
-function suggestions({ column, input }, hits, id) {
-  const values = new Set(hits.flatMap((hit) => hit.metadata[column] ?? []));
-  input.setAttribute("list", id);
-  return element("datalist", { id }, ...[...values].sort().map((value) => new Option(value)));
+/** Offer the values of each text column that the images on screen have. */
+export function suggest(images) {
+  for (const { column, input } of fields) {
+    const values = new Set(images.flatMap((image) => image.metadata[column] ?? []));
+    input.list?.replaceChildren(...[...values].sort().map((value) => new Option(value)));
+  }
 }
 
-/** `types` is by column, and `filter` is JSON that the server has accepted, or null. */
-export function showFilters(types, filter, hits) {
-  const conditions = new Map(Object.entries(JSON.parse(filter || "{}")));
+function datalist(input, id) {
+  input.setAttribute("list", id);
+  return element("datalist", { id });
+}
+
+function conditionsOf(filter) {
+  try {
+    return new Map(Object.entries(JSON.parse(filter || "{}")));
+  } catch {
+    return new Map([[null, null]]); // a mistyped address, which "Clear filters" can mend
+  }
+}
+
+/** Move the form to a view. `types` is by column; `filter`, also for `apply`, is JSON or null. */
+export function showFilters(view, types, filter, apply) {
+  const [form, place] = [byId("filters"), byId(view).querySelector(".filters")];
+  if (form.parentNode !== place) place.append(form);
+  form.hidden = !Object.keys(types).length;
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    apply(chosenFilter());
+  };
+  byId("unfilter").onclick = () => apply(null);
+  const conditions = conditionsOf(filter);
   const focused = fields.findIndex(({ input }) => input === document.activeElement);
   const columns = Object.entries(types).map(([column, type]) => fieldsOf(column, type));
   fields = columns.flat();
@@ -52,7 +75,7 @@ export function showFilters(types, filter, hits) {
       "div",
       { className: "row" },
       ...own.map(({ input }) => input),
-      own[0].input.type === "text" && suggestions(own[0], hits, `values-${position}`),
+      own[0].input.type === "text" && datalist(own[0].input, `values-${position}`),
     ),
   ]);
   byId("fields").replaceChildren(...rows);
@@ -61,8 +84,13 @@ export function showFilters(types, filter, hits) {
   fields[focused]?.input.focus({ preventScroll: true });
 }
 
+/** For a view whose other `options` a new filter keeps. */
+export function showListFilters(view, options, { filterable }) {
+  showFilters(view, filterable, options.filter, (filter) => go(address(view, options, { filter })));
+}
+
 /** What the form holds, as JSON; or null if it is empty. */
-export function chosenFilter() {
+function chosenFilter() {
   const conditions = new Map();
   for (const { column, operator, input, read } of fields) {
     if (!input.value.trim()) continue;

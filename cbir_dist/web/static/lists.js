@@ -1,79 +1,9 @@
-// The duplicates and the skipped files, a page at a time.
+// The Duplicates and Skipped views.
 
-import { ApiError, call } from "./api.js";
 import { card, facts } from "./cards.js";
-import { byId, counted, element, notify, number } from "./dom.js";
-import { recall, remember } from "./visits.js";
-
-const PAGE = 100;
-const POLL_MILLISECONDS = 500;
-const RETRY_MILLISECONDS = 1500;
-
-/** `lacking` counts the files that would complete the list's last group. Returns the last answer. */
-async function showList(name, signal, { limits }, { describe, append, lacking = () => 0 }) {
-  const section = byId(name);
-  const [status, list, more] = ["[role=status]", ".list", ".more"].map((selector) =>
-    section.querySelector(selector),
-  );
-  let offset = 0;
-  let last;
-
-  async function fetchPage(limit) {
-    for (let failed = false; ; ) {
-      try {
-        const page = await call(name, { offset, limit }, { signal });
-        if (failed) notify("error");
-        failed = false;
-        if (!page.running) return page;
-        status.textContent = "Comparing all images. This can take minutes for millions.";
-      } catch (error) {
-        if (!(error instanceof ApiError) || error.status) throw error;
-        if (!failed) notify("error", error.message);
-        failed = true;
-        status.textContent = "Waiting for the server.";
-      }
-      const pause = failed ? RETRY_MILLISECONDS : POLL_MILLISECONDS;
-      await new Promise((resolve) => setTimeout(resolve, pause));
-    }
-  }
-
-  async function addPage(count) {
-    let page = await fetchPage(Math.min(count, limits.results));
-    if (offset && page.run !== last.run) {
-      offset = 0; // pages of two snapshots do not line up
-      page = await fetchPage(PAGE);
-    }
-    if (!offset) list.replaceChildren();
-    for (const file of page.files) append(list, file);
-    offset += page.files.length;
-    last = page;
-  }
-
-  async function showUpTo(count) {
-    more.disabled = true;
-    section.ariaBusy = "true";
-    try {
-      do await addPage(count - offset);
-      while (offset < Math.min(count, last.total));
-      if (lacking(list)) await addPage(lacking(list));
-      remember({ count: Math.max(offset, PAGE) });
-      const part = offset < last.total ? ` Showing the first ${number(offset)}.` : "";
-      status.textContent = describe(last) + part;
-      more.hidden = offset >= last.total;
-    } finally {
-      more.disabled = false;
-      if (!signal.aborted) section.ariaBusy = "false";
-    }
-  }
-
-  list.replaceChildren();
-  status.textContent = "";
-  more.hidden = true;
-  more.onclick = () =>
-    showUpTo(offset + PAGE).catch((error) => signal.aborted || notify("error", error.message));
-  await showUpTo(recall().count ?? PAGE);
-  return last;
-}
+import { counted, element, number } from "./dom.js";
+import { showListFilters, suggest } from "./filters.js";
+import { firstOnly, showList } from "./paging.js";
 
 function copyCard(file) {
   const value = file.kind === "near" && !file.keep ? file.distance.toFixed(4) : "";
@@ -92,12 +22,14 @@ function copyCard(file) {
   return made;
 }
 
-export const showDuplicates = (_, signal, info) =>
-  showList("duplicates", signal, info, {
-    describe: ({ total, groups }) =>
-      total
+export async function showDuplicates(parameters, signal, info) {
+  const options = parameters.has("filter") ? { filter: parameters.get("filter") } : {};
+  showListFilters("duplicates", options, info);
+  const answer = await showList("duplicates", options, signal, info, {
+    describe: ({ total, groups }, shown) =>
+      (total
         ? `${counted(total, "file")} in ${counted(groups, "group")}. Nothing is deleted here.`
-        : "No copies were found.",
+        : "No copies were found.") + firstOnly(shown),
     append(list, file) {
       if (list.lastChild?.dataset.group !== String(file.group)) {
         const heading = `Group ${number(file.group)} · ${counted(file.group_size, "file")}`;
@@ -109,6 +41,9 @@ export const showDuplicates = (_, signal, info) =>
     lacking: ({ lastChild: group }) =>
       group ? group.dataset.size - group.querySelectorAll(".card").length : 0,
   });
+  suggest(answer.files ?? []);
+  return answer;
+}
 
 function leftOut(ignored) {
   const counts = Object.entries(ignored).map(([kind, count]) => `${number(count)} ${kind}`);
@@ -116,11 +51,13 @@ function leftOut(ignored) {
 }
 
 export const showSkipped = (_, signal, info) =>
-  showList("skipped", signal, info, {
-    describe: ({ total, ignored }) =>
+  showList("skipped", {}, signal, info, {
+    describe: ({ total, ignored }, shown) =>
       (total
         ? `${counted(total, "file")} could not be read, or used as images.`
-        : "Every file of a supported type was indexed.") + leftOut(ignored),
+        : "Every file of a supported type was indexed.") +
+      leftOut(ignored) +
+      firstOnly(shown),
     append(list, file) {
       const folder = element("span", { className: "muted" }, `${file.folder}/`);
       const cells = [element("td", {}, folder, file.name), element("td", {}, file.reason)];

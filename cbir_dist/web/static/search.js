@@ -3,10 +3,10 @@
 import { ApiError, call } from "./api.js";
 import { card, facts, fullName, picture } from "./cards.js";
 import { byId, byteSize, counted, element, notify } from "./dom.js";
-import { chosenFilter, showFilters } from "./filters.js";
+import { showFilters, suggest } from "./filters.js";
 import { KINDS, markButtons, markEdits, useMarks, withMarks } from "./marks.js";
 import { findUpload, keepUpload } from "./uploads.js";
-import { go, recall, remember } from "./visits.js";
+import { address, changed, go, recall, remember } from "./visits.js";
 
 const PAGE = 60;
 const IMAGE_NAMES = ["image", "upload"];
@@ -16,18 +16,8 @@ const MARK_NAMES = Object.keys(KINDS);
 /** The parameters of the results on screen. Their ids are those of the snapshot that answered. */
 let shown = new URLSearchParams();
 
-/** The same parameters, with some set or, where the value is null, deleted. */
-function changed(parameters, values) {
-  const next = new URLSearchParams(parameters);
-  for (const [name, value] of Object.entries(values)) {
-    if (value === null) next.delete(name);
-    else next.set(name, value);
-  }
-  return next;
-}
-
 /** The address of a new search, which keeps the filter of the one on screen. */
-const newSearch = (values) => `#search?${changed({}, { ...values, filter: shown.get("filter") })}`;
+const newSearch = (values) => address("search", {}, { ...values, filter: shown.get("filter") });
 
 const asShown = (parameters, names) =>
   names.every((name) => String(parameters.getAll(name)) === String(shown.getAll(name)));
@@ -56,7 +46,7 @@ export async function showSearch(parameters, signal, info) {
     const hasImage = Boolean(answer.query);
     byId("query").hidden = byId("combine").hidden = !hasImage;
     byId("feedback").hidden = !isSearch;
-    byId("filters").hidden = !isSearch || !Object.keys(info.filterable).length;
+    if (!isSearch) byId("filters").hidden = true;
     byId("shuffle").hidden = isSearch;
     if (!sameQuery) {
       byId("text").value = parameters.get("text") ?? "";
@@ -119,7 +109,8 @@ async function showHits(parameters, signal, { limits, filterable }) {
     go(`#search?${next}`, { ...recall(), focus: k }, true);
   };
   useMarks(answer, edits, limits.marks);
-  showFilters(filterable, shown.get("filter"), answer.hits);
+  showFilters("search", filterable, shown.get("filter"), useFilter);
+  suggest(answer.hits);
   return answer;
 }
 
@@ -157,7 +148,7 @@ function hitCard(hit) {
 }
 
 function useFilter(filter) {
-  go(`#search?${changed(shown, { filter, k: null })}`, { edits: markEdits() });
+  go(address("search", shown, { filter, k: null }), { edits: markEdits() });
 }
 
 byId("words").onsubmit = (event) => {
@@ -167,14 +158,9 @@ byId("words").onsubmit = (event) => {
   const image = IMAGE_NAMES.map((name) => [name, withImage ? shown.get(name) : null]);
   go(newSearch({ text: text || null, ...Object.fromEntries(image) }));
 };
-byId("filters").onsubmit = (event) => {
-  event.preventDefault();
-  useFilter(chosenFilter());
-};
-byId("unfilter").onclick = () => useFilter(null);
 byId("refine").onclick = () => go(`#search?${withMarks(shown)}`, { edits: [] });
 byId("clear").onclick = () => {
-  go(`#search?${changed(shown, { like: null, unlike: null })}`, { edits: [] });
+  go(address("search", shown, { like: null, unlike: null }), { edits: [] });
 };
 byId("shuffle").onclick = () => go(`#search?seed=${Math.floor(Math.random() * 1e6)}`);
 byId("search").addEventListener("keydown", (event) => {

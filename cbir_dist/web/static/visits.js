@@ -14,6 +14,18 @@ export const recall = () => history.state ?? {};
 export const remember = (values, address) =>
   history.replaceState({ ...recall(), ...values }, "", address);
 
+/** The same parameters, with some set or, where the value is null or undefined, deleted. */
+export function changed(parameters, values = {}) {
+  const next = new URLSearchParams(parameters);
+  for (const [name, value] of Object.entries(values)) {
+    if (value == null) next.delete(name);
+    else next.set(name, value);
+  }
+  return next;
+}
+
+export const address = (view, parameters, values) => `#${view}?${changed(parameters, values)}`;
+
 /** Show an address, even if it is the current one. `replace` adds no entry to the history. */
 export function go(hash, state = {}, replace = location.hash === hash) {
   history[replace ? "replaceState" : "pushState"](state, "", hash);
@@ -37,6 +49,7 @@ function rememberPlace() {
   if (settled) remember({ scroll: scrollY, focus });
 }
 
+addEventListener("popstate", leave); // "hashchange" comes later, when a place may have been lost
 document.addEventListener("click", rememberPlace, { capture: true });
 addEventListener("scroll", () => {
   clearTimeout(scrolling); // browsers limit how often the history may change
