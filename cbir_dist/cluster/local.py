@@ -22,6 +22,12 @@ if TYPE_CHECKING:
     from distributed import Client
 
 LOOPBACK = "127.0.0.1"
+#: What Dask measures only for its dashboard, which this cluster lacks.
+UNMONITORED = {
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.worker.profile.enabled": False,
+}
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
@@ -89,6 +95,7 @@ class LocalWorkers:
 
     def connect(self) -> Client:
         """Start their scheduler in this process."""
+        import dask
         from distributed import Client, SpecCluster
 
         from cbir_dist.cluster.security import Credentials, PrivateScheduler
@@ -97,11 +104,12 @@ class LocalWorkers:
         scratch, credentials = self._stack.enter_context(folder), Credentials.generate()
         security = credentials.security()
         options = {"host": LOOPBACK, "port": 0, "protocol": "tls", "scratch": scratch}
-        cluster = SpecCluster(
-            scheduler={"cls": PrivateScheduler, "options": options | {"security": security}},
-            security=security,
-            silence_logs=logging.CRITICAL,
-        )
+        with dask.config.set(UNMONITORED):
+            cluster = SpecCluster(
+                scheduler={"cls": PrivateScheduler, "options": options | {"security": security}},
+                security=security,
+                silence_logs=logging.CRITICAL,
+            )
         self._stack.enter_context(cluster)
         client: Client = self._stack.enter_context(Client(cluster, set_as_default=False))
         self._stack.callback(self._stop)  # workers stop first, or the scheduler would wait for them

@@ -9,7 +9,7 @@ import shutil
 import sys
 import threading
 
-from cbir_dist.cluster.local import LOOPBACK
+from cbir_dist.cluster.local import LOOPBACK, UNMONITORED
 from cbir_dist.images.quiet import silence_decoders
 from cbir_dist.startup import spare_imports
 
@@ -42,7 +42,7 @@ def main() -> None:
     import distributed  # noqa: F401
 
     logging.disable(logging.ERROR)  # errors reach the user through the client, in one line
-    dask.config.set({"distributed.worker.profile.enabled": False})
+    dask.config.set(UNMONITORED)
     spare_imports()
     silence_decoders()
     gc.freeze()
