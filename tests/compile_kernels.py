@@ -1,4 +1,4 @@
-"""Fill Numba's cache from one worker. Parallel tests would each compile the same kernels."""
+"""Fill Numba's cache, so that no test and no demo has to wait for the common kernels."""
 
 import shutil
 import tempfile

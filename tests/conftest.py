@@ -1,9 +1,12 @@
+import gc
 import os
+import sys
 from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 import cbir_dist
 from cbir_dist import cli
@@ -23,6 +26,16 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+gc.disable()  # until the tests are collected: imports make millions of objects and no garbage
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
+    # The cores are busy with other tests, and a thread that waits for a descheduled one spins.
+    threadpool_limits(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
