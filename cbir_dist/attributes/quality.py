@@ -29,12 +29,13 @@ _ROWS, _COLUMNS = 24, 32
 #: An edge is measured over this many steps. A step is one pixel, or more in a larger image than
 #: four times `_AREA`, so that a descriptor that wants many pixels does not make all look soft.
 _STEPS, _AREA = 4, 24_000
+_DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 #: Diagonal steps are longer, which makes the same edge look sharper.
 _DIAGONAL = 0.83
-#: The levels from which a channel is clipped, or nearly so; and from which all three make white.
-_CLIPPED, _NEARLY_CLIPPED, _WHITE = 254, 250, 232
+#: The levels from which a channel is clipped, or nearly so.
+_CLIPPED, _NEARLY_CLIPPED = 254, 240
 #: A greater change between neighbours is the outline of a shape, and not its detail.
-_BOUNDARY = 96
+_BOUNDARY = 128
 #: An image with less contrast than this may be only noise, which means of blocks average out.
 _FAINT, _BLOCK = 64, 8
 
@@ -65,7 +66,7 @@ def _place(number: int, count: int, length: int) -> int:
     return number * (length - 1) // (count - 1)
 
 
-@inline
+@kernel
 def _sharpness(image: Array, height: int, width: int) -> float:
     """The share of an edge's height that its steepest step climbs, in the worst of 4 directions.
 
@@ -73,20 +74,33 @@ def _sharpness(image: Array, height: int, width: int) -> float:
     strongest edge counts, so a sharp subject on a soft or empty background is sharp.
     """
     step = max(int(math.sqrt(height * width / _AREA)), 1)
-    worst, reach = 1.0, _STEPS * step
-    for down, across in ((0, 1), (1, 0), (1, 1), (1, -1)):
-        rows, columns = height - reach * down, width - reach * abs(across)
-        if rows > 0 and columns > 0:
-            steps = edges = 1.0 * _ROWS  # so that a direction with no edge counts as sharp
-            for number in range(_ROWS):
-                start = 3 * (_place(number, _ROWS, rows) * width + reach * (across < 0))
-                stride = 3 * step * (down * width + across)
-                steepest, highest = _strongest_edge(image, start, 3 * columns, stride)
-                steps, edges = steps + steepest**2, edges + highest**2
-            worst = min(worst, math.sqrt(steps / edges) * (_DIAGONAL if down and across else 1))
+    reach = _STEPS * step
+    # Luma, since most formats keep colour at half the resolution.
+    band = np.empty((_STEPS + 1) * width, np.uint8)
+    squares = np.full((len(_DIRECTIONS), 2), 1.0 * _ROWS)  # so a direction with no edge is sharp
+    for number in range(_ROWS):
+        top = _place(number, _ROWS, max(height - reach, 1))
+        for row in range(_STEPS + 1):
+            _to_luma(image, 3 * width * min(top + row * step, height - 1), band, row * width, width)
+        for way, (down, across) in enumerate(_DIRECTIONS):
+            start, length = reach * (across < 0), max(width - reach * abs(across), 0)
+            steepest, highest = _strongest_edge(band, start, length, down * width + across * step)
+            squares[way, 0] += steepest**2
+            squares[way, 1] += highest**2
+    worst = 1.0
+    for way, (down, across) in enumerate(_DIRECTIONS):
+        share = math.sqrt(squares[way, 0] / squares[way, 1])
+        worst = min(worst, share * (_DIAGONAL if down and across else 1))
     # Resizing leaves a small image a little soft, and a large one's blur is less of its width.
     ratio = height * width / (step**2 * _AREA)
     return min(worst * min(max(ratio, 1 / ratio) ** 0.125, 1.25), 1.0)
+
+
+@inline
+def _to_luma(image: Array, start: int, band: Array, place: int, width: int) -> None:
+    for x in range(np.uint64(width)):
+        red, green, blue = _pixel(image, np.uint64(start) + np.uint64(3) * np.uint64(x))
+        band[np.uint64(place) + np.uint64(x)] = np.uint16(77 * red + 150 * green + 29 * blue) >> 8
 
 
 @inline
@@ -153,8 +167,9 @@ def _tones(
     What is flat or part of a backdrop is judged by the image's own range, so that a washed-out
     photograph does not pass for a drawing or a page.
     """
-    tolerance, paper = int((brightest - darkest) / 64), brightest - 0.15 * (brightest - darkest)
-    total = clipped = burnt = white = flat = backdrop = 0
+    span = int(brightest - darkest)
+    total = clipped = burnt = flat = backdrop = 0
+    detail = 8  # so that a handful of pixels cannot make a large share
     for row in range(_ROWS):
         y = _place(row, _ROWS, height)
         beside = y + 2 if y + 2 < height else max(y - 2, 0)
@@ -168,22 +183,23 @@ def _tones(
             least, most = min(red, green, blue), max(red, green, blue)
             total += 77 * red + 150 * green + 29 * blue
             clipped += most >= _CLIPPED
-            white += least >= _WHITE
-            burnt += (most >= _NEARLY_CLIPPED) & (least < _WHITE) & (tolerance < change < _BOUNDARY)
-            flat += change <= tolerance
+            detail += 8 * change > span
+            both_clip = min(most, max(red_near, green_near, blue_near)) >= _NEARLY_CLIPPED
+            burnt += both_clip & (8 * change > span) & (change < _BOUNDARY)
+            flat += 64 * change <= span
             is_rim = (row == 0) | (row == _ROWS - 1) | (column == 0) | (column == _COLUMNS - 1)
-            backdrop += is_rim & (least >= paper)
+            backdrop += is_rim & (least >= brightest - 0.15 * span)
     count, rim = _ROWS * _COLUMNS, 2 * (_ROWS + _COLUMNS) - 4
     return (
         total / (count * 255 * 256),
         clipped / count,
-        burnt / max(count - white, 1),
+        burnt / detail,
         flat / count,
         backdrop / rim,
     )
 
 
 @inline
-def _pixel(image: Array, start: int) -> tuple[Any, Any, Any]:
+def _pixel(image: Array, start: Any) -> tuple[Any, Any, Any]:
     at, one = np.uint64(start), np.uint64(1)
     return np.int64(image[at]), np.int64(image[at + one]), np.int64(image[at + one + one])

@@ -11,7 +11,7 @@ from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.attributes.quality import MEASURES
 
 #: The limit of sharpness, and the least that it can be.
-_BLURRY, _SOFTEST = 0.455, 0.2
+_BLURRY, _SOFTEST = 0.48, 0.2
 #: Limits of highlights and of contrast.
 _DARK, _BLANK, _ONE_COLOUR = 0.4, 10 / 255, 4 / 255
 #: An image is tiny below both this side and this share of the collection's median side, and always
@@ -44,9 +44,9 @@ def _is_burnt_out(of: Mapping[str, Floats]) -> Mask:
     """Much is clipped, and that is not a backdrop or the flat colour of a drawing."""
     clipped, backdrop = of["clipped"], of["backdrop"]
     # The more white surrounds a subject, the more of its detail must be lost.
-    in_colour = (of["burnt"] > 0.03 + 0.4 * np.maximum(backdrop - 0.55, 0)) & (backdrop < 0.99)
+    in_colour = (of["burnt"] > 0.03 + 0.2 * np.maximum(backdrop - 0.4, 0)) & (backdrop < 0.99)
     # Grey detail turns plain white. Then that is all that is flat, and it is not on every side.
-    in_grey = (of["flatness"] < clipped + 0.05) & (backdrop < 0.55) & (of["brightness"] > 0.65)
+    in_grey = (of["flatness"] < clipped + 0.05) & (backdrop < 0.5) & (of["brightness"] > 0.65)
     return np.asarray((clipped > 0.22) & in_colour | (clipped > 0.3) & in_grey)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbir_dist.analysis.audit.faults import pixel_faults, size_faults
-from cbir_dist.analysis.audit.outliers import Reference
+from cbir_dist.analysis.audit.outliers import Reference, points_of, space_of
 from cbir_dist.analysis.audit.wrong_labels import Classes, add_to_sums, numbered
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import Cluster, gather, submit
@@ -34,6 +34,7 @@ Share = tuple[Partition, Array | None]
 class _Norms:
     """What is usual in the collection."""
 
+    metric: Metric
     reference: Reference
     outlier_limit: float
     #: The sample's widths and heights.
@@ -43,13 +44,13 @@ class _Norms:
 
 def find_issues(runner: Runner, view: View, label: GroupColumn | None) -> pa.Table:
     """The columns path, issue, score and suggested, then the rest of `IMAGES`."""
-    reference, sizes = _sample(runner, view)
+    reference, sizes, centre = _sample(runner, view)
     names, classes, shares = list[str](), None, list[Share]((p, None) for p in view.partitions)
     if label is not None:
         names, numbers = numbered(runner.map(partial(_labels, label), view.partitions), label.name)
         shares = list(zip(view.partitions, numbers, strict=True))
-        classes = _classes(runner, reference, len(names), shares)
-    norms = _Norms(reference, reference.limit(), sizes, classes)
+        classes = _classes(runner, view.metric, centre, len(names), shares)
+    norms = _Norms(view.metric, reference, reference.limit(), sizes, classes)
     found = np.concatenate(_map_sharing(runner, _judge, norms, shares))
 
     rows = rows_of(runner, view, found["id"])
@@ -65,25 +66,31 @@ def find_issues(runner: Runner, view: View, label: GroupColumn | None) -> pa.Tab
     return table.set_column(1, "issue", pa.array(ISSUES).take(table["issue"]))
 
 
-def _sample(runner: Runner, view: View) -> tuple[Reference, Array]:
+def _sample(runner: Runner, view: View) -> tuple[Reference, Array, Floats]:
+    """The sample, its widths and heights, and the mean of its search vectors."""
     hashes = np.concatenate(runner.map(_least_contents, view.partitions))
     greatest = np.unique(hashes)[:_SAMPLE][-1]
-    parts = runner.map(partial(_sampled, view.metric, greatest), view.partitions)
-    contents, sizes, vectors = map(np.concatenate, zip(*parts, strict=True))
+    space = space_of(view)
+    parts = runner.map(partial(_sampled, view.metric, space, greatest), view.partitions)
+    contents, sizes, vectors, points = map(np.concatenate, zip(*parts, strict=True))
     contents, firsts = np.unique(contents, return_index=True)
-    return Reference(view.metric, vectors[firsts], contents), sizes[firsts]
+    return Reference(space, points[firsts], contents), sizes[firsts], vectors[firsts].mean(axis=0)
 
 
 def _least_contents(partition: Partition) -> Array:
     return np.unique(_contents_and_sizes(partition)[0])[:_SAMPLE]
 
 
-def _sampled(metric: Metric, greatest: np.uint64, partition: Partition) -> tuple[Array, ...]:
+def _sampled(
+    metric: Metric, space: Metric | None, greatest: np.uint64, partition: Partition
+) -> tuple[Array, ...]:
     contents, sizes = _contents_and_sizes(partition)
     distinct, firsts = np.unique(contents, return_index=True)
     rows = firsts[distinct <= greatest]
-    vectors = metric.vectors(partition.block(), np.flatnonzero(partition.live)[rows])
-    return contents[rows], sizes[rows], vectors
+    stored = np.flatnonzero(partition.live)[rows]
+    vectors = points_of(partition, stored, metric)
+    points = vectors if space else points_of(partition, stored, None)
+    return contents[rows], sizes[rows], vectors, points
 
 
 def _labels(label: GroupColumn, partition: Partition) -> pa.DictionaryArray:
@@ -96,10 +103,11 @@ def _labels(label: GroupColumn, partition: Partition) -> pa.DictionaryArray:
     return pa.array(names, pa.binary()).take(folders.indices).dictionary_encode()
 
 
-def _classes(runner: Runner, reference: Reference, count: int, shares: list[Share]) -> Classes:
-    centre = reference.vectors.mean(axis=0)
+def _classes(
+    runner: Runner, metric: Metric, centre: Floats, count: int, shares: list[Share]
+) -> Classes:
     groups = [shares[i::_SUMMING_TASKS] for i in range(min(_SUMMING_TASKS, len(shares)))]
-    sums = runner.map(partial(_sums, reference.metric, centre, count), groups)
+    sums = runner.map(partial(_sums, metric, centre, count), groups)
     return Classes(centre, np.asarray(sum(sums), np.float32))
 
 
@@ -107,7 +115,7 @@ def _sums(metric: Metric, centre: Floats, count: int, shares: list[Share]) -> Ar
     sums = np.zeros((count, len(centre)))
     for partition, classes in shares:
         assert classes is not None
-        add_to_sums(sums, _vectors(metric, partition), classes, centre)
+        add_to_sums(sums, _live_points(metric, partition), classes, centre)
     return sums
 
 
@@ -115,8 +123,9 @@ def _judge(share: Share, shared: _Norms) -> Array:
     """A `_FOUND` row for each issue of each image."""
     partition, classes = share
     contents, sizes = _contents_and_sizes(partition)
-    vectors = _vectors(shared.reference.metric, partition)
-    scores = {"outlier": shared.reference.scores(vectors, contents, shared.outlier_limit)}
+    vectors = _live_points(shared.metric, partition)
+    points = vectors if shared.reference.metric else _live_points(None, partition)
+    scores = {"outlier": shared.reference.scores(points, contents, shared.outlier_limit)}
     if not partition.source.has_vectors:
         scores |= pixel_faults(partition.quality()[partition.live])
         scores |= size_faults(sizes, shared.sizes)
@@ -139,8 +148,8 @@ def _contents_and_sizes(partition: Partition) -> tuple[Array, Array]:
     return hash_words(rows)[:, 0], np.column_stack(sizes)
 
 
-def _vectors(metric: Metric, partition: Partition) -> Floats:
-    return metric.vectors(partition.block(), np.flatnonzero(partition.live))
+def _live_points(metric: Metric | None, partition: Partition) -> Floats:
+    return points_of(partition, np.flatnonzero(partition.live), metric)
 
 
 def _map_sharing(

@@ -1,59 +1,96 @@
 """Images that are far from the rest, judged against a sample of the collection.
 
-An image's isolation is its distance to the third nearest other image of the sample. Most images
-meet three near ones early in the sample, and are compared with no more of it.
+An image's isolation is its distance to the tenth nearest other image of the sample. Most images
+meet ten near ones early in the sample, and are compared with no more of it.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
-from cbir_dist.metrics import Metric
+from cbir_dist.metrics import Cosine, Metric
+from cbir_dist.store import Partition, View
 
-#: So a stray image is found even if it has two near copies.
-_NEIGHBOURS = 3
+#: So a few stray images are found even if they are like each other.
+_NEIGHBOURS = 10
 #: Fewer images do not show what is usual.
-_LEAST_IMAGES = 20
-#: The limit is this many interquartile ranges above the upper quartile of `_PROBES` isolations.
-_FENCE, _PROBES = 1.5, 1024
-_STEP, _ROWS_AT_ONCE = 256, 8192
+_LEAST_IMAGES = 25
+#: The limit lies above the second of two percentiles of `_PROBES` isolations, by twice the gap
+#: between them. Those of search vectors are skewed either way, so their tail must set it.
+_FOR_FEATURES, _FOR_VECTORS, _PROBES = (25, 75), (75, 90), 1024
+#: A projection that is fitted to fewer images evens out their distances, outliers' included.
+_FEW = 3000
+_ROUNDING = 1e-4
+_STEP, _ROWS_AT_ONCE = 512, 4096
+
+
+def space_of(view: View) -> Metric | None:
+    """The metric by which to compare search vectors, or None to compare raw features instead."""
+    projection = view.model.projection
+    is_few = max(view.record.model.fitted_on, view.images) < _FEW
+    return None if is_few and projection is not None and projection.ndim == 2 else view.metric
+
+
+def points_of(partition: Partition, rows: Array, metric: Metric | None) -> Floats:
+    if metric is None:
+        return partition.features()[rows].astype(np.float32)
+    return metric.vectors(partition.block(), rows)
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
     """A sample of distinct images in random order, with the starts of their content hashes."""
 
-    metric: Metric
-    vectors: Floats
+    #: From `space_of` and `points_of`.
+    metric: Metric | None
+    points: Floats
     contents: Array
 
     def limit(self) -> float:
         """The isolation beyond which an image is an outlier."""
-        if len(self.vectors) < _LEAST_IMAGES:
+        if len(self.points) < _LEAST_IMAGES:
             return np.inf
-        usual = self.isolations(self.vectors[:_PROBES], self.contents[:_PROBES], -np.inf)
-        lower, upper = np.percentile(usual, [25, 75])
-        return float(upper + _FENCE * (upper - lower))
+        usual = self.isolations(self.points[:_PROBES], self.contents[:_PROBES], -np.inf)
+        lower, upper = np.percentile(usual, _FOR_VECTORS if self.metric else _FOR_FEATURES)
+        # Where all are about equally far apart, a little farther means nothing.
+        return float(upper + max(2 * (upper - lower), 0.1 * upper, _ROUNDING))
 
-    def scores(self, vectors: Floats, contents: Array, limit: float) -> Array:
+    def scores(self, points: Floats, contents: Array, limit: float) -> Array:
         """Above 0 for an outlier, and at most 1."""
-        isolations = self.isolations(vectors, contents, limit)
-        scores, beyond = np.zeros(len(vectors)), isolations > limit
+        isolations = self.isolations(points, contents, limit)
+        scores, beyond = np.zeros(len(points)), isolations > limit
         scores[beyond] = 1 - limit / isolations[beyond]
         return scores
 
-    def isolations(self, vectors: Floats, contents: Array, limit: float) -> Array:
+    def isolations(self, points: Floats, contents: Array, limit: float) -> Array:
         """Exact beyond `limit`. Within it, any value that is."""
-        nearest = np.full((len(vectors), _NEIGHBOURS), np.inf, np.float32)
-        for first in range(0, len(vectors), _ROWS_AT_ONCE):
-            rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(vectors)))
-            for start in range(0, len(self.vectors), _STEP):
+        nearest = np.full((len(points), _NEIGHBOURS), np.inf, np.float32)
+        for first in range(0, len(points), _ROWS_AT_ONCE):
+            rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(points)))
+            for start in range(0, len(self.points), _STEP):
                 if not len(rows := rows[nearest[rows, -1] > limit]):
                     break
                 part = slice(start, start + _STEP)
-                distances = self.metric.distances(vectors[rows], self.vectors[part])
+                distances = self._distances(points[rows], self.points[part])
                 distances[contents[rows, None] == self.contents[part]] = np.inf
                 both = np.hstack([nearest[rows], distances])
                 nearest[rows] = np.partition(both, _NEIGHBOURS - 1)[:, :_NEIGHBOURS]
         return nearest[:, -1]
+
+    def _distances(self, points: Floats, others: Floats) -> Floats:
+        if isinstance(self.metric, Cosine):  # BLAS is several times as fast, and exact enough
+            return np.asarray(1 - points @ others.T)
+        if self.metric is not None:
+            return self.metric.distances(points, others)
+        mean, spread = self._standard
+        points, others = (points - mean) / spread, (others - mean) / spread
+        squares = (points**2).sum(axis=1)[:, None] + (others**2).sum(axis=1) - 2 * points @ others.T
+        return np.asarray(np.sqrt(np.maximum(squares, 0)))
+
+    @cached_property
+    def _standard(self) -> tuple[Floats, Floats]:
+        """Each feature's mean and spread. One that hardly varies must not outweigh the rest."""
+        spread = self.points.std(axis=0)
+        return self.points.mean(axis=0), spread + 0.1 * spread.mean() + np.float32(1e-12)
