@@ -1,5 +1,6 @@
 """Hits and groups of copies as rows of thumbnails, with a bound on how many are read."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -98,6 +99,7 @@ def hits_gallery(
                     r["path"],
                     thumbnails[r["path"]],
                     details_of(r),
+                    note=_metadata_note(r, about, "group by"),
                 )
                 for rank, r in enumerate(rows, 1)
             ],
@@ -140,7 +142,7 @@ def duplicates_gallery(
     }
     sections = [
         Section(
-            [_copy_card(row, thumbnails[_side(row)][row["path"]]) for row in rows],
+            [_copy_card(row, thumbnails[_side(row)][row["path"]], about) for row in rows],
             int(count) - len(rows),
             heading=f"Group {rows[0]['group']:,} · {counted(count, 'file')}",
         )
@@ -211,6 +213,15 @@ def details_of(row: dict[str, Any]) -> str:
     return f"{row['width']}×{row['height']} · {byte_size(row['size'])}"
 
 
+def _metadata_note(row: dict[str, Any], about: Mapping[str, object] | None, option: str) -> str:
+    """The row's value in the column that an option names, such as "split: test"."""
+    if not (column := (about or {}).get(option)):
+        return ""
+    spellings = str(column).lower(), f"meta_{column}".lower()
+    metadata = json.loads(row["metadata"] or "{}")
+    return next((f"{column}: {v}" for name, v in metadata.items() if name.lower() in spellings), "")
+
+
 def _query_card(query: Query, thumbnails: Mapping[str, Thumbnail]) -> Card:
     if query.label == query.text:
         return Card("query", "", "", Thumbnail(None), stands_out=True, words=query.text)
@@ -229,10 +240,13 @@ def copy_badge(row: Mapping[str, Any]) -> str:
     return _STALE_BADGES.get(row["reason"], "keep" if row["keep"] else f"{row['kind']} copy")
 
 
-def _copy_card(row: dict[str, Any], thumbnail: Thumbnail) -> Card:
+def _copy_card(
+    row: dict[str, Any], thumbnail: Thumbnail, about: Mapping[str, object] | None
+) -> Card:
     badge = copy_badge(row)
     value = f"{row['distance']:.4f}" if row["kind"] == "near" and not row["keep"] else ""
     side = " · other index" if _side(row) == "against" else ""
     original = f": {split_path(os.fsdecode(row['copy_of']))[1]}" if row["copy_of"] else ""
-    details, note = details_of(row) + side, row["reason"] + original
+    notes = _metadata_note(row, about, "across"), row["reason"] + original
+    details, note = details_of(row) + side, "; ".join(filter(None, notes))
     return Card(badge, value, row["path"], thumbnail, details, badge == "keep", note)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from cbir_dist.attributes.quality import MEASURES
 from cbir_dist.errors import UsageError
 
 MAX_VALUES = 1000
@@ -18,15 +19,20 @@ _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 _EXAMPLE = '{"colour": ["red", "blue"], "price": {"lte": 50}}'
 
 
+def _all_types(metadata: Mapping[str, str]) -> dict[str, str]:
+    taken = set(map(str.lower, metadata))
+    return {**metadata, **_OWN_COLUMNS} | {name: "double" for name in MEASURES if name not in taken}
+
+
 def filterable_types(names: Iterable[str], metadata: Mapping[str, str]) -> dict[str, str]:
     """The type of each of the named columns that the index has."""
-    types = _OWN_COLUMNS | dict(metadata)
+    types = _all_types(metadata)
     return {name: types[name] for name in names if name in types}
 
 
 def checked_columns(given: Iterable[str], metadata: Mapping[str, str]) -> list[str]:
     """The columns of `--filterable`, as the index spells them."""
-    known = [*metadata, *_OWN_COLUMNS]
+    known = list(_all_types(metadata))
     spelled = {name.lower(): name for name in known} | {name: name for name in known}
     names = []
     for name in given:

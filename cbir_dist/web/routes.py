@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -35,6 +36,8 @@ MAX_MARKS = 200
 #: For all the fields of a form but its file. Tornado has the same limit for a URL.
 _MAX_FIELD_BYTES = 65_536
 _MAX_SELECTION_BYTES = 16_000_000
+#: The start of a JSON object or of a URL-encoded form, and of no image.
+_FIELDS = re.compile(rb'\s{0,99}\{\s{0,99}"|[a-z_]{1,20}=')
 _SIDES = {"thumbnail": 420, "large": 1600}
 _TYPES = {
     "html": "text/html",
@@ -90,20 +93,28 @@ class _Api(Guarded):
     async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.wrap_future(self.pool.submit(function, *arguments))
 
+    def decode_argument(self, value: bytes, name: str | None = None) -> str:
+        try:
+            return value.decode()
+        except UnicodeError:
+            what = (name or "The address")[:40]
+            raise UsageError(f"{what} is not UTF-8 text; a file's part needs a filename.") from None
+
     def single(self, name: str, strip: bool = True) -> str | None:
-        values = self.get_query_arguments(name, strip)
+        """A form sends the fields that were left empty, too. They count as not given."""
+        values = list(filter(None, self.get_query_arguments(name, strip)))
         if len(values) > 1:
             raise UsageError(f"Give one {name} in each request.")
         return values[0] if values else None
 
     def flag(self, name: str, default: bool) -> bool:
-        text = self.get_query_argument(name, str(default)).lower()
+        text = (self.single(name) or str(default)).lower()
         if text not in ("true", "false", "1", "0"):
             raise UsageError(f"{name} must be true or false.")
         return text in ("true", "1")
 
     def number(self, name: str, default: int, least: int, most: int) -> int:
-        text = self.get_query_argument(name, str(default))
+        text = self.single(name) or str(default)
         if not (text.isdecimal() and len(text) <= 20 and least <= int(text) <= most):
             raise UsageError(f"{name} must be a whole number from {least} to {most:,}.")
         return int(text)
@@ -154,6 +165,10 @@ class _Search(_Api):
     async def post(self) -> None:
         body, kind = bytes(self.upload), self.request.headers.get("Content-Type", "")
         self.upload.clear()
+        if _FIELDS.match(body):  # the type cannot tell, as curl gives a file that of a form
+            raise UsageError(
+                "The body must be an image or multipart/form-data; put parameters in the URL."
+            )
         upload = self._read_form(kind, body) if kind.startswith("multipart/form-data") else body
         try:
             await self._search(upload)

@@ -6,6 +6,7 @@ import signal
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from logging.handlers import WatchedFileHandler
 from typing import Any
 
 from tornado.httpserver import HTTPServer
@@ -97,9 +98,9 @@ def serve(
 
 
 def _open_log(file: str) -> logging.Handler:
-    """Appends to the file, or writes to stderr for "-"."""
+    """Appends to the file, which may be rotated; or writes to stderr for "-"."""
     try:
-        return logging.StreamHandler() if file == "-" else logging.FileHandler(file)
+        return logging.StreamHandler() if file == "-" else WatchedFileHandler(file)
     except OSError as error:
         raise CbirError(
             f"Cannot write to {file}: {reason_of(error)}; choose another --access-log."

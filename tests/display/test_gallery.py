@@ -2,7 +2,9 @@ import csv
 import io
 import os
 import re
+import shutil
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -194,3 +196,14 @@ def test_any_name_can_be_shown(name):
 
 def test_sizes_have_three_digits():
     assert list(map(byte_size, [0, 999, 999_600, 1_234_567])) == ["0 B", "999 B", "1 MB", "1.23 MB"]
+
+
+def test_a_page_shows_the_column_that_it_was_grouped_or_compared_by(photos, build, client):
+    paths = [photos / "red/000.jpg", photos / "red/003.jpg"]
+    paths.append(shutil.copy(paths[0], photos / "copy.jpg"))
+    frame = pd.DataFrame({"path": map(str, paths), "Split": ["train", "train", "test"]})
+    build(frame, photos.parent / "index")
+    index = cbir_dist.open_index(photos.parent / "index", client=client)
+    for found in (index.query(paths[1], group_by="split"), index.duplicates(across="split")):
+        text = Parsed(found.to_html()).text
+        assert text.count("split: train") == text.count("split: test") == 1

@@ -1,6 +1,6 @@
 import cbir_dist
 from tests.display.support import AWKWARD, IMAGES
-from tests.support import write_image
+from tests.support import picture, write_image
 
 DRAWN = "images => images.filter(image => image.naturalWidth > 0).length"
 LOOKS = "elements => elements.map(e => [...e.computedStyleMap()].join())"
@@ -38,6 +38,10 @@ def test_a_gallery_keeps_its_rows_without_its_style_sheet(awkward, page):
     page.evaluate("document.querySelector('style').remove()")
     tops = page.locator(".cbir-card").evaluate_all("all => all.map(card => card.offsetTop)")
     assert len(tops) == 13 and len(set(tops)) <= 3
+    page.set_content(cbir_dist.open_index(awkward[1]).query(picture(0, (16, 400)))._repr_html_())
+    assert page.locator("img").nth(1).bounding_box()["width"] > 100
+    page.evaluate("document.querySelector('style').remove()")
+    assert page.locator("img").first.bounding_box()["height"] <= 140
 
 
 def test_a_cell_takes_the_notebooks_colours_and_leaves_its_styles_alone(awkward, page):

@@ -31,7 +31,7 @@ ROWS = [
     }
     for n in range(24)
 ]
-FILTERABLE = ["product", "colour", "price", "in stock", 'a "tag"', "added", "width"]
+FILTERABLE = ["product", "colour", "price", "in stock", 'a "tag"', "added", "width", "brightness"]
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +82,8 @@ def post_form(site, fields, **parameters):
         ({"price": [7.1, 8], "width": 64}, lambda row: row["price"] == 7.1),
         ({"in stock": False, "price": {"lt": 9}}, lambda r: not r["in stock"] and r["price"] < 9),
         ({'a "tag"': ["t1", "none"]}, lambda row: "t1" in row['a "tag"']),
+        ({"brightness": {"gt": 0}, "price": {"lt": 3}}, lambda row: row["price"] < 3),
+        ({"brightness": {"lte": 0}}, lambda row: False),
         ({"added": {"gte": "2024-01-20"}}, lambda row: row["added"].day >= 20),
     ],
 )
@@ -112,6 +114,8 @@ def test_a_value_is_only_ever_a_value(shop, text):
         ({"filter": '{"colour": "\\ud800"}'}, "takes text"),
         ({"filter": '{"added": "31/01/24"}'}, "2024-01-31"),
         ({"filter": ["{}", "{}"]}, "one filter"),
+        ({"k": [3, 5]}, "one k"),
+        ({"key": b"\xff"}, "key is not UTF-8"),
         ({"key": "999"}, "No image has the key"),
         ({"image": "x"}, "Give one of"),
         ({"group_by": "upper(product)"}, "upper(product)"),
@@ -151,6 +155,10 @@ def test_a_form_holds_a_file_and_parameters(shop, folder):
     assert post_form(shop, [file, *fields], k=3).json == expected
     assert post_form(shop, [file, ("preview", "false")]).json["query"] is None
     assert post_form(shop, [("key", "005")]).json == shop.api("search", key="005")
+    blank = [(name, "") for name in ("image", "text", "k", "max_distance", "group_by", "region")]
+    assert post_form(shop, [("key", "005"), *blank]).json == shop.api("search", key="005")
+    for body in (b"key=005&k=3", b'{"key": "005"}'):
+        assert "parameters in the URL" in shop.request("/api/search", body).json["error"]
     for wrong in ([file, file], [file, ("where", "true")], [("text", "x" * 70_000)], []):
         assert post_form(shop, wrong).status == 400
     broken = shop.request("/api/search", b"x", {"Content-Type": "multipart/form-data; boundary=b"})

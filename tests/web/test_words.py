@@ -21,7 +21,7 @@ def test_the_json_api(words, colours):  # noqa: F811
     by_id = words.api("search", text="green", image=words.images()["red.png"]["id"])
     by_file = words.api("search", (colours[0] / "red.png").read_bytes(), text="green")
     assert by_id["hits"][0]["name"] == by_file["hits"][0]["name"] == "yellow.png"
-    for wrong, message in [(" ", "empty"), (["red", "blue"], "one text"), ("a" * 6000, "6,000")]:
+    for wrong, message in [(" ", "or text"), (["red", "blue"], "one text"), ("a" * 6000, "6,000")]:
         refusal = words.request("/api/search", text=wrong)
         assert refusal.status == 400 and message in refusal.json["error"]
 
