@@ -26,6 +26,7 @@ from cbir_dist.indexing.source_formats import format_among
 from cbir_dist.indexing.start import StartState
 from cbir_dist.locations import join
 from cbir_dist.sources.catalogue_parts import CatalogueParts
+from cbir_dist.sources.folder import Folder
 from cbir_dist.sources.listing import DANGLING_LINK, FILES, Listing, identities
 from cbir_dist.sources.metadata import merged_types
 from cbir_dist.sources.protocol import ListingTask
@@ -108,11 +109,13 @@ def list_sources(
     summaries: list[Future[Any]] = []
     origins = {}
 
+    def watch(source: str, result: Future[tuple[str, Listing]]) -> None:
+        summaries.append(submit(client, summarise_piece, sample_step(), result=result))
+        origins[summaries[-1].key] = source, result
+
     def go_on(source: str) -> None:
         for task in listers[source].tasks_after(found[source][-1], threads):
-            result = submit(client, list_piece, task, *on_workers.get(source, ()))
-            summaries.append(submit(client, summarise_piece, sample_step(), result=result))
-            origins[summaries[-1].key] = source, result
+            watch(source, submit(client, list_piece, task, *on_workers.get(source, ())))
         found[source][-1] = replace(found[source][-1], files=FILES.empty_table())
 
     for source in listers:
@@ -125,6 +128,9 @@ def list_sources(
             found[source].append(listing)
             progress.advance(extent.rows)
             go_on(source)
+            for number in range(len(listing.unexamined)):
+                batch = submit(client, unexamined_in, number, attempt, result=result)
+                watch(source, submit(client, examine_piece, listers[source], batch=batch))
     listings = [_summary(s, found[s.id], pieces[s.id]) for s in start.sources]
     _check_new_sources(store, listings, start.head.sources if start.head else (), request)
     if request.key and not any(source.key for source in start.sources):
@@ -135,9 +141,8 @@ def list_sources(
 def files_of(client: Client, pieces: Sequence[Piece]) -> pa.Table:
     """A listing that is small enough for the client, as one of shards is."""
     results = gather(client, [piece.result for piece in pieces])
-    if [attempt for attempt, _ in results] != [piece.attempt for piece in pieces]:
-        raise ListingLostError
-    return pa.concat_tables([FILES.empty_table(), *(listing.files for _, listing in results)])
+    listings = map(listing_in, results, (piece.attempt for piece in pieces))
+    return pa.concat_tables([FILES.empty_table(), *(listing.files for listing in listings)])
 
 
 def list_piece(task: ListingTask, *to_check: Source) -> tuple[str, Listing]:
@@ -147,10 +152,26 @@ def list_piece(task: ListingTask, *to_check: Source) -> tuple[str, Listing]:
     return uuid4().hex, listing
 
 
+def unexamined_in(number: int, attempt: str, result: tuple[str, Listing]) -> bytes:
+    return listing_in(result, attempt).unexamined[number]
+
+
+def examine_piece(folder: Folder, batch: bytes) -> tuple[str, Listing]:
+    return uuid4().hex, folder.examine(batch)
+
+
+def listing_in(result: tuple[str, Listing], attempt: str) -> Listing:
+    """A piece's listing, if it is still the one that the client had a summary of."""
+    if result[0] != attempt:
+        raise ListingLostError
+    return result[1]
+
+
 def summarise_piece(step: int, result: tuple[str, Listing]) -> tuple[str, Extent, Listing]:
     attempt, listing = result
     extent = extent_of(identities(listing.files), step)
-    return attempt, extent, replace(listing, files=FILES.empty_table())
+    emptied = [b"" for _ in listing.unexamined]
+    return attempt, extent, replace(listing, files=FILES.empty_table(), unexamined=emptied)
 
 
 def _summary(source: Source, found: Sequence[Listing], pieces: Sequence[Piece]) -> SourceListing:

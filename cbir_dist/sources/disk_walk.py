@@ -8,8 +8,11 @@ import os
 import shlex
 import stat
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from cbir_dist.locations import join, reason_of
 from cbir_dist.sources.listing import DANGLING_LINK, ListingBuilder, Row
@@ -55,13 +58,38 @@ class DiskWalk:
             if folder.path:
                 del self._located[folder.path]
             try:
-                children = self._enter(folder)
+                with self._opened(folder) as opened:
+                    stack += self._scan(folder, opened)
             except OSError as error:
-                self._found.mark_unlisted(folder.path, error)
-                self._found.mounts.update(m for m in self._known if m.startswith(folder.path))
-            else:
-                stack += children
+                self._mark_failed(folder, error)
         self._found.remaining = stack
+
+    def examine(self, batch: bytes) -> None:
+        """Record one of a listing's `unexamined`. A file that has gone counts as unlisted."""
+        path, *names = os.fsdecode(batch).split("\0")
+        folder, rows = self._locate(path), list[Row]()
+        try:
+            with self._opened(folder) as opened:
+                prefix, descriptor = (opened, None) if isinstance(opened, str) else ("", opened)
+                for number, name in enumerate(names):
+                    if not number % _ENTRIES_PER_TIMEOUT:
+                        extend_timeout()
+                    try:
+                        status = os.stat(prefix + name, dir_fd=descriptor)
+                    except OSError as error:
+                        self._found.mark_unlisted(path + name, error)
+                        continue
+                    if stat.S_ISREG(status.st_mode):
+                        rows.append((path + name, status.st_size, token_of(status)))
+                    else:
+                        self._found.mark_unlisted(path + name, "it was replaced during the listing")
+        except OSError as error:
+            self._mark_failed(folder, error)
+        self._found.add(rows)
+
+    def _mark_failed(self, folder: _Folder, error: OSError) -> None:
+        self._found.mark_unlisted(folder.path, error)
+        self._found.mounts.update(m for m in self._known if m.startswith(folder.path))
 
     def _locate(self, path: str) -> _Folder:
         """Worked out from the path alone, so that it is the same in whichever call."""
@@ -71,16 +99,17 @@ class DiskWalk:
             self._located[path] = _child(parent, name, os.path.islink(parent.real + name))
         return self._located[path]
 
-    def _enter(self, folder: _Folder) -> list[str]:
-        """Record a folder's files, and return its sub-folders."""
+    @contextmanager
+    def _opened(self, folder: _Folder) -> Iterator[int | str]:
         extend_timeout()
         if os.scandir not in os.supports_fd:  # Windows
-            return self._scan(folder, folder.real)
+            yield folder.real
+            return
         # Through a descriptor, the kernel does not resolve the whole path again for each file.
         descriptor = os.open(folder.real, os.O_RDONLY | os.O_DIRECTORY)
         try:
             self._check_mounts(folder)
-            return self._scan(folder, descriptor)
+            yield descriptor
         finally:
             os.close(descriptor)
 
@@ -103,9 +132,14 @@ class DiskWalk:
                 self._mark_unmounted(mount, mount)
 
     def _scan(self, folder: _Folder, opened: int | str) -> list[str]:
+        """Record a folder's files, and return its sub-folders.
+
+        Only one task can read a folder's names. Past its budget, others make the `stat` calls.
+        """
         found, parent, of_file = self._found, folder.path, self._found.exclusion.of_file
         children: list[_Folder] = []
         rows: list[Row] = []
+        names, postponed, postpones = list[str](), list[pa.Array](), False
         with os.scandir(opened) as entries:
             for number, entry in enumerate(entries):
                 if not number % _ENTRIES_PER_TIMEOUT:
@@ -118,7 +152,13 @@ class DiskWalk:
                             continue
                         if len(rows) == _ROWS_AT_ONCE:
                             found.add(rows)
-                            rows = []
+                            rows, postpones = [], found.full
+                        if postpones and not entry.is_symlink():  # whose target is examined by now
+                            if len(names) == _ROWS_AT_ONCE:
+                                postponed.append(_packed(names))
+                                names = []
+                            names.append(name)
+                            continue
                         status = entry.stat()
                         rows.append((parent + name, status.st_size, token_of(status)))
                     elif entry.is_dir() or stat.S_ISDIR(entry.stat().st_mode):
@@ -129,6 +169,9 @@ class DiskWalk:
                 except OSError as error:
                     self._unknown(folder, name, error)
         found.add(rows)
+        if names:
+            extend_timeout(seconds=len(postponed) / 10)  # for sorting them
+            found.postpone(parent, [*postponed, _packed(names)])
         self._located.update((child.path, child) for child in children)
         return [child.path for child in children]
 
@@ -175,6 +218,10 @@ class DiskWalk:
 def mount_location(root: str, mount: str) -> str:
     """The full path of one of a listing's `mounts`."""
     return os.path.normpath(os.path.join(root, mount))  # noqa: PTH118
+
+
+def _packed(names: list[str]) -> pa.Array:
+    return pa.array(os.fsencode("\0".join(names)).split(b"\0"), pa.large_binary())
 
 
 def _real(location: str) -> str:

@@ -5,15 +5,20 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 
 from cbir_dist.images.formats import EXTENSIONS
 from cbir_dist.locations import StorageOptions, protocol_of
 from cbir_dist.sources.disk_walk import DiskWalk, mount_location
 from cbir_dist.sources.exclusion import Exclusion
+from cbir_dist.sources.key_ranges import KeyRange
 from cbir_dist.sources.listing import FILES, Listing, ListingBuilder
 from cbir_dist.sources.protocol import ListingTask
 from cbir_dist.sources.remote_walk import RemoteWalk
 from cbir_dist.storage.files import read_statuses, unless_hung
+
+T = TypeVar("T")
+FILES_PER_TASK = 100_000
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,20 @@ class Folder:
         return Listing(FILES.empty_table(), remaining=[b""])
 
     def tasks_after(self, piece: Listing, threads: int) -> list[ListingTask]:
-        folders, run = piece.remaining, max(math.ceil(len(piece.remaining) / (2 * threads)), 1)
-        return [partial(self._list, folders[i : i + run]) for i in range(0, len(folders), run)]
+        list_part = partial(list_folder, **vars(self))
+        return [
+            *(partial(list_part, prefixes=run) for run in _runs(piece.remaining, 2 * threads)),
+            *(partial(list_part, key_ranges=run) for run in _runs(piece.key_ranges, threads)),
+        ]
 
-    def _list(self, prefixes: list[bytes]) -> Listing:
-        return list_folder(prefixes=prefixes, **vars(self))
+    def examine(self, batch: bytes) -> Listing:
+        """The files of one of a piece's `unexamined`."""
+        return list_folder(unexamined=batch, **vars(self))
+
+
+def _runs(items: list[T], count: int) -> list[list[T]]:
+    length = max(math.ceil(len(items) / count), 1)
+    return [items[start : start + length] for start in range(0, len(items), length)]
 
 
 @dataclass(frozen=True)
@@ -61,28 +75,34 @@ class OneFile:
 
 def list_folder(
     root: str,
-    prefixes: list[bytes],
+    prefixes: Sequence[bytes] = (),
     *,
+    key_ranges: Sequence[KeyRange] = (),
+    unexamined: bytes = b"",
     exclude: Sequence[str] = (),
     known_mounts: Sequence[bytes] = (),
     skip: Sequence[str] = (),
     storage_options: StorageOptions = None,
     extensions: Collection[str] = EXTENSIONS,
-    budget: int = 100_000,
+    budget: int = FILES_PER_TASK,
 ) -> Listing:
     """List the images below `prefixes`, which are `[b""]` or some of an earlier `remaining`.
 
     Once about `budget` files are listed, folders not yet entered come back in `remaining`. Hand
-    them out in runs of neighbours: on S3, small neighbouring folders share requests.
+    them out in runs of neighbours: on S3, small neighbouring folders share requests. The rest of
+    one large folder comes back in `key_ranges` or `unexamined`, for the arguments of those names.
     `known_mounts` are the `mounts` of the last listing, and `skip` are locations never entered.
     """
     found = ListingBuilder(root, Exclusion(exclude, root, extensions), budget)
     folders = sorted(os.fsdecode(prefix) + "/" if prefix else "" for prefix in prefixes)
     if protocol_of(root):
-        RemoteWalk(found, skip, storage_options).run(folders)
+        RemoteWalk(found, skip, storage_options).run(folders, key_ranges)
     else:
         mounts = [os.fsdecode(mount) for mount in known_mounts]
-        unless_hung(root, lambda: DiskWalk(found, mounts, skip).run(folders))
+        if unexamined:
+            unless_hung(root, lambda: DiskWalk(found, mounts, skip).examine(unexamined))
+        else:
+            unless_hung(root, lambda: DiskWalk(found, mounts, skip).run(folders))
     return found.listing()
 
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.locations import reason_of, redact
 from cbir_dist.sources.exclusion import Exclusion
+from cbir_dist.sources.key_ranges import KeyRange
 
 #: A row's `path` is its place, and its identity too unless it has a `key`.
 FILES = pa.schema(
@@ -31,6 +32,7 @@ RESTING = "resting:"
 PART, ROW = "cbir: part", "cbir: row"
 DANGLING_LINK = "the link's target is missing"
 _ROWS_PER_CHUNK = 16_384
+_FILES_PER_BATCH = 32_768
 
 Row = tuple[str, int | None, str]
 
@@ -57,10 +59,15 @@ class Listing:
     ignored: Counter[str] = field(default_factory=Counter)
     #: The name and type of each metadata column.
     types: dict[str, str] = field(default_factory=dict)
+    #: Parts of large S3 folders that are still to list.
+    key_ranges: list[KeyRange] = field(default_factory=list)
+    #: Files of large local folders, whose sizes and tokens are still to read. Each batch is a
+    #: folder as the walk spells it, then names in it, with zero bytes between.
+    unexamined: list[bytes] = field(default_factory=list)
 
     def __sizeof__(self) -> int:
         """So that Dask brings tasks to a large listing, and not the listing to them."""
-        return int(self.files.get_total_buffer_size())
+        return int(self.files.get_total_buffer_size()) + sum(map(len, self.unexamined))
 
 
 class ListingBuilder:
@@ -69,6 +76,8 @@ class ListingBuilder:
     def __init__(self, root: str, exclusion: Exclusion, budget: int) -> None:
         self.root, self.exclusion = root, exclusion
         self.remaining: list[str] = []
+        self.key_ranges: list[KeyRange] = []
+        self.unexamined: list[bytes] = []
         self.mounts: set[str] = set()
         self.ignored: Counter[str] = Counter()
         self._unlisted: dict[bytes, str] = {}
@@ -85,6 +94,13 @@ class ListingBuilder:
         self._rows += rows
         if len(self._rows) >= _ROWS_PER_CHUNK:
             self._pack()
+
+    def postpone(self, folder: str, names: Sequence[pa.Array]) -> None:
+        """Leave files for other tasks. A sorted batch meets few ranges of the diff."""
+        ordered = pa.chunked_array(names, pa.large_binary()).sort()
+        for start in range(0, len(ordered), _FILES_PER_BATCH):
+            batch = ordered[start : start + _FILES_PER_BATCH].to_pylist()
+            self.unexamined.append(b"\0".join([os.fsencode(folder), *batch]))
 
     def keeps(self, reason: str | None) -> bool:
         """Count what `Exclusion` left out."""
@@ -110,6 +126,8 @@ class ListingBuilder:
             self._unlisted,
             sorted(map(_encoded, self.mounts)),
             self.ignored,
+            key_ranges=self.key_ranges,
+            unexamined=self.unexamined,
         )
 
     def _pack(self) -> None:

@@ -2,22 +2,29 @@
 
 S3 lists keys in order and to any depth, 1,000 a page, so one page can cover a run of small
 neighbouring folders. A folder that overflows a page is listed one level deep instead, and its
-sub-folders become new runs. Other storage is always listed a level at a time.
+sub-folders become new runs. A level that goes on for many pages is cut into ranges of names.
+Other storage is always listed a level at a time.
 """
 
 import os
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from cbir_dist.locations import StorageOptions, is_directory_bucket, join
+from cbir_dist.sources.key_ranges import LAST_CHARACTER, KeyRange
 from cbir_dist.sources.listing import ListingBuilder
 from cbir_dist.storage.clients import Storages, is_s3, requests_at_once
 from cbir_dist.storage.files import read_statuses, relative_to
 from cbir_dist.storage.protocol import Page, Status
 from cbir_dist.storage.retry import concurrently, is_transient
 
+if TYPE_CHECKING:
+    from cbir_dist.storage.s3 import S3
+
 _S3_REQUESTS = 16
+#: A cut costs up to two requests for each new range, so only a long level is cut.
+_PAGES_BEFORE_CUT = 16
 
 
 class _Run(NamedTuple):
@@ -31,6 +38,20 @@ class _Level(NamedTuple):
 
     folder: str
     cursor: str | None = None
+    #: The bounds of its `KeyRange`.
+    after: str = ""
+    last: str | None = None
+    #: The pages listed since it began or was last cut, and the first name on them.
+    pages: int = 0
+    first: str = ""
+
+    @property
+    def names(self) -> KeyRange:
+        return KeyRange(self.folder, self.after, self.last)
+
+    @classmethod
+    def of(cls, names: KeyRange) -> "_Level":
+        return cls(names.folder, None, names.after, names.last)
 
 
 _Steps = list[_Run | _Level]
@@ -43,9 +64,10 @@ class RemoteWalk:
         self._skipped = {path + "/" for place in skip if (path := relative_to(found.root, place))}
         self._in_order = is_s3(found.root) and not is_directory_bucket(found.root)
         self._at_once = _S3_REQUESTS if self._in_order else requests_at_once([found.root])
+        self._starts_anywhere: bool | None = None
 
-    def run(self, folders: list[str]) -> None:
-        steps = self._steps_for(folders)
+    def run(self, folders: list[str], ranges: Sequence[KeyRange]) -> None:
+        steps = self._steps_for(folders) + list(map(_Level.of, ranges))
         while steps:
             batch, steps = steps[: self._at_once], steps[self._at_once :]
             pages = list(concurrently(self._request, batch))
@@ -62,11 +84,15 @@ class RemoteWalk:
     def _request(self, step: _Run | _Level) -> Page:
         storage = self._storages.of(self._root)
         if isinstance(step, _Level):
+            if step.after and not step.cursor:
+                return cast("S3", storage).list_after(self._location(step.folder), step.after)
             return storage.list(self._location(step.folder), step.cursor)
         parent = _common_parent(step.folders)
         first = step.folders[0][len(parent) :]
         # Servers differ on a start that names a folder; "." is the character before "/".
-        return storage.list(self._location(parent), None, first and f"{first[:-1]}.\U0010ffff")
+        return storage.list(
+            self._location(parent), None, first and f"{first[:-1]}.{LAST_CHARACTER}"
+        )
 
     def _location(self, folder: str) -> str:
         return join(self._root, folder) if folder else self._root
@@ -84,9 +110,41 @@ class RemoteWalk:
             self._explain_empty_root()
         if isinstance(step, _Run):
             return self._take_run(folders, page)
-        self._record(step.folder, page, folders)
+        return self._take_level(step, page)
+
+    def _take_level(self, step: _Level, page: Page) -> _Steps:
+        files, holds = [file.name for file in page.files], step.names.holds
+        is_sorted = self._in_order and (files, page.folders) == (
+            sorted(files),
+            sorted(page.folders),
+        )
+        names = sorted(files + page.folders) if is_sorted else []
+        if step.after or step.last:
+            own = [file for file in page.files if holds(file.name)]
+            page = Page(own, list(filter(holds, page.folders)), page.cursor)
+        self._record(step.folder, page, [step.folder])
         children = sorted(filter(self._admits, (step.folder + name for name in page.folders)))
-        return self._steps_for(children) + ([_Level(step.folder, page.cursor)] * bool(page.cursor))
+        steps = self._steps_for(children)
+        # Only sorted keys prove that a range has ended.
+        if not page.cursor or (names and step.last and names[-1] > step.last):
+            return steps
+        first = step.first or next(iter(names), "")
+        step = step._replace(cursor=page.cursor, pages=step.pages + 1, first=first)
+        if step.pages < _PAGES_BEFORE_CUT or not names or not self._may_cut(step.folder, names[-1]):
+            return [*steps, step]
+        own_range, *others = step.names.cut(first, names)
+        step = step._replace(last=own_range.last, pages=0, first="")
+        return [*steps, step, *map(_Level.of, others)]
+
+    def _may_cut(self, folder: str, name: str) -> bool:
+        """Some servers refuse to start at a given key, and some ignore it."""
+        if self._starts_anywhere is None:
+            after = name.removesuffix("/") + LAST_CHARACTER
+            [page] = concurrently(self._request, [_Level(folder, after=after)])
+            self._starts_anywhere = not isinstance(page, Exception) and all(
+                other > after for other in (*(file.name for file in page.files), *page.folders)
+            )
+        return self._starts_anywhere
 
     def _take_run(self, folders: list[str], page: Page) -> _Steps:
         parent, whole = _common_parent(folders), len(folders)
@@ -138,7 +196,9 @@ class RemoteWalk:
         """Keep only what no other call could take up: folders half listed, or with no name."""
         kept: _Steps = []
         for step in steps:
-            if isinstance(step, _Level) and (self._in_order or step.cursor or step.folder == "/"):
+            if isinstance(step, _Level) and step.after and not step.cursor:
+                self._found.key_ranges.append(step.names)
+            elif isinstance(step, _Level) and (self._in_order or step.cursor or step.folder == "/"):
                 kept.append(step)
             else:
                 folders = step.folders if isinstance(step, _Run) else [step.folder]

@@ -78,10 +78,18 @@ class S3:
         return self._request(lambda session: session.head(_key(location)))
 
     def list(self, folder: str, cursor: str | None = None, deep_after: str | None = None) -> Page:
+        return self._list(folder, cursor, deep_after, "/" if deep_after is None else None)
+
+    def list_after(self, folder: str, name: str) -> Page:
+        """The first page of what is directly in a folder, and sorts after a name."""
+        return self._list(folder, None, name, "/")
+
+    def _list(
+        self, folder: str, cursor: str | None, after: str | None, delimiter: str | None
+    ) -> Page:
         prefix = _key(join(folder, ""))
-        asked = {"Prefix": prefix, "ContinuationToken": cursor}
-        asked["Delimiter"] = "/" if deep_after is None else None
-        asked["StartAfter"] = deep_after and prefix + deep_after
+        asked = {"Prefix": prefix, "ContinuationToken": cursor, "Delimiter": delimiter}
+        asked["StartAfter"] = after and prefix + after
         reply = self._call("list_objects_v2", **{k: v for k, v in asked.items() if v})
         return _parse_page(reply["Xml"], len(prefix))
 

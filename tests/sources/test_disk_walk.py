@@ -10,6 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cbir_dist.errors import SourceError
+from cbir_dist.sources import disk_walk, listing
+from cbir_dist.sources.folder import list_folder
 from tests.storage.support import ODD_NAMES, assert_lists_and_reads, list_all, write
 
 
@@ -29,6 +31,36 @@ def test_odd_names(tmp_path):
     names = [*ODD_NAMES, os.fsdecode(b"caf\xe9/\xff.jpg"), "back\\slash.jpg"]
     write(tmp_path, names)
     assert_lists_and_reads(tmp_path, names)
+
+
+@pytest.fixture
+def flat(tmp_path, monkeypatch):
+    """A folder that is large, by limits that are made small."""
+    monkeypatch.setattr(disk_walk, "_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(listing, "_FILES_PER_BATCH", 3)
+    names = [f"{number}.jpg" for number in range(12)] + [os.fsdecode(b"\xff.jpg"), "a.txt"]
+    write(tmp_path / "flat", [*names, "below/a.jpg"])
+    return tmp_path / "flat"
+
+
+def test_calls_share_the_files_of_a_large_folder(flat):
+    (flat / "link.jpg").symlink_to("0.jpg")
+    for root in (flat, flat.parent):
+        whole, shared = list_all(root), list_all(root, budget=2)
+        assert shared.calls >= whole.calls + 4
+        assert (shared.files, shared.ignored, shared.unlisted) == (whole.files, whole.ignored, {})
+
+
+def test_a_file_that_another_call_cannot_examine_does_not_seem_absent(flat):
+    batch = list_folder(str(flat), [b""], budget=2).unexamined[0]
+    _, gone, replaced, kept = batch.split(b"\0")
+    for name in (gone, replaced):
+        (flat / os.fsdecode(name)).unlink()
+    (flat / os.fsdecode(replaced)).mkdir()
+    found = list_folder(str(flat), unexamined=batch)
+    assert (found.files["path"].to_pylist(), set(found.unlisted)) == ([kept], {gone, replaced})
+    flat.rename(flat.with_name("away"))
+    assert list(list_folder(str(flat), unexamined=batch).unlisted) == [b""]
 
 
 def test_what_is_left_out_is_counted(tmp_path):

@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cbir_dist.errors import SourceError, UsageError
+from cbir_dist.sources import remote_walk
+from cbir_dist.sources.key_ranges import KeyRange
 from cbir_dist.storage.s3 import S3
 from tests.s3 import new_bucket
 from tests.storage.support import ODD_NAMES, assert_lists_and_reads, list_all, web_server, write
@@ -53,6 +55,66 @@ def test_s3_lists_what_a_disk_lists(tree, budget, share, exclude):
     )
     assert (sorted(found.files), found.unlisted) == (sorted(expected.files), {})
     assert found.ignored == expected.ignored
+
+
+@pytest.fixture(scope="module")
+def flat(s3_server, tmp_path_factory):
+    """Files, and sub-folders that sort on either side of the places where the names are cut."""
+    folder, bucket = tmp_path_factory.mktemp("flat"), new_bucket(s3_server)
+    names = [f"{number:02}.jpg" for number in range(0, 60, 2)]
+    write(
+        folder, [*names, "2/a.jpg", "2.d/a.jpg", "29/a.jpg", "3-/a.jpg", "é.jpg", "\U0001f600.jpg"]
+    )
+    bucket.upload(folder, "flat")
+    return sorted(list_all(folder).files), bucket
+
+
+@pytest.fixture
+def early_cuts(monkeypatch):
+    monkeypatch.setattr(remote_walk, "_PAGES_BEFORE_CUT", 2)
+
+
+@pytest.mark.parametrize("budget", [1, 1000])
+def test_a_flat_prefix_is_listed_in_ranges(flat, proxy, early_cuts, budget):
+    names, bucket = flat
+    found = list_all(
+        f"{bucket.url}/flat", budget=budget, storage_options=bucket.through(proxy).options
+    )
+    assert (sorted(found.files), found.unlisted) == (names, {})
+    assert sum("start-after" in path and "delimiter" in path for _, path in proxy.requests) > 3
+    assert found.calls > 3 if budget == 1 else found.calls == 1
+
+
+def test_a_failed_range_leaves_its_folder_unlisted(flat, proxy, early_cuts):
+    names, bucket = flat
+    proxy.rule = lambda _, path: 403 if "start-after=flat/4" in path else None
+    found = list_all(f"{bucket.url}/flat", budget=1, storage_options=bucket.through(proxy).options)
+    assert len(found.files) < len(names) and list(found.unlisted) == [b""]
+
+
+@pytest.mark.parametrize("refuses", [True, False])
+def test_no_cuts_where_a_listing_cannot_start_at_a_key(flat, early_cuts, monkeypatch, refuses):
+    def list_after(storage, folder, name):
+        if refuses:
+            raise PermissionError("not implemented")
+        return storage.list(folder)
+
+    monkeypatch.setattr(S3, "list_after", list_after)
+    names, bucket = flat
+    found = list_all(f"{bucket.url}/flat", budget=1, storage_options=bucket.options)
+    assert (sorted(found.files), found.unlisted) == (names, {})
+
+
+@given(
+    st.lists(st.text("01a.é\U0010ffff", min_size=1, max_size=4), min_size=2, unique=True), st.data()
+)
+def test_cuts_leave_each_name_in_one_range(names, data):
+    names = sorted(names)
+    seen = names[: data.draw(st.integers(1, len(names) - 1))]
+    whole = KeyRange("", "", data.draw(st.sampled_from([None, *names[len(seen) :]])))
+    parts = whole.cut(seen[0], seen)
+    assert all(map(parts[0].holds, seen))
+    assert all(sum(part.holds(name) for part in parts) == whole.holds(name) for name in names)
 
 
 def test_small_folders_share_requests(tree, proxy, monkeypatch):

@@ -38,10 +38,15 @@ def read(location, options=None, size=None):
 def list_all(root, share=1000, **options):
     """A whole listing, made as workers make it: `share` folders a call, the last ones first."""
     found = SimpleNamespace(files={}, unlisted={}, mounts=set(), ignored=Counter(), calls=0)
-    waiting = [b""]
-    while waiting:
-        prefixes, waiting = waiting[-share:], waiting[:-share]
-        listing = list_folder(str(root), prefixes, **options)
+    waiting, parts = [b""], []
+    while waiting or parts:
+        if parts:
+            listing = list_folder(str(root), **parts.pop(), **options)
+        else:
+            prefixes, waiting = waiting[-share:], waiting[:-share]
+            listing = list_folder(str(root), prefixes, **options)
+        parts += [{"key_ranges": [names]} for names in listing.key_ranges]
+        parts += [{"unexamined": batch} for batch in listing.unexamined]
         for row in listing.files.to_pylist():
             assert os.fsdecode(row["path"]) not in found.files, "listed twice"
             found.files[os.fsdecode(row["path"])] = (row["size"], row["token"])
