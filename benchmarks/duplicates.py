@@ -8,6 +8,7 @@ CBIR_PEER_PYTHON names an interpreter that has imagededup.
 
 import argparse
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -21,11 +22,15 @@ import numpy as np
 from PIL import Image
 
 import cbir_dist
-from cbir_dist.analysis.duplicates import DEFAULT_THRESHOLD, candidates, find_duplicates
+from benchmarks.usage import usage
+from cbir_dist.analysis.duplicates import DEFAULT_THRESHOLD, find_duplicates, graph
+from cbir_dist.analysis.duplicates.candidates import Keyed, entries_of
 from cbir_dist.analysis.duplicates.collection import Collection
+from cbir_dist.analysis.duplicates.passes import search_shards
 from cbir_dist.analysis.duplicates.signature_keys import keys_of
 from cbir_dist.attributes.signature import SIGNATURE_BYTES, signature
 from cbir_dist.cluster import Cluster
+from cbir_dist.cluster.shuffle import joined
 from cbir_dist.store import Store, View
 from tests.duplicates.samples import EDITS, view_of
 
@@ -176,12 +181,23 @@ def distractors(photos, count):
     return result
 
 
-def at_scale(client, mixture, rows, scratch, repeats):
+def candidate_pairs(client, keys, shards):
+    rows = np.array_split(np.random.default_rng(0).permutation(len(keys)), shards)
+    parts = client.scatter([Keyed.of(keys[part], part, part) for part in rows], hash=False)
+    found = joined(client.gather(search_shards(client, parts, len(client.nthreads()))))
+    own, others = entries_of(found.table)
+    return np.unique(np.sort(np.column_stack([found.rows[own], others])), axis=0)
+
+
+def at_scale(client, mixture, rows, scratch, repeats, shards):
     own = Collection.of(mixture.view, None).signatures(np.arange(len(mixture.paths)))
     signatures = np.concatenate([own, distractors(mixture.photos, max(rows - len(own), 0))])
+    if shards:
+        graph.ROWS_PER_SHARD = math.ceil(len(signatures) / shards)
+    shards = math.ceil(len(signatures) / graph.ROWS_PER_SHARD)
     groups = timed(client, view_of(scratch / "large", signatures), repeats)
     found = pairs_of(groups.filter(groups["id"].to_numpy() < len(own)))
-    pairs = candidates.pairs_in(candidates.search(keys_of(signatures), range(candidates.ROUNDS)))
+    pairs = candidate_pairs(client, keys_of(signatures), shards)
     inside = pairs[pairs[:, 1] < len(own)].tolist()
     reached = {row for a, b in inside if mixture.family[a] == mixture.family[b] for row in (a, b)}
     copies = {row for row, edit in enumerate(mixture.edit) if edit}
@@ -194,14 +210,8 @@ def at_scale(client, mixture, rows, scratch, repeats):
     )
 
 
-def peak_megabytes():
-    """Since this process started. `ru_maxrss` would include its parent's."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) // 1024
-
-
 def cpu_seconds(client):
-    return sum(client.run(lambda: time.process_time()).values())
+    return sum(worker.cpu for worker in client.run(usage).values())
 
 
 def timed(client, view, repeats):
@@ -216,7 +226,7 @@ def timed(client, view, repeats):
         [
             f"{view.snapshot.images:,} | {len(groups):,} | {statistics.median(seconds):.1f}"
             f" ({min(seconds):.1f} to {max(seconds):.1f}) | {statistics.median(cpu):.1f}"
-            f" | {max(client.run(peak_megabytes).values())}"
+            f" | {max(worker.peak for worker in client.run(usage).values()):.0f}"
         ],
     )
     return groups
@@ -225,6 +235,7 @@ def timed(client, view, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, help="add distractors up to this many images")
+    parser.add_argument("--shards", type=int, help="search as a larger collection is searched")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
@@ -234,7 +245,7 @@ def main():
         mixture = Mixture(client, data, scratch)
         if options.rows is None:
             accuracy(client, mixture, data, scratch)
-        at_scale(client, mixture, options.rows or 0, scratch, options.repeats)
+        at_scale(client, mixture, options.rows or 0, scratch, options.repeats, options.shards)
 
 
 if __name__ == "__main__":

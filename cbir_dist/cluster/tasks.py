@@ -77,10 +77,15 @@ def map_tasks(client: Client, task: Callable[[Item], T], items: Iterable[Item]) 
 def gather(client: Client, futures: Iterable[Future[T]]) -> list[T]:
     """Results in order, or the first error as soon as there is one."""
     futures = list(futures)
+    wait(client, futures)
+    return fetch(client, futures)
+
+
+def wait(client: Client, futures: list[Future[Any]]) -> None:
+    """Until all have finished, or one has failed. The results stay on the workers."""
     for future in completed(client, futures):
         if future.status != "finished":
             future.result()
-    return fetch(client, futures)
 
 
 def fetch(client: Client, futures: list[Future[T]]) -> list[T]:

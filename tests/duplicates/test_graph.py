@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from cbir_dist.analysis.duplicates import DEFAULT_THRESHOLD, find_duplicates, graph
+from cbir_dist.analysis.duplicates import DEFAULT_THRESHOLD, find_duplicates, graph, passes
 from cbir_dist.analysis.duplicates.distance import distances
 from cbir_dist.analysis.duplicates.signature_keys import keys_of
 from cbir_dist.errors import UsageError
@@ -124,9 +124,28 @@ def test_results_do_not_depend_on_partitions_or_tasks(client, tmp_path, monkeypa
     signatures = np.random.default_rng(0).permutation([*signatures_of(edited), *fade(100)])
     whole = find_duplicates(client, view_of(tmp_path, signatures))
     monkeypatch.setattr(graph, "ROWS_PER_TASK", 30)
-    monkeypatch.setattr(graph, "_MAX_SEARCH_TASKS", 1)
+    monkeypatch.setattr(passes, "_MAX_TASKS_FOR_ONE_SHARD", 1)
     assert len(whole) > 150
     assert find_duplicates(client, view_of(tmp_path, signatures, per_segment=17)).equals(whole)
+
+
+def test_many_shards_give_the_groups_of_one(client, tmp_path, monkeypatch):
+    edited = [edit(scene(seed)) for seed in range(10) for edit in EDITS.values()]
+    plain = np.full((3, 704), 128, np.uint8)
+    signatures = np.random.default_rng(0).permutation([*signatures_of(edited + edited[:9]), *plain])
+    view, other = view_of(tmp_path, signatures, per_segment=17), view_of(tmp_path, signatures[:4])
+    whole, leaks = find_duplicates(client, view), find_duplicates(client, view, other)
+    assert whole["group"][-1].as_py() == 11 and 0 < len(leaks) < len(whole)
+    monkeypatch.setattr(graph, "ROWS_PER_SHARD", 26)
+    monkeypatch.setattr(graph, "ROWS_PER_TASK", 30)
+    assert find_duplicates(client, view).equals(whole)
+    assert find_duplicates(client, view, other).equals(leaks)
+
+
+def test_shards_may_be_empty(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(graph, "ROWS_PER_SHARD", 2)
+    table = find_duplicates(client, view_of(tmp_path, np.full((3, 704), 128, np.uint8)))
+    assert table["group"].to_pylist() == [1] * 3
 
 
 @pytest.mark.parametrize("count", [0, 1, 3])

@@ -12,6 +12,7 @@ better, 0 is empty, and tables merge to the same result in any order.
 
 import hashlib
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,25 +30,37 @@ _LOW_HALF = 2**32 - 1
 _ROWS_AT_ONCE = 2048
 
 
-def search(keys: Array, rounds: Iterable[int]) -> Array:
-    """The table of candidates that these rounds find."""
-    table = np.zeros((len(keys), SLOTS), np.int64)
-    turned, entries = np.empty_like(keys), np.empty(len(keys), np.uint64)
-    number_bits = len(keys).bit_length()
+class Keyed(NamedTuple):
+    """Some contents, with the candidates that they have so far."""
+
+    keys: Array
+    #: What the table's entries name them by.
+    numbers: Array
+    rows: Array
+    table: Array
+
+    @classmethod
+    def of(cls, keys: Array, numbers: Array, rows: Array) -> "Keyed":
+        table = np.zeros((len(keys), SLOTS), np.int64)
+        return cls(keys, numbers.astype(np.uint32), rows.astype(np.uint32), table)
+
+
+def search(contents: Keyed, rounds: Iterable[int]) -> Array:
+    """Their table, with the candidates that these rounds find among them."""
+    table, turned = contents.table.copy(), np.empty_like(contents.keys)
+    position_bits = len(table).bit_length()
     for round_ in rounds:
-        # Unlike NumPy's generators, a hash gives the same planes in every release.
-        noise = hashlib.shake_128(f"round {round_}".encode()).digest((_BITS + 1) * KEY_BYTES)
-        planes = np.frombuffer(noise, np.int8).reshape(-1, KEY_BYTES).T + np.float32(0.5)
-        compass = np.zeros((KEY_BYTES, len(SIGNS)), np.float32)
-        np.put_along_axis(compass, ORIGINS.T, SIGNS.T * planes[:, :1], axis=0)
-        for start in range(0, len(keys), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            _turn(keys[rows], (keys[rows] @ compass).argmax(axis=1), turned[rows])
-            _pack(turned[rows] @ planes[:, 1:], start, number_bits, entries[rows])
+        entries = _hashed(contents.keys, round_, position_bits, turned)
         entries.sort()
-        order = (entries & np.uint64(2**number_bits - 1)).view(np.int64)
-        _compare_neighbours(turned, order, table)
+        order = (entries & np.uint64(2**position_bits - 1)).view(np.int64)
+        _compare_neighbours(turned, order, contents.numbers[order].astype(np.int64), table)
     return table
+
+
+def places(contents: Keyed, round_: int) -> Array:
+    """Words that sort as a round's hashes do, and tell equal keys apart by their numbers."""
+    hashes = _hashed(contents.keys, round_, 32, np.empty_like(contents.keys))
+    return np.asarray(hashes >> 32 << 32 | contents.numbers)
 
 
 def merge(tables: list[Array]) -> Array:
@@ -57,12 +70,30 @@ def merge(tables: list[Array]) -> Array:
     return merged
 
 
-def pairs_in(table: Array) -> Array:
-    """The distinct pairs, as (n, 2) with the lower number first."""
-    one, slot = np.nonzero(table)
-    other = _LOW_HALF - (table[one, slot] & _LOW_HALF)
-    packed = np.unique(np.minimum(one, other) << 32 | np.maximum(one, other))
-    return np.stack([packed >> 32, packed & _LOW_HALF], axis=1)
+def entries_of(table: Array) -> tuple[Array, Array]:
+    """For each candidate in a table, the row that has it and its own number."""
+    row, slot = np.nonzero(table)
+    return row, (_LOW_HALF - (table[row, slot] & _LOW_HALF)).astype(np.uint32)
+
+
+def _hashed(keys: Array, round_: int, position_bits: int, turned: Array) -> Array:
+    """A word for each key: its hash, then its position. Fills `turned` with the turned keys."""
+    # Unlike NumPy's generators, a hash gives the same planes in every release.
+    noise = hashlib.shake_128(f"round {round_}".encode()).digest((_BITS + 1) * KEY_BYTES)
+    planes = np.frombuffer(noise, np.int8).reshape(-1, KEY_BYTES).T + np.float32(0.5)
+    compass = np.zeros((KEY_BYTES, len(SIGNS)), np.float32)
+    np.put_along_axis(compass, ORIGINS.T, SIGNS.T * planes[:, :1], axis=0)
+    entries = np.empty(len(keys), np.uint64)
+    # Reused, as under a Dask nanny each new array this large gets new pages from the system.
+    buffers = [np.empty((_ROWS_AT_ONCE, width), np.float32) for width in (KEY_BYTES, _BITS)]
+    for start in range(0, len(keys), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        floats, sides = (buffer[: len(keys) - start] for buffer in buffers)
+        floats[:] = keys[rows]
+        _turn(keys[rows], (floats @ compass).argmax(axis=1), turned[rows])
+        floats[:] = turned[rows]
+        _pack(np.matmul(floats, planes[:, 1:], out=sides), start, position_bits, entries[rows])
+    return entries
 
 
 @kernel
@@ -74,31 +105,31 @@ def _turn(keys: Array, orientations: Array, turned: Array) -> None:
 
 
 @kernel
-def _pack(sides: Array, first: int, number_bits: int, entries: Array) -> None:
-    """One word per key that sorts by hash and ends with the key's number."""
+def _pack(sides: Array, first: int, position_bits: int, entries: Array) -> None:
     for row in range(len(sides)):
         code = np.uint64(0)
         for bit in range(_BITS):
             code |= np.uint64(sides[row, bit] > 0) << np.uint64(63 - bit)
-        shift = np.uint64(number_bits)
+        shift = np.uint64(position_bits)
         entries[row] = code >> shift << shift | np.uint64(first + row)
 
 
 @kernel
-def _compare_neighbours(keys: Array, order: Array, table: Array) -> None:
+def _compare_neighbours(keys: Array, order: Array, numbers: Array, table: Array) -> None:
+    """`numbers` are in sorted order already."""
     run = np.empty((_ROWS_AT_ONCE + _WINDOW, KEY_BYTES), np.float32)
     for start in range(0, len(order), _ROWS_AT_ONCE):
-        numbers = order[start : start + len(run)]
-        for i in range(len(numbers)):
-            key = keys[numbers[i]]
+        rows, names = order[start : start + len(run)], numbers[start : start + len(run)]
+        for i in range(len(rows)):
+            key = keys[rows[i]]
             for j in range(KEY_BYTES):
                 run[i, j] = key[j]
-        for i in range(min(len(numbers), _ROWS_AT_ONCE)):
-            for j in range(i + 1, min(i + _WINDOW + 1, len(numbers))):
+        for i in range(min(len(rows), _ROWS_AT_ONCE)):
+            for j in range(i + 1, min(i + _WINDOW + 1, len(rows))):
                 score = _similarity(run, i, j)
                 if score >= _SIMILAR:
-                    _offer(table, numbers[i], score << 32 | _LOW_HALF - numbers[j])
-                    _offer(table, numbers[j], score << 32 | _LOW_HALF - numbers[i])
+                    _offer(table, rows[i], score << 32 | _LOW_HALF - names[j])
+                    _offer(table, rows[j], score << 32 | _LOW_HALF - names[i])
 
 
 @kernel(fastmath=True)

@@ -52,6 +52,24 @@ def distances(signatures: Array, keys: Array, pairs: Array) -> Array:
 
 
 @kernel
+def detail_of(signatures: Array) -> Array:
+    """About how many of each image's patches have detail. From 1, it is a copy of itself."""
+    result, no_insets = np.empty(len(signatures)), np.zeros(4)
+    for row in range(len(signatures)):
+        luma = window(oriented(signatures[row], LUMA_SIDE, row & 0), no_insets, 1.0)
+        result[row] = _detailed_patches(_patch_slopes(luma.ravel()))
+    return result
+
+
+@kernel
+def _detailed_patches(slopes: Floats) -> float:
+    total = 0.0
+    for slope in slopes.ravel():
+        total += np.float64(slope) / (slope + _NOISE)
+    return total
+
+
+@kernel
 def _when_oriented(first: Array, second: Array, orientation: int) -> float:
     upright = orientation & 0  # typed like `orientation`, so `oriented` compiles once
     a, b = oriented(first, LUMA_SIDE, upright), oriented(second, LUMA_SIDE, orientation)
@@ -110,16 +128,15 @@ def _detail_difference(a: Floats, b: Floats, clipped: Floats) -> float:
         for i in range(cells):
             rest[i] -= weight * terms[term, i]
     unexplained, own = _patch_slopes(rest), _patch_slopes(mean)
-    share = evidence = detailed_patches = 0.0
+    share = evidence = 0.0
     for y in range(len(own)):
         for x in range(len(own)):
             lost = clipped[(2 * y + 3) * CHROMA_SIDE // side, (2 * x + 3) * CHROMA_SIDE // side]
             weight = 1 / ((own[y, x] + _NOISE) * (1 + (lost / 6) ** 2))
             share += weight * unexplained[y, x]
             evidence += weight * own[y, x]
-            detailed_patches += own[y, x] / (own[y, x] + _NOISE)
     # With all their detail outside the shared part, two images would agree for want of any.
-    return math.sqrt(share / evidence) if detailed_patches >= 1 else math.inf
+    return math.sqrt(share / evidence) if _detailed_patches(own) >= 1 else math.inf
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The Dask graph: summarise, find candidates, verify them, group, and confirm on the files.
 
+Tasks that read the index take a block of its rows. Tasks that search take a shard of its keys.
 Only groups reach the client.
 """
 
@@ -10,21 +11,22 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.analysis.duplicates import candidates
-from cbir_dist.analysis.duplicates.collection import Collection, Contents, Summary
+from cbir_dist.analysis.duplicates import contents, members, verification
+from cbir_dist.analysis.duplicates.collection import FIRST, SECOND, Collection
 from cbir_dist.analysis.duplicates.confirmation import verdicts
-from cbir_dist.analysis.duplicates.distance import DEFAULT_THRESHOLD, distances
-from cbir_dist.analysis.duplicates.grouping import FIRST, MIXED, SECOND, components, splits_by_label
+from cbir_dist.analysis.duplicates.distance import DEFAULT_THRESHOLD
 from cbir_dist.analysis.duplicates.keeping import under
-from cbir_dist.analysis.duplicates.signature_keys import keys_of
-from cbir_dist.analysis.duplicates.table import finished, groups_among, numbered
-from cbir_dist.arrays import Array
-from cbir_dist.cluster import gather, submit, tree_reduce
+from cbir_dist.analysis.duplicates.passes import search_shards
+from cbir_dist.analysis.duplicates.table import finished, numbered
+from cbir_dist.cluster import gather, submit
+from cbir_dist.cluster.shuffle import shuffle
+from cbir_dist.cluster.tasks import wait
 from cbir_dist.errors import UsageError
 from cbir_dist.locations import PathLike, absolute, redact
 from cbir_dist.search.group_column import GroupColumn
@@ -34,22 +36,17 @@ from cbir_dist.store.image_reader import ImageReader
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-#: About the most signatures that one task holds: 90 MB.
-ROWS_PER_TASK = 2**17
-_MAX_SEARCH_TASKS = 16
+    Futures = list[Future[Any]]
+
+#: With their candidates, 60 MB. The search is approximate, so a change can change its result.
+ROWS_PER_SHARD = 2**19
+#: The rows whose signatures, 46 MB, go to one task or in one wave.
+ROWS_PER_TASK = 2**16
+_MAX_WAVES = 8
+#: Even a small collection is read by several tasks.
+_READERS = 8, 32
 #: About the most files that one task reads, unless one group has more.
 _FILES_PER_TASK = 512
-
-
-@dataclass(frozen=True)
-class _Share:
-    """One of `count` equal parts of work whose size only a worker knows."""
-
-    number: int
-    count: int
-
-    def of(self, size: int) -> tuple[int, int]:
-        return size * self.number // self.count, size * (self.number + 1) // self.count
 
 
 def find_duplicates(
@@ -76,48 +73,112 @@ def find_duplicates(
     collection, threshold = Collection.of(view, against), float(threshold)
     if not len(collection):
         return numbered([], against is not None)
-    threads = max(sum(client.nthreads().values()), 1)
-    blocks = math.ceil(len(collection) / ROWS_PER_TASK)
     shared = submit(client, Collection.of, view, against, across)
-
-    def spread(function: Callable[..., Any], count: int, **inputs: Any) -> list[Future[Any]]:
-        # Submitted together, the tasks are spread over all workers, not put beside their inputs.
-        shares = [_Share(number, count) for number in range(count)]
-        return list(client.map(function, shares, pure=False, **inputs))
-
-    readers = min(8 * blocks, len(collection))
+    graph = _Graph(client, shared, len(collection), max(sum(client.nthreads().values()), 1))
     if prefixes:
-        matches = gather(client, spread(_matched, readers, collection=shared, prefixes=prefixes))
-        _refuse_unmatched(prefixes, set().union(*matches))
-    summaries = spread(_summarise, readers, collection=shared)
-    contents = submit(client, Contents.of, summaries=summaries)
-    tables = spread(_search, min(3 * threads, _MAX_SEARCH_TASKS), contents=contents)
-    merged = tree_reduce(client, candidates.merge, tables)
-    pairs = submit(client, _pairs_by_tile, contents=contents, table=merged)
-    common = {"collection": shared, "contents": contents, "threshold": threshold}
-    verified = spread(_verify, 2 * candidates.SLOTS * blocks, pairs=pairs, **common)
-    clusters = submit(client, _connect, collection=shared, contents=contents, verified=verified)
-    # Each of these tasks may read every partition, so there are few of them.
-    bundles = max(blocks, min(threads, 4 * blocks))
-    parts = spread(_group, bundles, clusters=clusters, prefixes=prefixes, **common)
-    del (
-        summaries,
-        tables,
-        merged,
-        pairs,
-        verified,
-    )  # so that workers drop each as soon as it has been used
+        _refuse_unmatched(prefixes, graph.matched(prefixes))
+    groups = graph.groups(threshold, prefixes)
     readers = [index.reader for index in (view, against) if index is not None]
-    confirmed = []
-    for part, size in zip(parts, gather(client, client.map(len, parts, pure=False)), strict=True):
-        to_fill_threads = min(math.ceil(4 * threads / bundles), size // 2)
-        count = max(math.ceil(size / _FILES_PER_TASK), to_fill_threads)
-        confirmed += spread(_confirm, count, members=part, readers=readers, spare=spare)
-    return numbered([part for part in gather(client, confirmed) if part], against is not None)
+    return numbered(graph.confirmed(groups, readers, spare), against is not None)
 
 
-def _matched(share: _Share, collection: Collection, prefixes: list[str]) -> set[str]:
-    paths = collection.table(np.arange(*share.of(len(collection))), ["path"])["path"]
+@dataclass(frozen=True)
+class _Graph:
+    """Workers drop a result once no future names it, so each method keeps few of them."""
+
+    client: Client
+    collection: Future[Collection]
+    rows: int
+    threads: int
+
+    @property
+    def shards(self) -> int:
+        """Also the number of blocks that send signatures."""
+        return math.ceil(self.rows / ROWS_PER_SHARD)
+
+    @property
+    def readers(self) -> int:
+        few = np.clip(4 * self.rows // ROWS_PER_TASK, *_READERS)
+        return min(max(self.shards, int(few)), self.rows)
+
+    def map(self, task: Callable[..., Any], *items: Sequence[Any], **inputs: Any) -> Futures:
+        # Submitted together, the tasks are spread over all workers, not put beside their inputs.
+        return list(self.client.map(task, *items, pure=False, **inputs))
+
+    def matched(self, prefixes: list[str]) -> set[str]:
+        inputs = {"blocks": self.readers, "collection": self.collection, "prefixes": prefixes}
+        return set().union(*gather(self.client, self.map(_matched, range(self.readers), **inputs)))
+
+    def groups(self, threshold: float, prefer: list[str]) -> Futures:
+        """Tables of whole groups, as the index alone gives them."""
+        pairs, exact_copies, families = self.candidates()
+        inputs = {"collection": self.collection, "threshold": threshold}
+        verified = self.in_waves(pairs, verification.send, verification.verify, **inputs)
+        del pairs
+        links = {"verified": verified, "exact_copies": exact_copies, "families": families}
+        sizes = self.shards, math.prod(self.waves)
+        found = submit(self.client, members.connect, *sizes, collection=self.collection, **links)
+        blocks = shuffle(self.client, [found], self.shards)
+        return self.in_waves(
+            blocks, members.read, members.group_bundle, threshold=threshold, prefer=prefer
+        )
+
+    def candidates(self) -> tuple[list[Futures], Futures, Future[contents.Families]]:
+        """Candidate pairs for each block, and what is known to be alike without a search."""
+        client, count, collection = self.client, self.shards, self.collection
+        sizes = {"blocks": self.readers, "shards": count}
+        sent = self.map(contents.summarise, range(self.readers), collection=collection, **sizes)
+        shards = self.map(contents.distinct, shuffle(client, sent, count))
+        rows, faint, exact_copies = (
+            self.map(attrgetter(name), shards, key=name)
+            for name in ("rows", "faint", "exact_copies")
+        )
+        families = submit(client, contents.families_of, shards=faint)
+        shards = self.map(contents.keyed, range(count), shards, shards=count, families=families)
+        shards = search_shards(client, shards, self.threads)
+        sent = self.map(verification.candidates_by_shard, shards, shards=count)
+        inboxes = shuffle(client, sent, count)
+        sent = self.map(
+            verification.pairs_by_block, inboxes, rows, blocks=count, collection=collection
+        )
+        return shuffle(client, sent, count), exact_copies, families
+
+    @property
+    def waves(self) -> tuple[int, int]:
+        """How many there are, and the receivers in each."""
+        tasks = math.ceil(self.rows / ROWS_PER_TASK)
+        waves = min(tasks, _MAX_WAVES)
+        return waves, max(math.ceil(tasks / waves), min(self.threads, 8))
+
+    def in_waves(
+        self,
+        blocks: list[Futures],
+        send: Callable[..., list[Any]],
+        receive: Callable[..., Any],
+        **inputs: Any,
+    ) -> Futures:
+        """Shuffle signatures, to a few receivers at a time: all would not fit in memory."""
+        (waves, width), results = self.waves, list["Future[Any]"]()
+        for first in range(0, waves * width, width):
+            wait(self.client, results[-width:])
+            wave = {"receivers": range(first, first + width), "count": waves * width}
+            sent = self.map(send, blocks, collection=self.collection, **wave)
+            results += self.map(receive, shuffle(self.client, sent, width), **inputs)
+            del sent
+        return results
+
+    def confirmed(self, groups: Futures, readers: list[ImageReader], spare: str) -> list[pa.Table]:
+        tasks = []
+        for part, size in zip(groups, gather(self.client, self.map(len, groups)), strict=True):
+            to_fill_threads = min(math.ceil(4 * self.threads / len(groups)), size // 2)
+            count = max(math.ceil(size / _FILES_PER_TASK), to_fill_threads)
+            inputs = {"count": count, "images": part, "readers": readers, "spare": spare}
+            tasks += self.map(_confirm, range(count), **inputs)
+        return [part for part in gather(self.client, tasks) if part]
+
+
+def _matched(block: int, blocks: int, collection: Collection, prefixes: list[str]) -> set[str]:
+    paths = collection.table(collection.block(block, blocks))["path"]
     return {prefix for prefix in prefixes if under(paths, prefix).any()}
 
 
@@ -131,76 +192,15 @@ def _refuse_unmatched(prefixes: list[str], matched: set[str]) -> None:
             )
 
 
-def _summarise(share: _Share, collection: Collection) -> Summary:
-    return Summary.of(collection, np.arange(*share.of(len(collection))))
-
-
-def _search(share: _Share, contents: Contents) -> Array:
-    return candidates.search(contents.keys, range(*share.of(candidates.ROUNDS)))
-
-
-def _pairs_by_tile(contents: Contents, table: Array) -> Array:
-    """Candidate pairs, sorted so that consecutive ones read the same few partitions."""
-    pairs = candidates.pairs_in(table)
-    rows = np.sort(contents.first_row[pairs], axis=1)
-    return pairs[np.argsort(rows[:, 0] // ROWS_PER_TASK << 32 | rows[:, 1])]
-
-
-def _verify(
-    share: _Share, collection: Collection, contents: Contents, pairs: Array, threshold: float
-) -> Array:
-    pairs = pairs[slice(*share.of(len(pairs)))]
-    numbers, local = np.unique(pairs, return_inverse=True)
-    signatures = collection.signatures(contents.first_row[numbers])
-    lengths = distances(signatures, keys_of(signatures), local.reshape(-1, 2))
-    return np.asarray(pairs[lengths <= threshold])
-
-
-def _connect(
-    collection: Collection, contents: Contents, verified: list[Array]
-) -> tuple[Array, Array]:
-    """The verified pairs, and for each content the position of its connected component.
-
-    With the components' rows laid end to end, that is the position of its last row, so equal
-    ranges of positions are equal amounts of work. It is -1 if the component can yield no group.
-    """
-    pairs = np.concatenate(verified)
-    cluster = components(len(contents.first_row), pairs)
-    cluster[len(contents.keys) :] = len(cluster) + contents.families
-    sizes = np.bincount(cluster[contents.of_row])
-    if collection.splits is None:
-        wanted = sizes > 1
-    else:
-        wanted = splits_by_label(cluster[contents.of_row], collection.splits) == MIXED
-    return pairs, np.where(wanted, np.cumsum(sizes * wanted) - 1, -1)[cluster]
-
-
-def _group(
-    share: _Share,
-    collection: Collection,
-    contents: Contents,
-    clusters: tuple[Array, Array],
-    threshold: float,
-    prefixes: list[str],
-) -> pa.Table:
-    pairs, places = clusters
-    start, stop = share.of(places.max() + 1)
-    mine = (start <= places) & (places < stop)
-    if not mine.any():
-        return pa.table({})
-    rows = np.flatnonzero(mine[contents.of_row])
-    return groups_among(collection, contents, rows, pairs[mine[pairs[:, 0]]], threshold, prefixes)
-
-
 def _confirm(
-    share: _Share, members: pa.Table, readers: list[ImageReader], spare: str
+    share: int, count: int, images: pa.Table, readers: list[ImageReader], spare: str
 ) -> pa.Table | None:
-    """The finished rows of the groups that end in this share."""
-    labels = members["group"].to_numpy()
-    edges = np.append(labels, labels[-1] + 1)[list(share.of(len(labels)))]
+    """The finished rows of the groups that end in one of `count` equal shares of the images."""
+    labels = images["group"].to_numpy()
+    edges = np.append(labels, labels[-1] + 1)[len(labels) * np.array([share, share + 1]) // count]
     start, stop = np.searchsorted(labels, edges)
     if start == stop:
         return None
-    members = members[start:stop]
+    images = images[start:stop]
     by_side = dict(zip((FIRST, SECOND), readers, strict=False))
-    return finished(members, verdicts(members, by_side, spare == "all"))
+    return finished(images, verdicts(images, by_side, spare == "all"))

@@ -13,8 +13,6 @@ from cbir_dist.analysis.duplicates.distance import distance
 from cbir_dist.arrays import Array, Mask
 from cbir_dist.jit import kernel
 
-#: Which of two indexes holds a row.
-FIRST, SECOND = 1, 2
 #: A search for leaks puts each row in a numbered split. This stands for several.
 MIXED = -1
 
@@ -28,7 +26,7 @@ def components(count: int, pairs: Array) -> Array:
 
 def splits_by_label(labels: Array, splits: Array) -> Array:
     """The split in which each label occurs, or `MIXED`."""
-    result = np.zeros(labels.max(initial=-1) + 1, np.int32)
+    result = np.zeros(labels.max(initial=-1) + 1, np.int64)
     result[labels] = splits
     result[labels[result[labels] != splits]] = MIXED
     return result

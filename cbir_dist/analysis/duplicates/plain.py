@@ -6,7 +6,7 @@ of a family are the same picture, and only those are grouped.
 
 import numpy as np
 
-from cbir_dist.analysis.duplicates.distance import distances
+from cbir_dist.analysis.duplicates.distance import detail_of, distances
 from cbir_dist.analysis.duplicates.signature_keys import ALIKE
 from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.attributes.signature import CHROMA_BYTES, LUMA_BYTES, LUMA_SIDE
@@ -21,9 +21,10 @@ _ASPECT_SCALE = 50
 
 def plainness(signatures: Array, keys: Array) -> tuple[Mask, Mask]:
     """Which images are plain, and which are faint: so nearly plain that a copy might be."""
-    themselves = np.arange(len(keys)).repeat(2).reshape(-1, 2)
+    unmatchable = detail_of(signatures) < 1  # far quicker than the distance, and rarely true
+    themselves = np.flatnonzero(unmatchable).repeat(2).reshape(-1, 2)
     # Such an image has all its detail at the rim, or in a pattern too fine for a key.
-    unmatchable = np.isinf(distances(signatures, keys, themselves))
+    unmatchable[themselves[:, 0]] = np.isinf(distances(signatures, keys, themselves))
     unmatchable |= np.square(keys, dtype=np.int32).sum(axis=1) < 0.9 * ALIKE
     return unmatchable | _lack_corners(signatures, 4), unmatchable | _lack_corners(signatures, 7)
 

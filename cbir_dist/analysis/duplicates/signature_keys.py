@@ -23,7 +23,8 @@ KEY_BYTES = 64
 _LENGTH = 127
 #: The similarity (dot product) of equal keys.
 ALIKE = _LENGTH**2
-_ROWS_AT_ONCE = 2048
+#: So few that temporary arrays stay in the cache, and in the allocator's heap.
+_ROWS_AT_ONCE = 128
 
 #: (plane, vertical frequency, horizontal frequency) of each coefficient; plane 0 is luma.
 _TERMS = [(0, u, v) for u, v in product(range(7), repeat=2) if 0 < u + v <= 10] + [
@@ -67,9 +68,10 @@ ORIGINS, SIGNS = _symmetries()
 def keys_of(signatures: Array) -> Array:
     """Keys as int8, of shape (n, KEY_BYTES), all of about the same length."""
     keys = np.empty((len(signatures), KEY_BYTES), np.int8)
+    buffer = np.empty((_ROWS_AT_ONCE, SIGNATURE_BYTES), np.float32)
     for start in range(0, len(signatures), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        cells = signatures[rows].astype(np.float32) - 128
+        cells = np.subtract(signatures[rows], np.float32(128), out=buffer[: len(keys) - start])
         # The rounded basis is not quite blind to the level, so that is taken out first.
         cells[:, :LUMA_BYTES] -= np.round(cells[:, :LUMA_BYTES].mean(axis=1, keepdims=True))
         terms = (cells @ _BASIS).astype(np.float64)

@@ -6,15 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.analysis.duplicates.collection import Collection, Contents
-from cbir_dist.analysis.duplicates.grouping import FIRST, MIXED, SECOND, group, splits_by_label
+from cbir_dist.analysis.duplicates.collection import FIRST
+from cbir_dist.analysis.duplicates.grouping import MIXED, group, splits_by_label
 from cbir_dist.analysis.duplicates.keeping import best_first
 from cbir_dist.analysis.duplicates.reasons import SPARE, Verdict
 from cbir_dist.analysis.duplicates.signature_keys import keys_of
 from cbir_dist.arrays import Array
 from cbir_dist.store.view import IMAGES
 
-_FROM_INDEX = ["path", "id", "width", "height", "size"]
 GROUPS = pa.schema(
     [
         ("group", pa.int64()),
@@ -22,56 +21,44 @@ GROUPS = pa.schema(
         ("keep", pa.bool_()),
         ("kind", pa.string()),
         ("distance", pa.float64()),
-        *map(IMAGES.field, _FROM_INDEX[1:]),
+        *map(IMAGES.field, ["id", "width", "height", "size"]),
         ("index", pa.string()),
         ("reason", pa.string()),
         ("copy_of", pa.binary()),
         IMAGES.field("metadata"),
     ]
 )
-_TO_CONFIRM = ["sha256", "taken"]
 
 
 def groups_among(
-    collection: Collection,
-    contents: Contents,
-    rows: Array,
-    pairs: Array,
-    threshold: float,
-    prefer: Sequence[str],
+    images: pa.Table, signatures: Array, pairs: Array, threshold: float, prefer: Sequence[str]
 ) -> pa.Table:
-    """The groups among rows that `pairs` of contents connect to no other rows.
+    """The groups among whole components, with the columns that `members.read` gives them.
 
-    Each group is contiguous and best first. Its label is the `row` of its first file.
+    `signatures` are those of their contents, in ascending order. Each group is contiguous and
+    best first. Its label is the `row` of its first file.
     """
-    images = collection.table(rows, [*_FROM_INDEX, *_TO_CONFIRM, "metadata"])
-    order = best_first(images, prefer)
-    images, rows = images.take(order), rows[order]
+    images = images.take(best_first(images, prefer))
     # From here on, contents are numbered in the order of their best rows.
-    numbers, best, content = np.unique(
-        contents.of_row[rows], return_index=True, return_inverse=True
-    )
+    names, best, content = np.unique(images["content"], return_index=True, return_inverse=True)
     ranked = np.argsort(best)
     rank = np.argsort(ranked)
-    content, best, pairs = rank[content], best[ranked], rank[np.searchsorted(numbers, pairs)]
-    signatures = collection.signatures(contents.first_row[numbers[ranked]])
-    splits = None if collection.splits is None else collection.splits[rows]
-    content_splits = None if splits is None else splits_by_label(content, splits)
-    leaders, lengths = group(signatures, keys_of(signatures), pairs, threshold, content_splits)
-    is_plain = numbers[ranked] >= len(contents.keys)
-    families = contents.families[numbers[ranked][is_plain] - len(contents.keys)]
-    _, firsts, family = np.unique(families, return_index=True, return_inverse=True)
+    content, best, pairs = rank[content], best[ranked], rank[np.searchsorted(names, pairs)]
+    signatures, splits = signatures[ranked], None
+    if "split" in images.column_names:
+        splits = splits_by_label(content, images["split"].to_numpy())
+    leaders, lengths = group(signatures, keys_of(signatures), pairs, threshold, splits)
+    families = images["family"].to_numpy()[best]
+    is_plain = families >= 0
+    _, firsts, family = np.unique(families[is_plain], return_index=True, return_inverse=True)
     leaders[is_plain] = np.flatnonzero(is_plain)[firsts][family]
 
-    leader = leaders[content]
     columns = dict(zip(images.column_names, images.columns, strict=True)) | {
-        "group": rows[best[leader]],
-        "row": rows,
+        "group": images["row"].take(best[leaders[content]]),
         "distance": lengths[content].round(4),
-        "side": np.where(rows < (collection.boundary or len(collection)), FIRST, SECOND),
         "plain": is_plain[content],
     }
-    return _reported(pa.table(columns if splits is None else columns | {"split": splits}))
+    return _reported(pa.table(columns))
 
 
 def finished(members: pa.Table, verdicts: Sequence[Verdict]) -> pa.Table:
