@@ -107,14 +107,16 @@ def list_sources(
         if isinstance(listers[source.id], CatalogueParts)
     }
     summaries: list[Future[Any]] = []
-    origins = {}
+    origins = {}  # of the pieces that are under way
 
     def watch(source: str, result: Future[tuple[str, Listing]]) -> None:
         summaries.append(submit(client, summarise_piece, sample_step(), result=result))
         origins[summaries[-1].key] = source, result
 
     def go_on(source: str) -> None:
-        for task in listers[source].tasks_after(found[source][-1], threads):
+        # Cut for every thread each time, a large tree would end in tens of thousands of scraps.
+        idle = max(threads - len(origins) // 2, 1)
+        for task in listers[source].tasks_after(found[source][-1], idle):
             watch(source, submit(client, list_piece, task, *on_workers.get(source, ())))
         found[source][-1] = replace(found[source][-1], files=FILES.empty_table())
 
@@ -122,7 +124,7 @@ def list_sources(
         go_on(source)
     with Progress("Listing", None, "files", request.progress) as progress:
         for future in completed(client, summaries):
-            source, result = origins[future.key]
+            source, result = origins.pop(future.key)
             [(attempt, extent, listing)] = fetch(client, [future])
             pieces[source] += [Piece(result, attempt, extent)] if extent.rows else []
             found[source].append(listing)
