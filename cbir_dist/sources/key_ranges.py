@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 #: With this added, a prefix sorts after the names that start with it.
 LAST_CHARACTER = "\U0010ffff"
-_MOST_CUTS = 32
-_POSITIONS = 3
+_MOST_CUTS = 48
+_POSITIONS = 8
 
 
 class KeyRange(NamedTuple):
@@ -29,14 +29,17 @@ class KeyRange(NamedTuple):
         """Its parts, once the names from `first` to the end of a sorted page are listed.
 
         After `img_00000` to `img_15999`, cuts end the names that start with `img_1` to `img_9`.
-        The two characters before are varied too, as they may be the leading digits.
+        Some characters before that one are varied too, as they may be leading digits or a date.
         """
         reached = page[-1].removesuffix("/")
         changing = len(commonprefix([first, reached]))  # noqa: RUF071
         alphabet = {character for name in page for character in name[changing : changing + 8]}
+        positions = [
+            i for i, character in enumerate(reached[: changing + 1]) if character.isalnum()
+        ]
         guesses = {
             reached[:position] + character + LAST_CHARACTER
-            for position in range(max(changing + 1 - _POSITIONS, 0), changing + 1)
+            for position in positions[-_POSITIONS:]
             for character in alphabet
             if character.isalnum()
         }
