@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 
@@ -48,7 +47,7 @@ class Audit(ImageTable):
     @property
     def counts(self) -> dict[str, int]:
         """The number of rows with each `issue` that occurs."""
-        return dict(Counter(self._table["issue"].to_pylist()))
+        return _counts(self._table["issue"])
 
 
 class Diff(ImageTable):
@@ -70,7 +69,7 @@ class Diff(ImageTable):
     @property
     def counts(self) -> dict[str, int]:
         """The number of rows with each `change` that occurs."""
-        return dict(Counter(self._table["change"].to_pylist()))
+        return _counts(self._table["change"])
 
 
 def audit(runner: Runner, view: View, label: str | None, where: str | None) -> Audit:
@@ -119,6 +118,10 @@ def sample(cluster: Cluster, view: View, n: int, where: str | None) -> ImageTabl
         rows = rows_of(Runner(client), view, chosen["id"])
     sizes = np.bincount(found["centre"])[chosen["centre"]]
     return _table(view, where, "Sample", rows, cluster_size=sizes)
+
+
+def _counts(column: pa.ChunkedArray) -> dict[str, int]:
+    return {row["values"]: row["counts"] for row in column.value_counts().to_pylist()}
 
 
 def _checked(count: int) -> int:

@@ -9,6 +9,9 @@ from cbir_dist.cli.options import cluster_options, index_argument, snapshot_opti
 from cbir_dist.cli.output import say
 from cbir_dist.cli.rows import Output, row_options
 
+#: As in an update, the work is incomplete if it missed a larger share of the images.
+_TOLERATED = 0.01
+
 
 @click.command()
 @index_argument
@@ -21,9 +24,12 @@ def audit(index: str, label: str | None, where: str | None, output: Output, **op
     """List faulty images, outliers and wrong labels, the worst of each issue first.
 
     The faults are blurry, dark, overexposed, blank, tiny and odd-shape. No image is read.
+    The exit status is 1 if the index lacks the quality measures of over 1% of the images.
     """
     with cbir_dist.open_index(index, **options) as opened:
         found = opened.audit(label, where=where)
     output.write(found, ["issue", "score", *["suggested"] * (label is not None), "path"])
     counts = ", ".join(f"{count:,} {issue}" for issue, count in found.counts.items())
     say(f"Audited {found.images:,} images: {counts or 'no issue'}.")
+    if found.unmeasured > _TOLERATED * found.images:
+        raise click.exceptions.Exit(1)

@@ -1,20 +1,22 @@
-"""Small JPEGs of image files, decoded as the index saw them."""
+"""Small JPEGs of image files, as the index stores them or decoded as it saw them."""
 
 import base64
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cbir_dist.attributes.thumbnail import SIDE, working_pixels
 from cbir_dist.attributes.thumbnail import jpeg_of_pixels as jpeg_of_pixels
-from cbir_dist.errors import BadImageError
+from cbir_dist.errors import BadImageError, DamagedIndexError
 from cbir_dist.images.decode import decode
 from cbir_dist.storage.files import ReadFailure
 from cbir_dist.storage.protocol import FileContent
 from cbir_dist.store.image_reader import ImageReader
+from cbir_dist.store.thumbnail_reader import ThumbnailReader
 
-_DECODERS = 4
+_DECODERS, _READERS = 4, 16
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,32 @@ def data_url(jpeg: bytes) -> str:
 
 
 def read_thumbnails(sizes: Mapping[str, int | None], reader: ImageReader) -> dict[str, Thumbnail]:
-    """A thumbnail for each location in `sizes`. Reads overlap each other and the decoding."""
+    """A thumbnail for each location in `sizes`: the stored one if there is one, or else a new one.
+
+    A location with no size is a query's, whose file may be newer than the index, so it comes first.
+    """
+    found = _stored([place for place, size in sizes.items() if size is not None], reader)
+    made = _made({place: size for place, size in sizes.items() if place not in found}, reader)
+    return found | made | _stored([p for p in made if sizes[p] is None and not made[p].url], reader)
+
+
+def _stored(locations: Iterable[str], reader: ImageReader) -> dict[str, Thumbnail]:
+    if not isinstance(reader, ThumbnailReader):
+        return {}
+    with ThreadPoolExecutor(_READERS) as pool:
+        reads = {
+            location: pool.submit(partition.thumbnail, row)
+            for location, (partition, row) in reader.places(locations).items()
+        }
+    found = {}
+    for location, read in reads.items():
+        with suppress(DamagedIndexError):  # the original may still serve
+            found[location] = Thumbnail(data_url(read.result()))
+    return found
+
+
+def _made(sizes: Mapping[str, int | None], reader: ImageReader) -> dict[str, Thumbnail]:
+    """Reads overlap each other and the decoding."""
     made: list[Future[Thumbnail]] = []
     waiting: deque[Future[Thumbnail]] = deque()
     with ThreadPoolExecutor(_DECODERS) as pool:

@@ -3,18 +3,24 @@
 import hashlib
 import threading
 from collections import OrderedDict
+from contextlib import suppress
 from typing import NamedTuple
 
 from cbir_dist.api.results import Hit
+from cbir_dist.attributes.thumbnail import SIDE
 from cbir_dist.display.thumbnails import jpeg_of_file
+from cbir_dist.errors import CbirError, DamagedIndexError
 from cbir_dist.storage.files import read_statuses
 from cbir_dist.storage.protocol import Status
 from cbir_dist.store.image_reader import ImageReader
+from cbir_dist.store.thumbnail_reader import ThumbnailReader
 from cbir_dist.web.image_ids import GoneError
 
 CACHE_BYTES = 128_000_000
 #: What an entry costs besides its JPEG, roughly.
 _ENTRY_BYTES = 600
+#: A stored thumbnail is good enough for a picture of up to this side.
+_SMALL = 2 * SIDE
 
 
 class _Entry(NamedTuple):
@@ -32,8 +38,21 @@ class Pictures:
         self._entries: OrderedDict[tuple[str, str, int], _Entry] = OrderedDict()
         self.size = self.hits = self.misses = 0
 
-    def jpeg(self, hit: Hit, side: int, reader: ImageReader) -> bytes:
-        """A JPEG of exactly the bytes that were indexed, if the file still has them."""
+    def jpeg(self, hit: Hit, side: int, reader: ImageReader, checked: bool = True) -> bytes:
+        """A JPEG of exactly the bytes that were indexed.
+
+        If `checked`, the file must still have them. Otherwise a stored thumbnail will do.
+        """
+        if not checked and side <= _SMALL and (stored := _stored(hit, reader)):
+            return stored
+        try:
+            return self._of_file(hit, side, reader)
+        except CbirError:
+            if checked or (stored := _stored(hit, reader)) is None:
+                raise
+            return stored
+
+    def _of_file(self, hit: Hit, side: int, reader: ImageReader) -> bytes:
         key = hit.path, hit.sha256, side
         [found] = read_statuses([hit.path], reader.storage_options)
         status = found if isinstance(found, Status) and found.token else None
@@ -44,7 +63,8 @@ class Pictures:
             data = reader.read(hit.path)
             if hashlib.sha256(data).hexdigest() != hit.sha256:
                 raise GoneError("The file has changed since it was indexed; run `cbir update`.")
-            jpeg = cached.jpeg if cached else jpeg_of_file(data, side)
+            known = cached.jpeg if cached else _stored(hit, reader) if side <= _SMALL else None
+            jpeg = known or jpeg_of_file(data, side)
         with self._lock:
             self.hits += cached is not None
             self.misses += cached is None
@@ -54,3 +74,10 @@ class Pictures:
             while self.size > self._budget:
                 self.size -= len(self._entries.popitem(last=False)[1].jpeg) + _ENTRY_BYTES
         return jpeg
+
+
+def _stored(hit: Hit, reader: ImageReader) -> bytes | None:
+    if isinstance(reader, ThumbnailReader):
+        with suppress(DamagedIndexError):  # the original may still serve
+            return reader.thumbnail(hit.id)
+    return None

@@ -151,3 +151,14 @@ def small(photo, random):
 
 #: Each takes a photograph and a NumPy generator, and gives a picture with no fault of its pixels.
 SOUND = {make.__name__: make for make in (product, document, screenshot, graphic, night, small)}
+
+
+def scene(seed, size=(192, 128)):
+    """Overlapping discs with grain, which have a photograph's edges. `seed % 3` tints them."""
+    random, large = np.random.default_rng(seed), (2 * size[0], 2 * size[1])
+    draw = ImageDraw.Draw(page := Image.new("RGB", large, (90, 90, 90)))
+    for radius in np.sort(random.uniform(0.15, 0.55, 120) ** 3 * large[0])[::-1]:
+        colour = random.integers(0, 150) + random.integers(0, 30, 3) + 60 * np.eye(3)[seed % 3]
+        draw.circle(random.uniform(0, large).tolist(), radius, tuple(map(int, colour)))
+    grain = random.integers(0, 8, (*size[::-1], 1), np.uint8)
+    return Image.fromarray(np.asarray(page.reduce(2)) + grain)
