@@ -103,7 +103,7 @@ def build(
     partition_size : int, optional
         Files in each task. By default chosen from the files' sizes and the cluster's.
     progress : bool
-        Show progress on stderr.
+        Show progress: on stderr, or in a notebook as ordinary output.
     storage_options : dict, optional
         Options of the fsspec file system: flat, or keyed by protocol or by URL prefix.
     client, scheduler, workers : Client, str or int, optional
@@ -172,7 +172,7 @@ def _run(sources: Any, index: PathLike, is_update: bool = False, **options: Any)
     started = time.monotonic()
     locations, frames = ([], {}) if is_update else _locations_and_frames(sources)
     cluster = Cluster(options.pop("client"), options.pop("scheduler"), options.pop("workers"))
-    with cluster.starting() as connect:
+    with cluster.starting(options["progress"]) as connect:
         # Imported here, while the local workers start.
         from cbir_dist.api.index import view_of
         from cbir_dist.indexing import pipeline
