@@ -242,7 +242,7 @@ def _region(text: str | None) -> Region | None:
 
 
 class _Picture(_Api):
-    route, parameters = "picture", ("key",)
+    route, parameters = "picture", ("key", "check")
     pool = _PICTURES
 
     def is_authorised(self) -> bool:
@@ -250,7 +250,8 @@ class _Picture(_Api):
         return super().is_authorised() or self.access.shows_pictures(key)
 
     async def get(self, image_id: str, size: str) -> None:
-        jpeg = await self.compute(self.service.picture, image_id, _SIDES[size])
+        checked = self.flag("check", False)
+        jpeg = await self.compute(self.service.picture, image_id, _SIDES[size], checked)
         self.set_header("Content-Type", "image/jpeg")
         # The browser may keep it, but must ask by its ETag whether the file is still there.
         self.set_header("Cache-Control", "private, no-cache")

@@ -96,12 +96,12 @@ class IndexService:
     def where(self, snapshot: OpenSnapshot, json_filter: str) -> str | None:
         return sql_of(json_filter, self._types(snapshot))
 
-    def picture(self, image_id: str, side: int) -> bytes:
+    def picture(self, image_id: str, side: int, checked: bool) -> bytes:
         snapshot = self.latest()
         hit = snapshot.ids.find(image_id)
         if has_moved(image_id, hit):  # a copy's picture would hide that this file is gone
             raise GoneError("That file has left the index; search again.")
-        return self.pictures.jpeg(hit, side, snapshot.view.reader)
+        return self.pictures.jpeg(hit, side, snapshot.view.reader, checked)
 
     def _types(self, snapshot: OpenSnapshot) -> dict[str, str]:
         return filterable_types(self._filterable, snapshot.info["metadata"])

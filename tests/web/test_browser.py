@@ -337,7 +337,7 @@ def test_copies_are_told_apart_and_missing_and_unread_files_are_shown(
         write_image(photos / f"backup-{year}/home/me/Pictures/trip/day1/{name}.jpeg", 77)
     (photos / "link.jpg").symlink_to("nowhere.jpg")
     (photos / "IMG_1.CR2").write_bytes(b"raw")
-    build(photos, tmp_path / "index")
+    build(photos, tmp_path / "index", thumbnails=True)
     is_cut = "all => all.some(element => element.scrollWidth > element.clientWidth)"
     with serving(tmp_path / "index", client) as site:
         page.goto(site.link)
@@ -354,6 +354,8 @@ def test_copies_are_told_apart_and_missing_and_unread_files_are_shown(
         page.reload()
         badges = ["missing or changed", "exact copy", "exact copy"]
         expect(page.locator(".group .badge")).to_have_text(badges)
+        page.locator(".group .card > a").first.click()  # elsewhere, its stored thumbnail shows
+        expect(page.locator("#query img")).to_have_js_property("naturalWidth", 64)
 
 
 def test_a_token_is_typed(site, page):

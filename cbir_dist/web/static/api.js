@@ -27,7 +27,8 @@ export async function call(name, parameters = {}, options = {}) {
   const headers = token ? { Authorization: `Bearer ${encodeURI(token)}` } : {};
   let response;
   try {
-    response = await fetch(`api/${name}?${new URLSearchParams(parameters)}`, { ...options, headers });
+    const url = `api/${name}?${new URLSearchParams(parameters)}`;
+    response = await fetch(url, { ...options, headers });
   } catch (error) {
     if (error.name === "AbortError") throw error;
     throw new ApiError("The server does not answer. Is `cbir serve` still running?");
@@ -42,4 +43,6 @@ export async function call(name, parameters = {}, options = {}) {
   return answer;
 }
 
-export const pictureUrl = (image, size) => `api/images/${image.id}/${size}?key=${pictureKey}`;
+/** For a copy, a stored thumbnail must not hide that its file has gone or changed. */
+export const pictureUrl = (image, size) =>
+  `api/images/${image.id}/${size}?key=${pictureKey}${"keep" in image ? "&check=true" : ""}`;
