@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from cbir_dist.images.formats import require_feature
+from cbir_dist.images.pillow import require_feature
 
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform

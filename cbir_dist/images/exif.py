@@ -30,10 +30,9 @@ def read_exif(block: bytes) -> Exif:
     """Read an EXIF block or a whole TIFF file. What is damaged counts as absent."""
     while block.startswith(PREFIX):  # some writers repeat it
         block = block[len(PREFIX) :]
-    order = _BYTE_ORDERS.get(block[:4])
-    if order is None or len(block) < 8:
+    order, main = _first_directory(block)
+    if not main:
         return Exif()
-    main = _directory(block, order, struct.unpack_from(order + "I", block, 4)[0])
     orientation = main.get(_ORIENTATION, 1)
     details = _directory(block, order, main[_EXIF_DIRECTORY]) if _EXIF_DIRECTORY in main else main
     return Exif(
@@ -44,15 +43,20 @@ def read_exif(block: bytes) -> Exif:
 
 def further_pictures(block: bytes) -> Iterator[tuple[int, int]]:
     """Offset from this Multi-Picture block, and length, of each later picture but previews."""
-    order = _BYTE_ORDERS.get(block[:4])
-    if order is None or len(block) < 8:
-        return
-    tags = _directory(block, order, struct.unpack_from(order + "I", block, 4)[0])
+    order, tags = _first_directory(block)
     entries = block[tags.get(_PICTURE_LIST, len(block)) :]
     for number in range(1, min(tags.get(_PICTURE_COUNT, 0), len(entries) // 16)):
         attributes, length, offset = struct.unpack_from(order + "3I", entries, 16 * number)
         if (attributes >> 16) & 0xFF != _PREVIEW_CLASS:
             yield offset, length
+
+
+def _first_directory(block: bytes) -> tuple[str, dict[int, int]]:
+    """The block's byte order, and its tags: none if it does not start as a TIFF file does."""
+    order = _BYTE_ORDERS.get(block[:4])
+    if order is None or len(block) < 8:
+        return "", {}
+    return order, _directory(block, order, struct.unpack_from(order + "I", block, 4)[0])
 
 
 def _directory(block: bytes, order: str, offset: int) -> dict[int, int]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
+from PIL.ExifTags import Base
 
 from cbir_dist.arrays import Array
 from cbir_dist.errors import UsageError
@@ -21,8 +22,6 @@ _BAND_PIXELS = 1 << 20
 #: Pillow's fixed-point averages drift when a box is much wider than this.
 _MAX_STEP = 64
 _GREY_MODES = ("1", "L", "LA", "La")
-_BITS_PER_SAMPLE, _PHOTOMETRIC, _NO_DATA = 258, 262, 42113  # TIFF tags
-_WHITE_IS_ZERO = 0
 #: Resampling and arithmetic leave floats slightly outside 0..1.
 _FLOAT_SLACK = 0.01
 
@@ -78,6 +77,11 @@ def is_pale_art(image: Image.Image) -> bool:
     art, clear = pale @ opacity, every @ (1 - opacity)
     detail = (every - pale) @ opacity**2  # squared, to discount the fringe of a soft edge
     return bool(every[:128].any() and detail < _MAX_DETAIL * min(art, clear))
+
+
+def white_is_zero(image: Image.Image) -> bool:
+    """As a TIFF file's tags can say of its grey levels."""
+    return bool(getattr(image, "tag_v2", {}).get(Base.PhotometricInterpretation) == 0)
 
 
 def image_from_array(array: Array) -> Image.Image:
@@ -141,15 +145,14 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     """Grey that is deeper than 8 bits as L or LA. Pillow's own conversion would clip it."""
     if image.mode[0] not in "IF":
         return image
-    tags = getattr(image, "tag_v2", {})
-    inverted = tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+    tags, inverted = getattr(image, "tag_v2", {}), white_is_zero(image)
     if image.mode.startswith("I;16"):
-        top = 2.0 ** tags.get(_BITS_PER_SAMPLE, (16,))[0] - 1
+        top = 2.0 ** tags.get(Base.BitsPerSample, (16,))[0] - 1
         black, white = (top, 0.0) if inverted else (0.0, top)
         bands = _bands(image, (0, 0, *image.size), 1)
         grey = np.concatenate([levels.scale(np.asarray(band), black, white) for band in bands])
     else:
-        grey = levels.stretch(np.asarray(image), tags.get(_NO_DATA), inverted=inverted)
+        grey = levels.stretch(np.asarray(image), tags.get(levels.NO_DATA_TAG), inverted=inverted)
     if "transparency" in image.info:
         grey = np.dstack([grey, (np.asarray(image) != image.info["transparency"]) * np.uint8(255)])
     return Image.fromarray(grey)

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from cbir_dist.errors import BadImageError, CbirError
+from cbir_dist.errors import BadImageError
 from cbir_dist.storage import protocol
 
 #: Extensions choose the files to read. Their content chooses the decoder.
@@ -45,16 +45,4 @@ def check_size(width: int, height: int) -> None:
         raise BadImageError(
             f"too large: {width}x{height} pixels, and the limits are {MAX_PIXELS:,} in all "
             f"and {MAX_SIDE:,} a side"
-        )
-
-
-@cache
-def require_feature(name: str) -> None:
-    """Raise `CbirError` if Pillow was built without this codec, so that no file is blamed."""
-    from PIL import features
-
-    if not features.check(name):
-        raise CbirError(
-            f"This build of Pillow lacks {name}; "
-            "run `pip install --force-reinstall --only-binary :all: pillow`."
         )

@@ -7,6 +7,8 @@ import numpy as np
 
 from cbir_dist.arrays import Array
 
+#: GDAL_NODATA, the TIFF tag that names the value of samples with no data.
+NO_DATA_TAG = 42113
 #: Working on this many samples at a time avoids full-size temporary arrays.
 _BLOCK_SAMPLES = 1 << 20
 #: Numbers that maps and instruments write for "no data", often without declaring so.

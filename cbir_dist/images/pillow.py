@@ -13,8 +13,8 @@ from typing import IO, Any
 
 from PIL import Image, ImageFile
 
-from cbir_dist.errors import UsageError
-from cbir_dist.images.formats import MAX_BYTES, check_size, require_feature
+from cbir_dist.errors import CbirError, UsageError
+from cbir_dist.images.formats import MAX_BYTES, check_size
 from cbir_dist.images.geometry import Region
 
 #: Each format's class, and the optional part of Pillow that it needs.
@@ -28,6 +28,18 @@ _PLUGINS = {
     "AVIF": ("PIL.AvifImagePlugin:AvifImageFile", "avif"),
 }
 _TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
+
+
+@cache
+def require_feature(name: str) -> None:
+    """Raise `CbirError` if Pillow was built without this codec, so that no file is blamed."""
+    from PIL import features
+
+    if not features.check(name):
+        raise CbirError(
+            f"This build of Pillow lacks {name}; "
+            "run `pip install --force-reinstall --only-binary :all: pillow`."
+        )
 
 
 def open_image(file: IO[bytes], kind: str) -> ImageFile.ImageFile:

@@ -14,7 +14,7 @@ from cbir_dist.arrays import Array
 from cbir_dist.errors import BadImageError
 from cbir_dist.images import avif, jpeg, levels, loaders, pillow
 from cbir_dist.images.decoder_errors import blaming_the_file
-from cbir_dist.images.flatten import MAX_DARKNESS, PALE, flatten, is_pale_art
+from cbir_dist.images.flatten import MAX_DARKNESS, PALE, flatten, is_pale_art, white_is_zero
 from cbir_dist.images.memory import telling_shortage_from_damage
 
 #: A colour profile and rounding make a signature a little darker than the stored pixels.
@@ -86,8 +86,7 @@ def _tiff_changed(data: bytes) -> bool:
         values = np.asarray(old)
         finite = values[np.isfinite(values)]
         ends = [float(finite.min(initial=0)), float(finite.max(initial=1))]
-        white_is_zero = getattr(old, "tag_v2", {}).get(262) == 0
-        old = Image.fromarray(levels.scale(values, *sorted(ends, reverse=white_is_zero)))
+        old = Image.fromarray(levels.scale(values, *sorted(ends, reverse=white_is_zero(old))))
     before, after = (flatten(image, (0, 0, *new.size), 1).convert("RGB") for image in (old, new))
     return before.tobytes() != after.tobytes()
 

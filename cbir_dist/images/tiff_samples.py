@@ -11,7 +11,6 @@ from cbir_dist.errors import BadImageError
 from cbir_dist.images import levels
 from cbir_dist.images.formats import MAX_SAMPLE_BYTES
 
-_NO_DATA = 42113
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _MODES = {
@@ -122,7 +121,7 @@ def _colours(samples: Array, page: TiffPage, mode: str) -> Array:
         palette: Array = (np.asarray(page.colormap).T >> 8).astype(np.uint8)
         return palette[samples[:, :, 0].astype(np.uint16)]
     if not _has_white(page):
-        return levels.stretch(samples, page.tags.valueof(_NO_DATA), inverted=inverted)
+        return levels.stretch(samples, page.tags.valueof(levels.NO_DATA_TAG), inverted=inverted)
     if mode != "L" and bits >= 8 and not inverted:
         samples >>= bits - 8
         return samples.astype(np.uint8, copy=False)

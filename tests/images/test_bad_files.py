@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from cbir_dist.errors import BadImageError, CbirError
-from cbir_dist.images import formats
+from cbir_dist.images import formats, pillow
 from cbir_dist.images.decode import decode
 from tests.images import pictures
 from tests.images.pictures import FORMATS, FULL_SIZE, exif, picture, sample_file, saved, tiff
@@ -206,7 +206,7 @@ def test_mutated_files_decode_or_are_refused(name, caplog, monkeypatch):
 @pytest.mark.filterwarnings("ignore")
 def test_a_missing_plugin_is_not_the_files_fault(format, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    formats.require_feature.cache_clear()
+    pillow.require_feature.cache_clear()
     with pytest.raises(CbirError, match="pip install") as caught:
         decode(FILES[format], 100)
     assert not isinstance(caught.value, BadImageError)
