@@ -107,6 +107,24 @@ def test_a_cache_that_cannot_be_locked_still_works(module):
     assert module.first(1) == 2
 
 
+def test_warm_ups_compile_the_signatures_of_real_use(photos, build, tmp_path):
+    build(photos, tmp_path / "index")
+    script = """
+import gc, sys, numba, cbir_dist, cbir_dist.descriptors.fusion
+from cbir_dist import jit
+
+for warm_up in list(jit._warm_ups):
+    warm_up()
+kernels = [k for k in gc.get_objects() if type(k) is numba.core.registry.CPUDispatcher]
+ours = {k: k.signatures for k in kernels if k.signatures and "cbir_dist" in k.__module__}
+cbir_dist.open_index(sys.argv[1]).query(sys.argv[2])
+assert len(ours) > 20
+print([k.__name__ for k, signatures in ours.items() if k.signatures != signatures])
+"""
+    command = [sys.executable, "-c", script, tmp_path / "index", photos / "red/000.jpg"]
+    assert subprocess.check_output(command, text=True) == "[]\n"
+
+
 def test_inlined_functions_and_first_bit():
     @inline
     def lowest(bits):

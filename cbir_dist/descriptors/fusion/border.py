@@ -1,9 +1,10 @@
 """Cutting away a plain border, so that a padded picture is described as the picture itself."""
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from cbir_dist.arrays import Array, Pixels
-from cbir_dist.jit import kernel
+from cbir_dist.jit import inline, kernel
 
 #: How far a line may be from the border's colour, as a root mean square. JPEG rings near an edge.
 TOLERANCE = 10
@@ -26,14 +27,18 @@ def _content(pixels: Pixels) -> tuple[int, int, int, int]:
     for _ in range(_MOST_BORDERS):
         above, below = _bands(pixels[top:bottom, left:right])
         top, bottom = top + above, bottom - below
-        before, after = _bands(pixels[top:bottom, left:right].transpose(1, 0, 2))
+        rows = pixels[top:bottom, left:right]
+        height, width, _ = rows.shape
+        down, across, step = rows.strides
+        # Numba takes 3 s to compile `transpose`.
+        before, after = _bands(as_strided(rows, (width, height, 3), (across, down, step)))
         left, right = left + before, right - after
         if above == before == 0:
             break
     return top, bottom, left, right
 
 
-@kernel
+@inline
 def _bands(lines: Array) -> tuple[int, int]:
     """How many lines at each end have the colour of the first; none unless both ends have some."""
     count, length, _ = lines.shape
@@ -49,7 +54,7 @@ def _bands(lines: Array) -> tuple[int, int]:
     return (first, last) if first and count - first - last >= _LEAST_SIDE else (0, 0)
 
 
-@kernel
+@inline
 def _is_plain(line: Array, colour: tuple[int, int, int]) -> bool:
     allowance = 3 * len(line) * TOLERANCE**2
     for i in range(len(line)):

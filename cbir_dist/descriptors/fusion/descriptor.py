@@ -22,6 +22,7 @@ from cbir_dist.descriptors.projection import (
     projected_model,
 )
 from cbir_dist.images.resize import resize, shape_with_area
+from cbir_dist.jit import warm_up
 
 _CELLS = 768
 #: A strip is stretched to this many cells across.
@@ -93,3 +94,14 @@ def _describe(content: Pixels) -> Floats:
     half = resize(full, CELL // 2 * rows, CELL // 2 * columns)
     histograms = _CDH.histograms(resize(half, rows, columns))
     return np.concatenate([statistics(cell_channels(full, half)), np.sqrt(histograms)])
+
+
+def _black(side: int) -> Pixels:
+    return np.zeros((side, side, 3), np.uint8)
+
+
+# In the order of use. A waiting process starts from the end, so the two meet in the middle.
+warm_up(lambda: trim_border(_black(16)))
+warm_up(lambda: _CDH.histograms(_black(16)))
+warm_up(lambda: cell_channels(_black(4 * CELL), _black(2 * CELL)))
+warm_up(lambda: statistics(np.zeros((CHANNELS, 4), np.float32)))
