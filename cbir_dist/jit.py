@@ -34,7 +34,7 @@ first_bit = cast(Callable[[int], int], trailing_zeros)
 _LOCK_SECONDS = 30.0
 
 # These three change only under Numba's global lock, or by appending.
-#: The warm-ups that this process has not tried yet.
+#: The warm-ups that this process has not tried yet, in order.
 _warm_ups: list[Callable[[], object]] = []
 #: The kernels being compiled here; each is called by the one before.
 _compiling: list[Any] = []
@@ -157,12 +157,11 @@ def _locked(file: Path) -> Iterator[None]:
 
 
 def _run_warm_up() -> None:
-    """Modules are imported from the bottom up, so the last warm-up is of the most specific code."""
     global _is_warming_up
     _is_warming_up = True
     try:
         with suppress(Exception):  # or it would pass for a fault of the caller's input
-            _warm_ups.pop()()
+            _warm_ups.pop(0)()
     finally:
         _is_warming_up = False
 

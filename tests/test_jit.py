@@ -75,6 +75,8 @@ def lock_of(compiled):
 def test_a_waiting_process_warms_up_and_then_loads_what_the_other_compiled(module, tmp_path):
     script = "import kernels, sys; sys.modules['cbir_dist.jit']._LOCK_SECONDS = 0; kernels.first(1)"
     lock = lock_of(module.first)
+    jit.warm_up(lambda: 1 / 0)
+    jit.warm_up(lambda: (module.second(1), module.first(1), module.second(1.5)))
 
     @jit.warm_up
     def let_the_other_finish():
@@ -82,8 +84,6 @@ def test_a_waiting_process_warms_up_and_then_loads_what_the_other_compiled(modul
         lock.release()
 
     environment = os.environ | {"NUMBA_CACHE_DIR": "", "PYTHONPATH": os.pathsep.join(sys.path)}
-    jit.warm_up(lambda: 1 / 0)
-    jit.warm_up(lambda: (module.second(1), module.first(1), module.second(1.5)))
     with lock:
         assert module.first(1) == 2
     assert (len(module.first.stats.cache_hits), len(module.first.stats.cache_misses)) == (1, 0)

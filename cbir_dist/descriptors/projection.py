@@ -11,10 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
-from cbir_dist.descriptors.entropy import column_counts
 from cbir_dist.descriptors.model import Model
 from cbir_dist.errors import UsageError
-from cbir_dist.jit import warm_up
 from cbir_dist.metrics.cosine import Cosine
 
 MOST_DIMENSIONS = 512
@@ -196,11 +194,3 @@ def _fix_signs(directions: Array) -> Array:
     largest = directions[np.abs(directions).argmax(axis=0), np.arange(directions.shape[1])]
     signed: Array = directions * np.sign(largest)
     return signed
-
-
-@warm_up
-def _fit_and_search() -> None:
-    features, metric = np.eye(4, dtype=np.float16), Cosine()
-    column_counts(features)
-    vectors = Model(metric, np.arange(4), None, np.eye(4, dtype=np.float32)).transform(features)
-    metric.nearest(vectors[:1], [(metric.layout(vectors), None)], 1)

@@ -9,7 +9,7 @@ import numpy as np
 from cbir_dist.arrays import Array, Floats, Pixels
 from cbir_dist.descriptors.base import Assets, Corpus, Descriptor, Extractor
 from cbir_dist.descriptors.cdh import Cdh
-from cbir_dist.descriptors.entropy import select_columns
+from cbir_dist.descriptors.entropy import column_counts, select_columns
 from cbir_dist.descriptors.fusion.border import trim_border
 from cbir_dist.descriptors.fusion.channels import CELL, CHANNELS, cell_channels
 from cbir_dist.descriptors.fusion.covariance import statistics
@@ -23,6 +23,7 @@ from cbir_dist.descriptors.projection import (
 )
 from cbir_dist.images.resize import resize, shape_with_area
 from cbir_dist.jit import warm_up
+from cbir_dist.metrics.cosine import Cosine
 
 _CELLS = 768
 #: A strip is stretched to this many cells across.
@@ -100,8 +101,16 @@ def _black(side: int) -> Pixels:
     return np.zeros((side, side, 3), np.uint8)
 
 
-# In the order of use. A waiting process starts from the end, so the two meet in the middle.
-warm_up(lambda: trim_border(_black(16)))
+def _fit_and_search() -> None:
+    features, metric = np.eye(4, dtype=Fusion.dtype), Cosine()
+    column_counts(features)
+    vectors = Model(metric, np.arange(4), None, np.eye(4, dtype=np.float32)).transform(features)
+    metric.nearest(vectors[:1], [(metric.layout(vectors), None)], 1)
+
+
+# The slowest to compile come first, so that the processes finish together.
+warm_up(_fit_and_search)
 warm_up(lambda: _CDH.histograms(_black(16)))
 warm_up(lambda: cell_channels(_black(4 * CELL), _black(2 * CELL)))
 warm_up(lambda: statistics(np.zeros((CHANNELS, 4), np.float32)))
+warm_up(lambda: trim_border(_black(16)))
