@@ -1,10 +1,9 @@
 """A small JPEG of an image, as galleries show it and as `--thumbnails` stores it."""
 
-import io
-
-from PIL import Image
+import simplejpeg
 
 from cbir_dist.arrays import Pixels
+from cbir_dist.images.resize import resize
 
 #: The version of the column. Raise it when an image starts to get another thumbnail.
 VERSION = "1"
@@ -18,7 +17,8 @@ def working_pixels(side: int = SIDE) -> int:
 
 
 def jpeg_of_pixels(pixels: Pixels, side: int = SIDE) -> bytes:
-    image, buffer = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((side, side), Image.Resampling.LANCZOS)
-    image.save(buffer, "JPEG", quality=82)
-    return buffer.getvalue()
+    height, width = pixels.shape[:2]
+    scale = min(side / max(height, width), 1)
+    small = resize(pixels, max(round(height * scale), 1), max(round(width * scale), 1))
+    jpeg: bytes = simplejpeg.encode_jpeg(small, 82, colorsubsampling="420")
+    return jpeg
