@@ -23,6 +23,8 @@ T = TypeVar("T")
 ISSUES = ("blurry", "dark", "overexposed", "blank", "tiny", "odd-shape", "outlier", "mislabelled")
 #: The sample is the images with the least content hashes, so it does not depend on partitions.
 _SAMPLE = 8192
+#: Local workers take a second to start. But on threads, BLAS's own compete with ours for the cores.
+_WORTH_PROCESSES = 50_000
 #: Each task that adds up classes returns a row for every class.
 _SUMMING_TASKS = 16
 _FOUND = np.dtype([("id", "i8"), ("issue", "i1"), ("score", "f4"), ("suggested", "i4")])
@@ -44,6 +46,9 @@ class _Norms:
 
 def find_issues(runner: Runner, view: View, label: GroupColumn | None) -> pa.Table:
     """The columns path, issue, score and suggested, then the rest of `IMAGES`."""
+    if runner.client is None and view.images >= _WORTH_PROCESSES:
+        with Cluster(workers=runner.threads).connect() as client:
+            return find_issues(Runner(client), view, label)
     reference, sizes, centre = _sample(runner, view)
     names, classes, shares = list[str](), None, list[Share]((p, None) for p in view.partitions)
     if label is not None:
