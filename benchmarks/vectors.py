@@ -21,18 +21,23 @@ _NEIGHBOURS = 20
 
 
 class Derived:
-    """Each vector blends a real one with two of its neighbours, so clusters stay as they are."""
+    """Each vector blends a real one with two of its neighbours, so clusters stay as they are.
 
-    def __init__(self, descriptor):
+    `held_out` real vectors, chosen at random, take no part in any blend.
+    """
+
+    def __init__(self, descriptor, held_out=0):
         photographs = "corel1k" if descriptor in ("dinov2", "siglip") else "corel10k"  # it is slow
         location = work_folder() / f"{photographs}-{descriptor}"
         source = data_folder() / photographs
         cbir_dist.build(source, location, descriptor=descriptor, progress=False)
         self.view, index = View.open(Store.at(location)), cbir_dist.open_index(location)
-        self._real = index.vectors().compute(scheduler="sync")
-        self._features = index.features().compute(scheduler="sync")
-        ids = index.search(self._real, _NEIGHBOURS).to_arrow()["id"].to_numpy()
-        self._near = ids.reshape(len(self._real), _NEIGHBOURS)
+        real = index.vectors().compute(scheduler="sync")
+        used = np.random.default_rng(0).permutation(len(real)) >= held_out
+        self._real, self.held_out = real[used], real[~used]
+        self._features = index.features().compute(scheduler="sync")[used]
+        distances = (self.view.metric.distances(v[None], self._real)[0] for v in self._real)
+        self._near = np.array([np.argsort(row)[:_NEIGHBOURS].copy() for row in distances])
 
     def vectors(self, count, seed):
         return self.view.metric.canonical(self._blend(self._real, count, seed))
