@@ -34,7 +34,9 @@ def vectors_folder(count, dimensions=128):
             vectors = _derived().vectors(len(numbers), start)[:, :dimensions]
             np.save(root / f"img_emb/img_emb_{part:04d}.npy", vectors.astype(np.float16))
             paths = [f"/photos/{number // 1000:05d}/{number:08d}.jpg" for number in numbers]
-            pq.write_table(pa.table({"path": paths}), root / f"metadata/metadata_{part:04d}.parquet")
+            pq.write_table(
+                pa.table({"path": paths}), root / f"metadata/metadata_{part:04d}.parquet"
+            )
         (root / ".done").touch()
     return root
 

@@ -14,7 +14,7 @@ import cbir_dist
 from benchmarks.harness import CORES, data_folder, fresh, work_folder
 from cbir_dist.indexing.diff import MAX_PARTITION_ROWS
 from cbir_dist.store import Store, View, history
-from cbir_dist.store.records import SIGNATURE, Column, features_column
+from cbir_dist.store.records import Column, features_column
 from cbir_dist.store.segments import ROWS, Rows, write_segment, write_vectors
 
 _NEIGHBOURS = 20
@@ -95,7 +95,7 @@ class Derived:
             features = store.write_array(f"{segment.folder}/blend.zarr", blend)
             name, record = features_column(self.view.record.name), self.view.record
             column = Column(**asdict(features), version=record.fingerprint)
-            columns = {SIGNATURE: segment.columns[SIGNATURE], name: column}
+            columns = {n: segment.columns[n] for n in head.attributes} | {name: column}
             return replace(segment, columns=columns, vectors={})
 
         with ThreadPoolExecutor(CORES) as pool:

@@ -6,13 +6,14 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "cbir_dist"
 FILES = {file.relative_to(PACKAGE).as_posix(): file for file in PACKAGE.rglob("*.py")}
-#: Names that mean the same wherever they are: a package's interface, or a part of a descriptor.
+#: Names that mean the same wherever they are: an interface, a Dask graph, a descriptor's part.
 SAME_MEANING = {
     "__init__.py",
     "base.py",
     "protocol.py",
     "parquet.py",
     "descriptor.py",
+    "graph.py",
     "network.py",
     "weights.py",
 }

@@ -2,12 +2,12 @@
 
 The centres are fitted to the images with the least content hashes, which are a random sample that
 depends on neither workers nor partitions. They start from k-means++ (Arthur and Vassilvitskii,
-2007). Each of Lloyd's steps is a tree reduction of sums, in a fixed order. One pass then assigns
-every image.
+2007), and take Lloyd's steps. One pass then assigns every image.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import gather, submit, tree_reduce
+from cbir_dist.indexing.lloyd import lloyd
 from cbir_dist.metrics import Metric
 from cbir_dist.store import Partition, View
 from cbir_dist.store.segments import hash_words
@@ -33,6 +34,26 @@ _DISTANCES_AT_ONCE = 1 << 22
 ASSIGNED = np.dtype([("id", "i8"), ("content", "u8"), ("centre", "i4"), ("distance", "f4")])
 
 
+@dataclass(frozen=True)
+class _Centres:
+    metric: Metric
+    vectors: Floats
+
+    def nearest_and_distances(self, vectors: Floats) -> tuple[Array, Floats]:
+        labels, distances = np.empty(len(vectors), np.int32), np.empty(len(vectors), np.float32)
+        step = _DISTANCES_AT_ONCE // len(self.vectors)
+        for rows in (slice(start, start + step) for start in range(0, len(vectors), step)):
+            table = self.metric.distances(vectors[rows], self.vectors)
+            labels[rows], distances[rows] = table.argmin(axis=1), table.min(axis=1)
+        return labels, distances
+
+    def nearest(self, vectors: Floats) -> Array:
+        return self.nearest_and_distances(vectors)[0]
+
+    def moved_to(self, means: Floats, counts: Array) -> _Centres:
+        return _Centres(self.metric, self.metric.canonical(means))
+
+
 def kmeans(client: Client, view: View, k: int) -> Array:
     """An `ASSIGNED` row for each image. There are at most k centres."""
     metric, partitions = view.metric, view.partitions
@@ -45,11 +66,8 @@ def kmeans(client: Client, view: View, k: int) -> Array:
     shares = client.map(_share, parts, vectors=fitted, pure=False)
     centres = submit(client, _seeds, metric, k, vectors=fitted)
     del all_hashes, samples, fitted  # so that workers drop each as soon as it has been used
-    for _ in range(_STEPS):
-        sums = [submit(client, _sums, metric, vectors=v, centres=centres) for v in shares]
-        total = tree_reduce(client, _added, sums)
-        centres = submit(client, _means, metric, total=total, centres=centres)
-    assigned = [submit(client, _assigned, metric, p, centres=centres) for p in partitions]
+    centres = lloyd(client, shares, centres, _STEPS)
+    assigned = [submit(client, _assigned, p, centres=centres) for p in partitions]
     return np.concatenate(gather(client, assigned))
 
 
@@ -100,7 +118,7 @@ def _share(rows: slice, vectors: Floats) -> Floats:
     return vectors[rows].copy()
 
 
-def _seeds(metric: Metric, k: int, vectors: Floats) -> Floats:
+def _seeds(metric: Metric, k: int, vectors: Floats) -> _Centres:
     """Each next centre is an image drawn by its squared distance from those before."""
     vectors, rows = vectors[:_FITTED], [0]
     nearest = np.full(len(vectors), np.inf)
@@ -111,40 +129,13 @@ def _seeds(metric: Metric, k: int, vectors: Floats) -> Floats:
         if not weights[-1]:  # every image equals a centre
             break
         rows.append(int(weights.searchsorted(draw * weights[-1], "right")))
-    return vectors[rows]
+    return _Centres(metric, vectors[rows])
 
 
-def _nearest(metric: Metric, vectors: Floats, centres: Floats) -> tuple[Array, Floats]:
-    labels, distances = np.empty(len(vectors), np.int32), np.empty(len(vectors), np.float32)
-    step = _DISTANCES_AT_ONCE // len(centres)
-    for rows in (slice(start, start + step) for start in range(0, len(vectors), step)):
-        table = metric.distances(vectors[rows], centres)
-        labels[rows], distances[rows] = table.argmin(axis=1), table.min(axis=1)
-    return labels, distances
-
-
-def _sums(metric: Metric, vectors: Floats, centres: Floats) -> Array:
-    """For each centre, the sum of its vectors and, in a last column, their number."""
-    labels, _ = _nearest(metric, vectors, centres)
-    columns = [*vectors.T, None]
-    return np.column_stack([np.bincount(labels, column, len(centres)) for column in columns])
-
-
-def _added(sums: list[Array]) -> Array:
-    return np.asarray(np.sum(sums, axis=0))
-
-
-def _means(metric: Metric, total: Array, centres: Floats) -> Floats:
-    """A centre with no image stays where it is."""
-    sums, counts = total[:, :-1], total[:, -1:]
-    means = np.where(counts > 0, sums / np.maximum(counts, 1), centres)
-    return metric.canonical(means.astype(np.float32))
-
-
-def _assigned(metric: Metric, partition: Partition, centres: Floats) -> Array:
+def _assigned(partition: Partition, centres: _Centres) -> Array:
     rows = np.flatnonzero(partition.live)
     result = np.empty(len(rows), ASSIGNED)
     result["id"], result["content"] = partition.first_id + rows, _hashes(partition)
-    vectors = metric.vectors(partition.block(), rows)
-    result["centre"], result["distance"] = _nearest(metric, vectors, centres)
+    vectors = centres.metric.vectors(partition.block(), rows)
+    result["centre"], result["distance"] = centres.nearest_and_distances(vectors)
     return result

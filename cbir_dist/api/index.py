@@ -28,6 +28,8 @@ from cbir_dist.locations import PathLike, StorageOptions, absolute
 from cbir_dist.search import RowFilter, Searcher, SearchRequest, feedback
 from cbir_dist.search.group_by import best_of_groups
 from cbir_dist.search.group_column import GroupColumn
+from cbir_dist.search.hits import Hits
+from cbir_dist.search.search_request import checked_recall
 from cbir_dist.search.subset import Runner, subset
 from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.store import Store, View
@@ -173,6 +175,7 @@ class Index:
         under: PathLike | None = None,
         where: str | None = None,
         max_distance: float | None = None,
+        recall: float | None = None,
         group_by: str | None = None,
         exclude_self: bool = False,
         region: Region | None = None,
@@ -199,6 +202,9 @@ class Index:
             Search only where this SQL condition holds.
         max_distance : float, optional
             Return nothing farther than this.
+        recall : float, optional
+            Search approximately, and find at least this share of the true k nearest on average.
+            The index must have been made with `approximate=True`. Distances stay exact.
         group_by : str, optional
             A metadata column, or "folder": return the best hit of each of the k nearest groups.
         exclude_self : bool
@@ -239,7 +245,7 @@ class Index:
             vectors = feedback.steer_texts(metric, words, given.vectors, *marks)
         rejected = _locations(unliked.queries)
         excluded = [rejected | _locations([q] if exclude_self else []) for q in given.queries]
-        request = self._request(vectors, k, under, where, max_distance)
+        request = index._request(vectors, k, under, where, max_distance, recall)
         if expand:
             wider = feedback.expand(index._searcher, request, excluded, texts is not None)
             request = replace(request, queries=wider)
@@ -249,6 +255,7 @@ class Index:
             "under": under,
             "where": where,
             "max distance": max_distance,
+            "recall": recall,
             "group by": group_by,
             "exclude self": exclude_self,
             "region": region,
@@ -266,6 +273,7 @@ class Index:
         under: PathLike | None = None,
         where: str | None = None,
         max_distance: float | None = None,
+        recall: float | None = None,
         group_by: str | None = None,
         model: str | None = None,
         using: str | None = None,
@@ -276,7 +284,7 @@ class Index:
         ----------
         vectors : array of shape (n, d)
             From `embed`, or rows of `vectors()`.
-        k, under, where, max_distance, group_by
+        k, under, where, max_distance, recall, group_by
             As for `query`.
         model : str, optional
             The `info()["model"]` that the vectors come from. Any other model refuses them.
@@ -312,9 +320,8 @@ class Index:
             )
         if not np.isfinite(queries).all():
             raise UsageError("A search vector holds NaN or infinity; give finite numbers.")
-        request = self._request(
-            index._view.metric.canonical(queries), k, under, where, max_distance
-        )
+        queries = index._view.metric.canonical(queries)
+        request = index._request(queries, k, under, where, max_distance, recall)
         labels = [Query(position) for position in range(len(queries))]
         return Results(self._view, labels, index._hits(request, group_by))
 
@@ -556,13 +563,23 @@ class Index:
         return collections.vectors(self._subset(where, using))
 
     def neighbours(
-        self, k: int = 12, *, where: str | None = None, using: str | None = None
+        self,
+        k: int = 12,
+        *,
+        recall: float | None = None,
+        where: str | None = None,
+        using: str | None = None,
     ) -> dd.DataFrame:
-        """A Dask DataFrame of each image's k nearest others. Its cost is quadratic."""
+        """A Dask DataFrame of each image's k nearest others.
+
+        Its cost is quadratic, unless it has a `recall` as `query` does. The images then come in
+        no particular order.
+        """
         from cbir_dist.export import collections
 
         _check_count("k", k)
-        return collections.neighbours(self._subset(where, using), k)
+        view = self._subset(where, using)
+        return collections.neighbours(view, k, checked_recall(view, recall))
 
     def export(
         self,
@@ -611,19 +628,21 @@ class Index:
         under: PathLike | None,
         where: str | None,
         max_distance: float | None,
+        recall: float | None,
     ) -> SearchRequest:
         _check_count("k", k)
         if max_distance is not None and not max_distance >= 0:
             raise UsageError(f"The greatest distance must be 0 or more, not {max_distance}.")
         limit = float("inf") if max_distance is None else float(max_distance)
         folder = None if under is None else self._resolver().folder(under)
-        return SearchRequest(vectors, int(k), limit, RowFilter.of(self._view, folder, where))
+        row_filter = RowFilter.of(self._view, folder, where)
+        return SearchRequest(vectors, int(k), limit, row_filter, checked_recall(self._view, recall))
 
     def _hits(
         self, request: SearchRequest, group_by: str | None, excluded: Sequence[set[bytes]] = ()
-    ) -> pa.Table:
+    ) -> Hits | pa.Table:
         if group_by is None:
-            return self._searcher.search(request, excluded)
+            return self._searcher.hits(request, excluded)
         column = GroupColumn.of(self._view, group_by)
         return best_of_groups(self._searcher, request, column, excluded)
 

@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict, astuple
 
 from cbir_dist.store import Store, View, history
 from cbir_dist.store.failures import read_failures
-from cbir_dist.store.records import QUALITY, THUMBNAIL, Header, StoredArray
+from cbir_dist.store.records import QUALITY, THUMBNAIL, Header, Measurement, StoredArray
 from cbir_dist.store.user_columns import metadata_types
 
 
@@ -58,6 +59,22 @@ def _descriptor(view: View) -> dict[str, Any]:
         "fitted_on": model.fitted_on,
         "changes_since_fit": model.changes,
         "model_borrowed": model.pinned,
+        "approximate": _lists(view) if view.is_approximate else None,
+    }
+
+
+def _lists(view: View) -> dict[str, Any]:
+    """What was measured is the mean over the layers, weighted by their rows."""
+    layers = [layer for layer in view.layers if layer]
+    unlisted = sum(view.partitions[position].segment.live_images for position in view.layers[None])
+    measured = [[astuple(each) for each in layer.measured] for layer in layers]
+    means = np.average(measured, 0, [layer.rows for layer in layers]).round(6) if layers else ()
+    return {
+        "layers": len(layers),
+        "lists": sum(layer.lists for layer in layers),
+        "images": view.images - unlisted,
+        "unlisted": unlisted,
+        "measured": [asdict(Measurement(*map(float, row))) for row in means],
     }
 
 

@@ -33,6 +33,7 @@ class JobConfig(Struct, frozen=True, forbid_unknown_fields=True):
     key: str | None = None
     quality: bool | None = None
     thumbnails: bool | None = None
+    approximate: bool | None = None
     descriptor: Text | None = None
     add_descriptor: tuple[Text, ...] | Text = ()
     drop_descriptor: tuple[Text, ...] | Text = ()

@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from cbir_dist.api.image_table import page_facts
 from cbir_dist.arrays import Pixels
-from cbir_dist.search.nearest import ranks
+from cbir_dist.metrics.top_k import ranks
+from cbir_dist.search.hits import Hits, as_table
 from cbir_dist.store import View
 from cbir_dist.store.user_columns import metadata_types, to_user_columns
 
@@ -87,17 +88,20 @@ class Results(Sequence[Hit]):
         self,
         view: View,
         queries: Sequence[Query],
-        hits: pa.Table,
+        hits: Hits | pa.Table,
         failed: Mapping[str | int, str] | None = None,
         options: Mapping[str, object] | None = None,
     ) -> None:
         """`options` are those of the call, which a written page states."""
-        self._view, self._table, self._options = view, hits, options or {}
+        self._view, self._found, self._options = view, hits, options or {}
         self.queries = queries
         self.failed = failed or {}
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self._found)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Results, (self._view, self.queries, self._table, self.failed, self._options)
 
     @overload
     def __getitem__(self, position: int) -> Hit: ...
@@ -128,6 +132,8 @@ class Results(Sequence[Hit]):
     @property
     def paths(self) -> list[str]:
         """The path of each hit."""
+        if isinstance(self._found, Hits):
+            return self._found.paths()
         return list(map(os.fsdecode, self._table["path"].to_pylist()))
 
     def records(self) -> list[dict[str, Any]]:
@@ -169,6 +175,11 @@ class Results(Sequence[Hit]):
         table = to_user_columns(self._table, metadata_types(self._view.snapshot.sources))
         table = table.append_column("rank", pa.array(ranks(table["query"].to_numpy()) + 1))
         return table.select([*_LEADING, *(n for n in table.column_names if n not in _LEADING)])
+
+    @property
+    def _table(self) -> pa.Table:
+        self._found = as_table(self._found)
+        return self._found
 
     @cached_property
     def _hits(self) -> list[Hit]:

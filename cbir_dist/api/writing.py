@@ -37,6 +37,7 @@ def build(
     key: str | None = None,
     quality: bool | None = None,
     thumbnails: bool | None = None,
+    approximate: bool | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
     max_failed: float = 0.01,
     max_removed: float = 0.5,
@@ -85,6 +86,9 @@ def build(
     thumbnails : bool, optional
         Keep a small preview of each image, so that galleries need no originals. It is recorded,
         and is off in a new index. Turning it on later costs as much as `quality`.
+    approximate : bool, optional
+        Also keep the vectors in inverted lists, so that queries can give a `recall` and read only
+        a few of them. It is recorded. Turning it on later reads no image.
     refit : {"auto", "now", "never"}
         When to fit the model again. "auto": once 10% of the images have changed.
     max_failed : float
@@ -139,6 +143,7 @@ def update(
     key: str | None = None,
     quality: bool | None = None,
     thumbnails: bool | None = None,
+    approximate: bool | None = None,
     refit: Literal["auto", "now", "never"] = "auto",
     max_failed: float = 0.01,
     max_removed: float = 0.5,

@@ -70,6 +70,11 @@ _run_options = together(
         help="Store small previews, so that galleries need no originals. It is remembered.",
     ),
     click.option(
+        "--approximate/--no-approximate",
+        default=None,
+        help="Keep inverted lists, for quick queries with --recall. It is remembered.",
+    ),
+    click.option(
         "--quality/--no-quality",
         default=None,
         help="Store the measures that `cbir audit` uses, as a new index does. It is remembered.",

@@ -47,6 +47,7 @@ def _region(_: click.Context, __: click.Parameter, text: str | None) -> tuple[in
 @click.option("--by-key", multiple=True, metavar="VALUE", help="Query with the image of this key.")
 @click.option("--under", metavar="PREFIX", help="Search only below this folder.")
 @click.option("--max-distance", type=float, help="Return nothing farther than this.")
+@click.option("--recall", type=float, help="Search approximately, with this recall, such as 0.95.")
 @click.option("--group-by", metavar="COLUMN", help="Return the best hit of each of k groups.")
 @click.option("--exclude-self", is_flag=True, help="Leave the query's own file out.")
 @click.option("--region", callback=_region, metavar="L,T,R,B", help="Use only these pixels.")

@@ -11,22 +11,13 @@ import pyarrow as pa
 from dask.delayed import delayed
 
 from cbir_dist.arrays import Array
+from cbir_dist.export.neighbours import NEIGHBOURS, neighbour_tasks
 from cbir_dist.export.parquet import image_table, live_features, live_vectors
-from cbir_dist.search import Searcher, SearchRequest
-from cbir_dist.search.nearest import ranks
 from cbir_dist.store import Partition, View
 from cbir_dist.store.records import features_column
-from cbir_dist.store.user_columns import metadata_types, path_text, to_user_columns
+from cbir_dist.store.user_columns import metadata_types, to_user_columns
 from cbir_dist.store.view import IMAGES, live_starts
 
-_NEIGHBOURS = pa.schema(
-    [
-        ("query", pa.string()),
-        ("rank", pa.int64()),
-        ("path", pa.string()),
-        ("distance", pa.float32()),
-    ]
-)
 #: With NumPy's types, a column would change type in the partitions where it has a null.
 _NULLABLE = {
     pa.int64(): pd.Int64Dtype(),
@@ -61,10 +52,12 @@ def images(view: View) -> dd.DataFrame:
     return frame
 
 
-def neighbours(view: View, k: int) -> dd.DataFrame:
-    task = partial(_neighbours, View(view.store, view.snapshot, view.using), k)
-    tasks = _tasks(view, f"neighbours-{k}", task)
-    frame: dd.DataFrame = dd.from_map(_as_pandas, tasks, meta=_as_pandas(_NEIGHBOURS.empty_table))
+def neighbours(view: View, k: int, recall: float) -> dd.DataFrame:
+    name = f"neighbours-{k}-{recall}-{view.record.name}-{view.snapshot.run}"
+    tasks = [
+        _Opaque(f"{name}-{n}", task) for n, task in enumerate(neighbour_tasks(view, k, recall))
+    ]
+    frame: dd.DataFrame = dd.from_map(_as_pandas, tasks, meta=_as_pandas(NEIGHBOURS.empty_table))
     return frame
 
 
@@ -112,12 +105,3 @@ def _array(
 
 def _call(task: _Opaque) -> Any:
     return task()
-
-
-def _neighbours(view: View, k: int, partition: Partition) -> pa.Table:
-    paths = partition.table()["path"].filter(partition.live)
-    request = SearchRequest(live_vectors(partition, view.metric), k, columns=("path",))
-    hits = Searcher(view).search(request, [{path} for path in paths.to_pylist()])
-    queries = hits["query"].to_numpy()
-    columns = [path_text(paths).take(queries), ranks(queries) + 1, path_text(hits["path"])]
-    return pa.table([*columns, hits["distance"]], schema=_NEIGHBOURS)

@@ -10,11 +10,12 @@ from cbir_dist.images.formats import REVISION
 from cbir_dist.indexing.changes import Changes
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.list_sources import SourceListing
+from cbir_dist.indexing.lists.upkeep import is_layer_due
 from cbir_dist.indexing.report import counts_of, ignored_in
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
 from cbir_dist.store import Segment, Snapshot, Source, history
-from cbir_dist.store.records import DescriptorRecord, Stored
+from cbir_dist.store.records import DescriptorRecord, Layer, Stored
 
 #: A folder may hold any number of extensions, and a snapshot's header must stay small.
 _KINDS_RECORDED = 20
@@ -41,6 +42,8 @@ def is_unchanged(
     return (
         (sources, tuple(segments)) == (head.sources, head.segments)
         and start.attributes == head.attributes
+        and request.approximate in (None, head.approximate)
+        and not is_layer_due(head)
         and [spec.descriptor.spec() for spec in start.specs] == [d.spec for d in head.descriptors]
         and [spec.model for spec in start.specs] == [d.model for d in head.descriptors]
         and not any(spec.needs_fit(0, request.refit) for spec in start.specs)
@@ -53,6 +56,7 @@ def commit(
     sources: tuple[Source, ...],
     segments: list[Segment],
     descriptors: tuple[DescriptorRecord, ...],
+    layers: tuple[Layer, ...] | None,
     failures: Stored | None,
     listings: Sequence[SourceListing],
     changes: Changes,
@@ -62,6 +66,8 @@ def commit(
         attributes=start.attributes,
         sources=sources,
         segments=tuple(segments),
+        approximate=layers is not None,
+        layers=layers or (),
         failures=failures,
         ignored=dict(islice(ignored_in(listings).items(), _KINDS_RECORDED)),
         decoder=start.head.decoder if start.head and changes.stale else REVISION,

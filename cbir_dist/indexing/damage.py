@@ -46,7 +46,12 @@ def without_damage(snapshot: Snapshot, damaged: Collection[str], request: Reques
         if source.id in hurt and lacks_frame(source, request):
             raise _frame_needed(source)
     sources = tuple(_without_damaged_copy(source, damaged, request) for source in snapshot.sources)
-    return replace(snapshot, segments=segments, sources=sources, failures=None)
+    layers = tuple(
+        layer
+        for layer in snapshot.layers
+        if not any(file.name in damaged for file in (layer.directory, *layer.files))
+    )
+    return replace(snapshot, segments=segments, sources=sources, layers=layers, failures=None)
 
 
 def _without_damaged_vectors(segment: Segment, damaged: Collection[str]) -> Segment:

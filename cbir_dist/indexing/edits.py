@@ -15,8 +15,10 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from cbir_dist.cluster import map_tasks
+from cbir_dist.cluster import Cluster, map_tasks
 from cbir_dist.errors import NotAnIndexError, SourceError, StorageError, UsageError
+from cbir_dist.indexing.context import TaskContext
+from cbir_dist.indexing.lists.upkeep import whole_layers, with_layers
 from cbir_dist.indexing.recorded_sources import check_apart, kind_of, recorded_source, source_at
 from cbir_dist.indexing.transform import with_vectors
 from cbir_dist.locations import PathLike, protocol_of, recordable
@@ -78,16 +80,25 @@ def remove_source(store: Store, location: PathLike) -> Snapshot:
         )
     removed = latest.images - state.images
     descriptors = tuple(replace(d, model=d.model.after(removed)) for d in state.descriptors)
-    state = replace(state, descriptors=descriptors)
+    # Lists must not keep its vectors. The next update makes others; until then, queries scan.
+    state = replace(state, descriptors=descriptors, layers=whole_layers(state))
     return history.commit(store, latest.number, state, "remove source", {"removed": removed})
 
 
 def purge(store: Store, client: Client | None) -> None:
     """Commit a snapshot whose files hold no deleted row, unless the latest is one."""
     latest = history.head(store)
-    if due := [segment for segment in latest.segments if segment.deleted_rows]:
-        segments = _rewritten(store, client, latest, due, None)
-        history.commit(store, latest.number, replace(latest, segments=segments), "purge")
+    due = [segment for segment in latest.segments if segment.deleted_rows]
+    if due or len(whole_layers(latest)) < len(latest.layers):
+        state = replace(latest, segments=_rewritten(store, client, latest, due, None))
+        if latest.approximate:
+            with Cluster(client).connect() as connected:
+                context = TaskContext(store, store.identity(), latest.number)
+                segments, layers = with_layers(
+                    connected, context, state.layers, state.segments, state.descriptors, purge=True
+                )
+            state = replace(state, segments=tuple(segments), layers=layers)
+        history.commit(store, latest.number, state, "purge")
 
 
 def _check_present(folder: Store) -> None:

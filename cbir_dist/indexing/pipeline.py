@@ -19,6 +19,7 @@ from cbir_dist.indexing.diff import diff
 from cbir_dist.indexing.extract import extract_all
 from cbir_dist.indexing.fit import fit_where_due
 from cbir_dist.indexing.list_sources import ListingLostError, ShardsFoundError, list_sources
+from cbir_dist.indexing.lists.upkeep import update_layers
 from cbir_dist.indexing.read_shards import read_shards
 from cbir_dist.indexing.recorded_sources import sources_to_record
 from cbir_dist.indexing.report import Report, all_failures, report
@@ -55,7 +56,12 @@ def update(client: Client, store: Store, start: StartState, request: Request) ->
     segments = compact(client, context, sources, kept) + new.segments
     descriptors = fit_where_due(client, context, segments, changes, request)  # the tree reduction
     segments = transform_all(client, context, segments, descriptors)
-    snapshot = commit(context, start, sources, segments, descriptors, failures, listings, changes)
+    segments, layers = update_layers(
+        client, context, start, sources, segments, descriptors, request
+    )
+    snapshot = commit(
+        context, start, sources, segments, descriptors, layers, failures, listings, changes
+    )
     return report(start, listings, changes, segments, snapshot)
 
 

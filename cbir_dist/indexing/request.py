@@ -35,6 +35,8 @@ class Request:
     #: Whether to keep these columns. None leaves an existing index as it is.
     quality: bool | None = None
     thumbnails: bool | None = None
+    #: Whether to keep inverted lists. None likewise.
+    approximate: bool | None = None
     refit: Refit = "auto"
     max_failed: float = 0.01
     max_removed: float = 0.5

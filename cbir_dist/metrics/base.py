@@ -1,21 +1,19 @@
 """What a distance must provide to be stored and scanned."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.errors import DamagedIndexError, UsageError
-from cbir_dist.metrics.scan import Kernels, needs_codes
+from cbir_dist.metrics.blocks import Block as Block
+from cbir_dist.metrics.blocks import BlockTable, address_of
+from cbir_dist.metrics.scan import STATE, TILE, Kernels
 from cbir_dist.metrics.top_k import Candidates as Candidates
-from cbir_dist.metrics.top_k import TopKBuffer
+from cbir_dist.metrics.top_k import TopKBuffer, ranks
 
-#: One partition's search vectors in a metric's layout. The arrays may be read-only memory maps.
-Block: TypeAlias = Mapping[str, Array]
-
-_ALL_ROWS = np.frombuffer(b"", np.bool_)
 _NO_CODES = np.frombuffer(b"", np.uint8).reshape(0, 0)
 
 
@@ -40,10 +38,14 @@ class Metric:
         """The named arrays to store for (n, d) search vectors, with n >= 1."""
         vectors = np.ascontiguousarray(vectors, np.float32)
         if (centre := self._centre(vectors)) is not None:
-            codes = self._encode(_relative(vectors, centre))
+            codes = self.centred_codes(vectors, centre)
             return {"vectors": vectors, "centred_codes": codes, "centre": centre}
         codes = self._encode(vectors)
         return {"vectors": vectors, "codes": codes} if codes.size else {"vectors": vectors}
+
+    def centred_codes(self, vectors: Floats, centre: Floats) -> Array:
+        """The difference is in float64, so that the codes' stored errors cover all the rounding."""
+        return self._encode(vectors - centre.astype(np.float64))
 
     def vectors(self, block: Block, rows: Array) -> Floats:
         """The given rows of the vectors that `layout` received, bit for bit."""
@@ -51,8 +53,8 @@ class Metric:
 
     def distances(self, queries: Floats, vectors: Floats) -> Floats:
         """Every distance, shape (q, n), with the same bits as `nearest` gives."""
-        queries, vectors = _read_only(queries, np.float32), _read_only(vectors, np.float32)
-        _check_columns(queries, vectors)
+        queries, vectors = read_only(queries, np.float32), read_only(vectors, np.float32)
+        _check_columns(queries.shape, vectors.shape)
         distances = np.empty((len(queries), len(vectors)), np.float32)
         self._kernels.fill(queries, self._parameters(queries.shape[1]), vectors, distances)
         return distances
@@ -73,43 +75,53 @@ class Metric:
         """
         if k < 1:
             raise UsageError(f"k is {k}; ask for at least 1 result")
-        queries = _read_only(queries, np.float32)
-        _check_columns(queries, queries)
-        parameters, plain_probes = self._parameters(queries.shape[1]), self._probes(queries)
         best = TopKBuffer(len(queries), int(k), float(max_distance))
-        state = np.zeros((4, len(queries)), np.int64)
-        for number, (block, mask) in enumerate(blocks):
-            arrays = self._checked(queries, block, mask)
-            probes = plain_probes
-            if "centre" in block and needs_codes(state, len(arrays[0])):
-                probes = self._probes(_relative(queries, block["centre"]))
-            asked, row = (queries, parameters, probes), 0
-            while True:
-                row, best.size = self._kernels.scan(
-                    *asked, *arrays, number, row, best.k, best.cutoffs, state, best.found, best.size
-                )
-                if row < 0:
-                    break
-                best.shrink()
-        return best.candidates()
+        self.scan(queries, (self.table(n, *pair) for n, pair in enumerate(blocks)), best)
+        found = best.candidates()
+        groups = found.query.astype(np.int64) << 32 | found.block
+        order = groups.argsort(kind="stable")
+        return found.take(np.sort(order[ranks(groups[order]) < k]))
 
-    def _checked(self, queries: Floats, block: Block, mask: Mask | None) -> tuple[Array, ...]:
-        """A block's vectors, codes and mask. Kernels trust their shapes."""
-        vectors = _read_only(block["vectors"], np.float32)
-        name = "centred_codes" if "centre" in block else "codes"
-        codes = _read_only(block.get(name, _NO_CODES), np.uint8)
-        _check_columns(queries, vectors)
-        if codes.shape != self._codes_shape(*vectors.shape):
+    def table(self, number: int, block: Block, mask: Mask | None = None) -> BlockTable:
+        """A block in the form that `scan` takes. Kernels trust the shapes that are checked here."""
+        vectors, centre = read_only(block["vectors"], np.float32), block.get("centre")
+        name = "codes" if centre is None else "centred_codes"
+        codes = read_only(block.get(name, _NO_CODES), np.uint8)
+        _check_columns(vectors.shape, vectors.shape)
+        rows, columns = vectors.shape
+        if codes.shape != self.codes_shape(rows, columns):
             raise DamagedIndexError("stored codes do not fit their vectors; run cbir verify")
-        if mask is not None and mask.shape != (len(vectors),):
-            raise UsageError(f"a mask has shape {mask.shape}; give one of {len(vectors)} rows")
-        return vectors, codes, _ALL_ROWS if mask is None else _read_only(mask, np.bool_)
+        if mask is not None and mask.shape != (rows,):
+            raise UsageError(f"a mask has shape {mask.shape}; give one of {rows} rows")
+        centre = None if centre is None else read_only(centre.reshape(columns), np.float32)
+        mask = None if mask is None else read_only(mask, np.bool_)
+        addresses = [number, rows, address_of(vectors), address_of(codes), codes.shape[1]]
+        addresses += [address_of(centre), address_of(mask)]
+        arrays = vectors, codes, centre, mask
+        return BlockTable(np.array([addresses], np.int64), rows, columns, arrays)
+
+    def scan(self, queries: Floats, tables: Iterable[BlockTable], best: TopKBuffer) -> None:
+        """Offer `best` every row that might be among a query's nearest."""
+        queries = read_only(queries, np.float32)
+        _check_columns(queries.shape, queries.shape)
+        asked = queries, self._parameters(queries.shape[1]), self._probes(queries)
+        state = np.zeros((STATE, len(queries)), np.int64)
+        for table in tables:
+            _check_columns(queries.shape, (table.rows, table.columns))
+            position, row = 0, 0
+            while True:
+                position, row = self._kernels.scan(
+                    *asked, table.addresses, position, row, state, best.for_kernel()
+                )
+                if position == len(table.addresses):
+                    break
+                best.grow(TILE)
 
     def _parameters(self, columns: int) -> Any:
         """The last argument of the compiled distance."""
         return 0
 
-    def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
+    def codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
         return 0, 0
 
     def _centre(self, vectors: Floats) -> Floats | None:
@@ -125,12 +137,7 @@ class Metric:
         return 0
 
 
-def _relative(vectors: Floats, centre: Floats) -> Array:
-    """In float64, so that the codes' stored errors cover all the rounding."""
-    return np.asarray(vectors - centre.astype(np.float64))
-
-
-def _read_only(array: Array, dtype: type[np.generic]) -> Array:
+def read_only(array: Array, dtype: type[np.generic]) -> Array:
     """One Numba type for every input, so that each kernel is compiled and loaded once."""
     array = np.ascontiguousarray(array, dtype)
     if array.flags.writeable:
@@ -139,9 +146,9 @@ def _read_only(array: Array, dtype: type[np.generic]) -> Array:
     return array
 
 
-def _check_columns(queries: Floats, vectors: Floats) -> None:
-    if queries.ndim != 2 or queries.shape[1:] != vectors.shape[1:] or not queries.shape[1]:
+def _check_columns(queries: tuple[int, ...], vectors: tuple[int, ...]) -> None:
+    if len(queries) != 2 or queries[1:] != vectors[1:] or not queries[1]:
         raise UsageError(
-            f"cannot compare shapes {queries.shape} and {vectors.shape}; "
+            f"cannot compare shapes {queries} and {vectors}; "
             "give one vector a row, with as many columns as the index has"
         )

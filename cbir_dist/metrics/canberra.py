@@ -99,7 +99,7 @@ class Canberra(Metric):
     def canonical(self, vectors: Floats) -> Floats:
         return np.ascontiguousarray(vectors, np.float32).clip(0, _LARGEST)
 
-    def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
+    def codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
         return rows, _HEADER_BYTES + columns + -columns % _RUN
 
     def _encode(self, vectors: Floats) -> Array:
@@ -107,7 +107,7 @@ class Canberra(Metric):
 
     def _probes(self, queries: Floats) -> Array:
         around = np.arange(-_SCALES_AROUND, _SCALES_AROUND + 1)
-        shape = self._codes_shape(len(around), queries.shape[1])
+        shape = self.codes_shape(len(around), queries.shape[1])
         probes = np.empty((len(queries), *shape), np.uint8)
         for probe, query, scale in zip(probes, queries, _scales(queries), strict=True):
             probe[:] = self._codes(query, scale + around)
@@ -122,7 +122,7 @@ class Canberra(Metric):
         # A thousandth of a level a column covers the rounding of `exact` itself.
         errors = np.abs(exact - rounded).sum(axis=1, dtype=np.float64) + columns / 1000
         header = np.column_stack([scales, errors, ratios.mean(axis=1, dtype=np.float64) / 2])
-        codes = np.zeros(self._codes_shape(len(scales), columns), np.uint8)
+        codes = np.zeros(self.codes_shape(len(scales), columns), np.uint8)
         codes[:, :_HEADER_BYTES] = header.astype(np.float32).view(np.uint8)
         codes[:, _HEADER_BYTES : _HEADER_BYTES + columns] = rounded
         return codes

@@ -12,6 +12,8 @@ from cbir_dist.metrics.base import Metric
 from cbir_dist.metrics.lanes import (
     Lanes,
     above,
+    array_at,
+    int64,
     load,
     pair_products,
     prefetch,
@@ -32,6 +34,10 @@ _MARGIN = 2.0**-18
 #: Codes cannot tell apart rows this near to their mean, so such a block codes its residuals from
 #: the mean, if it has enough rows to repay coding each query again.
 _TIGHT, _LEAST_CENTRED = 0.3, 2048
+#: Each query's levels in pairs; its step, squared norm, error and `_ZERO` offset; and scratch
+#: space for a tile's codes and for one query's levels.
+Probes = tuple[Array, Floats, Array, Array]
+_NO_SCRATCH = np.empty(0, np.uint8)
 
 
 @inline
@@ -43,7 +49,7 @@ squared_distance = summed(squared_difference)
 
 
 @inline
-def _distance(a: Floats, b: Floats, _: Any, cutoff: Any) -> Any:
+def distance(a: Floats, b: Floats, _: Any, cutoff: Any) -> Any:
     return squared_distance(a, b, 0, len(a), 0) * np.float32(0.5)
 
 
@@ -88,25 +94,66 @@ _packed_products, _unpacked_products = _products_with(_packed), _products_with(_
 
 
 @inline
-def _shortlist(
+def shortlist(
     probes: Any, query: int, codes: Array, tile: int, is_new: bool, rows: int, radius: float
 ) -> int:
     """|q - x| ≥ |q' - x'| - |q - q'| - |x - x'|, where q' and x' are the rounded vectors."""
     if count_bits(rows) <= 4:  # their floats are fewer bytes than the tile's codes
         return rows
-    factors, header, data = probes[0][query], probes[1][query], codes[tile]
-    step, square, error, offset = header[0], header[1], header[2], header[3]
-    scratch = probes[2]
+    squares = rounded_squares(probes, query, codes[tile], is_new)
+    return rows & ~beyond(probes, query, codes[tile], squares, radius)
+
+
+@inline
+def rounded_squares(probes: Probes, query: int, tile: Array, is_new: bool) -> Lanes:
+    """|q' - x'|² for each row of a tile, or a hair less."""
+    factors, header, scratch = probes[0][query], probes[1][query], probes[2]
+    step, square, offset = header[0], header[1], header[3]
     if is_new:
+        _unpack(tile, scratch)
+    if is_new or not len(scratch):
         for line in range(0, _HEADER_BYTES * TILE, 64):
-            prefetch(data, len(data) + line)
-        _unpack(data, scratch)
-    sums = _unpacked_products(scratch, factors) if len(scratch) else _packed_products(data, factors)
-    products = sums - np.int64(offset)
-    steps, squares = load(data, 0, np.float32, TILE), load(data, TILE, np.float32, TILE)
-    apart = squares + square - to_float(products) * steps * (2 * step)
-    radii = load(data, 2 * TILE, np.float32, TILE) + (np.sqrt(2 * radius) + error)
-    return rows & ~int(above(apart, radii * radii))
+            prefetch(tile, len(tile) + line)
+    sums = _unpacked_products(scratch, factors) if len(scratch) else _packed_products(tile, factors)
+    steps, squares = load(tile, 0, np.float32, TILE), load(tile, TILE, np.float32, TILE)
+    return squares + square - to_float(sums - np.int64(offset)) * steps * (2 * step)
+
+
+@inline
+def beyond(probes: Probes, query: int, tile: Array, squares: Lanes, radius: float) -> int:
+    """A bit for each row of a tile whose `rounded_squares` prove it to be outside the radius."""
+    radii = load(tile, 2 * TILE, np.float32, TILE) + (np.sqrt(2 * radius) + probes[1][query, 2])
+    return int(above(squares, radii * radii))
+
+
+@kernel(allocates=False, fastmath={"reassoc", "nnan", "nsz"})
+def code_query(probes: Probes, query: int, vector: Floats, centre: int) -> None:
+    """Round a query, less the vector at the address `centre`, to multiples of a step."""
+    factors, header = probes[0][query], probes[1][query]
+    # Without a centre, zero times the query stands in for one.
+    origin = array_at(centre if centre else int64(vector.ctypes.data), np.float32, (len(vector),))
+    weight, largest, size = 1.0 if centre else 0.0, np.int32(0), 0.0
+    for i in range(len(vector)):
+        value = abs(vector[i] - weight * origin[i])
+        size += value
+        largest = np.int32(max(largest, np.float32(value).view(np.int32)))  # bits sort as floats
+    # Rounding adds at most 0.5 to a level, and at most doubles it.
+    budget = max(_LEVELS - 2 * len(factors), _LEVELS // 2) - 1
+    step = np.float32(max(float(np.int32(largest).view(np.float32)) / 127, size / budget, 1e-30))
+    levels = probes[3]
+    inverse, square, error, total = 1.0 / step, 0.0, 0.0, 0.0
+    for i in range(len(vector)):
+        value = vector[i] - weight * origin[i]
+        level = np.rint(value * inverse)
+        levels[i] = np.int32(level)
+        total += level
+        square += (level * step) ** 2
+        error += (value - level * step) ** 2
+    pairs = array_at(levels.ctypes.data, np.uint16, (len(factors), 2))
+    for group in range(len(factors)):
+        factors[group, 0], factors[group, 1] = pairs[group, 0] * 0x10001, pairs[group, 1] * 0x10001
+    header[0], header[1] = step, square * (1 - _MARGIN)
+    header[2], header[3] = np.sqrt(error) * (1 + _MARGIN), _ZERO * total
 
 
 @dataclass(frozen=True)
@@ -114,7 +161,7 @@ class Cosine(Metric):
     """``1 - cos``, as half the squared difference of unit vectors, so that a copy is at 0."""
 
     name: ClassVar[str] = "cosine"
-    _kernels = kernels(_distance, _shortlist)
+    _kernels = kernels(distance, shortlist, code_query)
 
     def canonical(self, vectors: Floats) -> Floats:
         """Unit vectors. A zero vector stays zero, and is at 0.5 from every other."""
@@ -122,7 +169,7 @@ class Cosine(Metric):
         _normalise(unit)
         return unit
 
-    def _codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
+    def codes_shape(self, rows: int, columns: int) -> tuple[int, int]:
         return -(-rows // TILE), TILE * (_HEADER_BYTES + 2 * -(-columns // 4))
 
     def _centre(self, vectors: Floats) -> Floats | None:
@@ -133,11 +180,11 @@ class Cosine(Metric):
 
     def _encode(self, vectors: Floats) -> Array:
         """Per tile: 64 steps, squared norms and errors, then 64 words for each 4 columns."""
-        vectors = _padded(vectors, TILE)
+        vectors = _padded(vectors)
         # Clipping a few large values gives finer steps to the rest; try how much pays.
         largest = np.abs(vectors).max(axis=1).astype(np.float32)
         tries = largest / np.array([[7], [9], [11], [14]], np.float32)
-        levels, header = _quantised(vectors, tries, -8, 7)
+        levels, header = _quantised(vectors, tries)
         tiles = len(vectors) // TILE
         header = header.reshape(3, tiles, TILE).swapaxes(0, 1)
         nibbles = (levels + _ZERO).view(np.uint8).reshape(tiles, TILE, -1, 4)
@@ -146,20 +193,16 @@ class Cosine(Metric):
         parts = (np.ascontiguousarray(part).reshape(tiles, -1) for part in (header, words))
         return np.hstack([part.view(np.uint8) for part in parts])
 
-    def _probes(self, queries: Floats) -> tuple[Array, Floats, Array]:
-        """The queries' levels in pairs, their headers and `_ZERO` offsets, and scratch space."""
-        queries = _padded(queries, 1)
-        sizes = np.abs(queries)
-        # Rounding adds at most 0.5 to a level, and at most doubles it.
-        budget = max(_LEVELS - queries.shape[1] // 2, _LEVELS // 2) - 1
-        steps = np.maximum(sizes.max(axis=1) / 127, sizes.sum(axis=1, dtype=np.float64) / budget)
-        levels, header = _quantised(queries, steps.astype(np.float32)[None], -127, 127)
-        factors = levels.view(np.uint16) * np.uint32(0x10001)
-        offsets = _ZERO * levels.sum(axis=1, dtype=np.float32)
-        header = np.vstack([header, offsets])
+    def _probes(self, queries: Floats) -> Probes:
         # A batch unpacks each tile once. A single query is faster on the packed codes.
-        scratch = _aligned_bytes(TILE * queries.shape[1] if len(queries) > 1 else 0)
-        return factors.reshape(len(queries), queries.shape[1] // 4, 2), header.T.copy(), scratch
+        return empty_probes(len(queries), queries.shape[1], unpack=len(queries) > 1)
+
+
+def empty_probes(count: int, columns: int, unpack: bool) -> Probes:
+    groups = -(-columns // 4)
+    factors, headers = np.empty((count, groups, 2), np.uint32), np.empty((count, 4), np.float32)
+    scratch = _aligned_bytes(4 * TILE * groups) if unpack else _NO_SCRATCH
+    return factors, headers, scratch, np.zeros(4 * groups, np.int8)
 
 
 def _aligned_bytes(count: int) -> Array:
@@ -168,10 +211,10 @@ def _aligned_bytes(count: int) -> Array:
     return spare[-spare.ctypes.data % 64 :][:count]
 
 
-def _padded(vectors: Floats, rows: int) -> Floats:
-    """With zeros up to a multiple of `rows` rows and of 4 columns."""
+def _padded(vectors: Floats) -> Floats:
+    """With zeros up to a multiple of `TILE` rows and of 4 columns."""
     count, columns = vectors.shape
-    padded = np.zeros((count + -count % rows, columns + -columns % 4), vectors.dtype)
+    padded = np.zeros((count + -count % TILE, columns + -columns % 4), vectors.dtype)
     padded[:count, :columns] = vectors
     return padded
 
@@ -190,30 +233,30 @@ def _normalise(vectors: Floats) -> None:
 
 
 @inline
-def _level(value: Any, step: Any, lowest: Any, highest: Any) -> Any:
-    return min(max(np.rint(value / (step if step > 0 else np.float32(1))), lowest), highest)
+def _level(value: Any, step: Any) -> Any:
+    level = np.rint(value / (step if step > 0 else np.float32(1)))
+    return min(max(level, np.float32(-_ZERO)), np.float32(_ZERO - 1))
 
 
 @kernel(fastmath={"reassoc"})
-def _quantised(vectors: Floats, tries: Floats, lowest: int, highest: int) -> tuple[Array, Floats]:
+def _quantised(vectors: Floats, tries: Floats) -> tuple[Array, Floats]:
     """Round each vector to multiples of a step, the best in its column of `tries`.
 
     Gives the levels, and three rows: the steps, the rounded vectors' squared norms, and the errors.
     """
     levels, header = np.empty(vectors.shape, np.int8), np.empty((3, len(vectors)), np.float32)
-    low, high = np.float32(lowest), np.float32(highest)
     for row in range(len(vectors)):
         vector, best, least = vectors[row], tries[0, row], np.inf
         for step in tries[:, row]:
             loss = np.float32(0)
             for i in range(len(vector)):
-                miss = np.float32(vector[i] - _level(vector[i], step, low, high) * step)
+                miss = np.float32(vector[i] - _level(vector[i], step) * step)
                 loss += miss * miss
             if loss < least:
                 best, least = step, float(loss)
         square, error, codes = 0.0, 0.0, levels[row]
         for i in range(len(vector)):
-            level = _level(vector[i], best, low, high)
+            level = _level(vector[i], best)
             rounded = np.float64(level) * np.float64(best)
             codes[i] = np.int32(level)
             square += rounded * rounded

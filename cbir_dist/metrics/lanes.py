@@ -12,6 +12,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
@@ -20,6 +21,8 @@ from cbir_dist.jit import cpu_features
 
 #: Inside a kernel, a value of `_LanesType`.
 Lanes = Any
+#: In a kernel, a cast. Numba would compile a function anew for each constant that it is given.
+int64 = cast(Callable[[Any], int], np.int64)
 _INT32 = ir.IntType(32)
 #: x86 multiply-add instructions that LLVM does not choose itself: CPU feature, int16 lanes, name.
 _PAIR_PRODUCTS = (
@@ -95,6 +98,27 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(array, types.intp), emit
+
+
+@_intrinsic
+def array_at(_: Any, address: Any, dtype: Any, shape: Any) -> Any:
+    """The read-only, contiguous array at a memory address. Unchecked."""
+    kind = types.Array(dtype.dtype, len(shape), "C", readonly=True)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        array = context.make_array(kind)(context, builder)
+        item = context.get_abi_sizeof(context.get_data_type(kind.dtype))
+        lengths = [builder.extract_value(values[2], axis) for axis in range(kind.ndim)]
+        strides = [context.get_constant(types.intp, item)]
+        for length in lengths[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        data = builder.inttoptr(values[0], array.data.type)
+        context.populate_array(
+            array, data=data, shape=lengths, strides=strides, itemsize=item, meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(types.intp, dtype, types.UniTuple(types.intp, len(shape))), emit
 
 
 @_intrinsic

@@ -7,14 +7,27 @@ the vectors. The scan computes the distance only for the rows that the bound can
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.jit import first_bit, inline, kernel
-from cbir_dist.metrics.lanes import above, load, load_until, prefetch, to_float, total, zeros
+from cbir_dist.metrics.blocks import CENTRE, CODE_BYTES, CODES, MASK, NUMBER, ROWS, VECTORS
+from cbir_dist.metrics.lanes import (
+    above,
+    array_at,
+    int64,
+    load,
+    load_until,
+    prefetch,
+    to_float,
+    total,
+    zeros,
+)
+from cbir_dist.metrics.top_k import Best, drop_far_pairs, has_room, offer
 
+T = TypeVar("T")
 #: Rows go in tiles of 64, so that a set of rows is the bits of one integer.
 TILE = 64
 #: A distance is added up in this many interleaved sums, one in each SIMD lane.
@@ -23,6 +36,8 @@ SUMS = 16
 _FLOATS_AHEAD = 1536
 #: Exponential backoff: while the codes rule out few rows, a query skips them for 0, 1, 3... tiles.
 _MAX_BACKOFF = 1023
+#: The integers that the scan keeps for each query.
+STATE = 5
 
 # Numba's cache notices edits only in the file that defines a kernel. These kernels inline code
 # from the whole folder, so the folder's checksum goes into the names of their cache files.
@@ -53,72 +68,88 @@ class Kernels(NamedTuple):
     fill: Callable[..., None]
 
 
-def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kernels:
-    """A metric's kernels, from two `inline` functions.
+@inline
+def _needs_no_code(probes: Any, query: int, vector: Floats, centre: int) -> None:
+    pass
+
+
+def kernels(
+    distance: Callable[..., Any],
+    shortlist: Callable[..., int],
+    code_query: Callable[..., None] = _needs_no_code,
+) -> Kernels:
+    """A metric's kernels, from its compiled functions.
 
     ``distance(a, b, parameters, cutoff)`` is the float32 distance of two vectors. If that is above
     `cutoff`, any value above it will do.
     ``shortlist(probes, query, codes, tile, is_new, rows, radius)`` is `rows` less some that, by
     their codes, are farther than `radius` in exact arithmetic. Unless the tile `is_new`, the last
     call had the same tile and rows.
+    ``code_query(probes, query, vector, centre)`` prepares a query's probe for codes that are
+    relative to the vector at the address `centre`, or to none if that is 0.
     """
 
     def scan(
         queries: Floats,
         parameters: Any,
         probes: Any,
-        vectors: Floats,
-        codes: Array,
-        mask: Mask,
-        block: int,
+        blocks: Array,
+        position: int,
         start: int,
-        k: int,
-        cutoffs: Floats,
         state: Array,
-        found: Array,
-        size: int,
+        best: Best,
     ) -> tuple[int, int]:
-        """Append the pairs within their query's cutoff to ``found[:size]``, from row `start`.
+        """Offer `best` the rows of a table of blocks, from row `start` of the one at `position`.
 
-        Stops when another tile might not fit. Returns the row to go on from, or -1 at the end,
-        and the new size. `state` is four integers a query, zero at first, kept between calls.
+        Stops when another tile might not fit, and returns where to go on from. `state` is
+        `STATE` integers a query, zero at first, kept between calls.
         """
         ties, waiting, backoff, next_backoff = state[0], state[1], state[2], state[3]
-        for query in range(len(queries)):
-            ties[query] = 0
-        # A factor that covers the rounding error of a float32 distance.
-        slack = 1 + (vectors.shape[1] + 64) * 2.0**-23
-        while start - TILE < len(vectors) and size + TILE * len(queries) <= len(found):
-            live, is_new = _live_rows(mask, start, len(vectors)), True
-            for query in range(len(queries)):
-                cutoff, rows = cutoffs[query], live
-                if cutoff == 0 and ties[query] >= k:
-                    rows = 0
-                elif live and backoff[query]:
-                    backoff[query] -= 1
-                elif live and cutoff < np.inf:
-                    radius = cutoff * slack + 1e-30
-                    rows = shortlist(probes, query, codes, start // TILE, is_new, live, radius)
-                    is_new = False
-                    most_left = 4 * count_bits(rows) > 3 * count_bits(live)
-                    backoff[query] = next_backoff[query] if most_left else 0
-                    next_backoff[query] = min(2 * backoff[query] + most_left, _MAX_BACKOFF)
-                # Distances are computed one tile late, so that their rows can be prefetched.
-                if count_bits(rows) <= TILE // 4:
-                    _fetch(vectors, start, rows)
-                rows, waiting[query] = waiting[query], rows
-                while rows:
-                    row = start - TILE + first_bit(rows)
-                    rows &= rows - 1
-                    value = distance(queries[query], vectors[row], parameters, cutoff)
-                    # After k ties in one block, a later one is not among the block's first k.
-                    if value < cutoff or (value == cutoff and ties[query] < k):
-                        ties[query] += value == cutoff
-                        found[size, 0] = query << 32 | np.float32(value).view(np.int32)
-                        found[size, 1] = block << 32 | row
-                        size += 1
-            start += TILE
-        return -1 if start - TILE >= len(vectors) else start, size
+        coded_for, k, cutoffs = state[4], best[0], best[1]
+        while position < len(blocks):
+            block = blocks[position]
+            count, centre = block[ROWS], block[CENTRE]
+            vectors = array_at(block[VECTORS], np.float32, (count, queries.shape[1]))
+            codes = array_at(block[CODES], np.uint8, (count, block[CODE_BYTES]))
+            mask = array_at(block[MASK], np.bool_, (count if block[MASK] else 0,))
+            coding = 2 + block[NUMBER] if centre else 1
+            for query in range(0 if start else len(queries)):
+                ties[query] = 0
+            while start - TILE < count:
+                if not has_room(best, range(len(queries)), int64(TILE)):
+                    return position, start
+                live, is_new = _live_rows(mask, start, count), True
+                for query in range(len(queries)):
+                    cutoff, rows = cutoffs[query], live
+                    if cutoff == 0 and ties[query] >= k:
+                        rows = 0
+                    elif live and backoff[query]:
+                        backoff[query] -= 1
+                    elif live and cutoff < np.inf:
+                        if coded_for[query] != coding:
+                            code_query(probes, query, queries[query], centre)
+                            coded_for[query] = coding
+                        radius = radius_of(cutoff, queries.shape[1])
+                        rows = shortlist(probes, query, codes, start // TILE, is_new, live, radius)
+                        is_new = False
+                        most_left = 4 * count_bits(rows) > 3 * count_bits(live)
+                        backoff[query] = next_backoff[query] if most_left else 0
+                        next_backoff[query] = min(2 * backoff[query] + most_left, _MAX_BACKOFF)
+                    # Distances are computed one tile late, so that their rows can be prefetched.
+                    if count_bits(rows) <= TILE // 4:
+                        fetch(vectors, start, rows)
+                    rows, waiting[query] = waiting[query], rows
+                    while rows:
+                        row = start - TILE + first_bit(rows)
+                        rows &= rows - 1
+                        value = distance(queries[query], vectors[row], parameters, cutoff)
+                        if value <= cutoff:
+                            ties[query] = offer(best, query, block[NUMBER], row, value, ties[query])
+                            cutoff = cutoffs[query]
+                start += TILE
+            position, start = position + 1, 0
+        drop_far_pairs(best)
+        return position, 0
 
     def fill(queries: Floats, parameters: Any, vectors: Floats, distances: Floats) -> None:
         for start in range(0, len(vectors), TILE):
@@ -127,14 +158,24 @@ def kernels(distance: Callable[..., Any], shortlist: Callable[..., int]) -> Kern
                     pair = queries[query], vectors[row]
                     distances[query, row] = distance(*pair, parameters, np.float32(np.inf))
 
-    for loop in scan, fill:  # the name of its cache files
-        loop.__qualname__ = f"{distance.__module__}.{loop.__name__}_{_SOURCES:x}"
-    return Kernels(kernel(allocates=False)(scan), kernel(allocates=False)(fill))
+    return Kernels(scan_kernel(scan, distance.__module__), scan_kernel(fill, distance.__module__))
 
 
-def needs_codes(state: Array, rows: int) -> bool:
-    """False if every query's backoff outlasts a block of so many rows, so none uses its codes."""
-    return bool(state[2].min(initial=_MAX_BACKOFF) * TILE < rows)
+def scan_kernel(loop: Callable[..., T], module: str) -> Callable[..., T]:
+    loop.__qualname__ = f"{module}.{loop.__name__}_{_SOURCES:x}"  # the name of its cache files
+    return kernel(allocates=False)(loop)
+
+
+@inline
+def radius_of(cutoff: Any, columns: int) -> Any:
+    """A little more than the cutoff, to cover the rounding error of a float32 distance."""
+    return cutoff * (1 + (columns + 64) * 2.0**-23) + 1e-30
+
+
+@inline
+def rows_below(count: int) -> int:
+    """The bits of a tile's first rows."""
+    return -1 if count >= TILE else (1 << max(count, 0)) - 1
 
 
 @inline
@@ -142,7 +183,7 @@ def _live_rows(mask: Mask, start: int, stop: int) -> int:
     """A bit for each row of a tile that exists and is in the mask. An empty mask allows all."""
     count = max(0, min(TILE, stop - start))
     if len(mask) == 0:
-        return -1 if count == TILE else (1 << count) - 1
+        return rows_below(count)
     if count == TILE:
         return int(above(to_float(load(mask, start, np.int8, TILE)), zeros(np.float32, TILE)))
     rows = 0
@@ -152,7 +193,7 @@ def _live_rows(mask: Mask, start: int, stop: int) -> int:
 
 
 @inline
-def _fetch(vectors: Floats, start: int, rows: int) -> None:
+def fetch(vectors: Floats, start: int, rows: int) -> None:
     """Prefetch scattered rows. `summed` prefetches consecutive ones."""
     while rows:
         for column in range(0, vectors.shape[1], 16):

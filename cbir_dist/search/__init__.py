@@ -1,7 +1,7 @@
-"""Exact top-k search: cached partitions, one call to each worker, and a merge of the replies."""
+"""Top-k search: cached partitions, one call to each worker, and a merge of the replies."""
 
-from cbir_dist.search.nearest import SearchRequest
 from cbir_dist.search.row_filter import RowFilter
+from cbir_dist.search.search_request import SearchRequest
 from cbir_dist.search.searcher import Searcher
 
 __all__ = ["RowFilter", "SearchRequest", "Searcher"]

@@ -17,8 +17,10 @@ from cbir_dist.cluster.connect import check_workers, cluster_errors, version_mis
 from cbir_dist.cluster.limits import limits_of
 from cbir_dist.cluster.tasks import WorkerWatch
 from cbir_dist.errors import CbirError, ClusterError
-from cbir_dist.search.nearest import SearchRequest, first_k, search_partitions
-from cbir_dist.search.partition_cache import MEMORY_SHARE, PARTITION_CACHE
+from cbir_dist.search.hits import as_table, merged
+from cbir_dist.search.nearest import search_partitions
+from cbir_dist.search.partition_cache import PARTITION_CACHE
+from cbir_dist.search.search_request import SearchRequest
 from cbir_dist.store import Partition, Store, View
 from cbir_dist.store.view import cached_view
 from cbir_dist.version import __version__
@@ -53,7 +55,7 @@ class Broadcaster:
     def __call__(self, request: SearchRequest) -> pa.Table:
         with cluster_errors(self._client):
             answers = self._ask_until_covered(request)
-        return answers[0] if len(answers) == 1 else first_k(pa.concat_tables(answers), request.k)
+        return answers[0] if len(answers) == 1 else merged(answers, request.k)
 
     def _ask_until_covered(self, request: SearchRequest) -> list[pa.Table]:
         view, answers = self._view, []
@@ -126,16 +128,13 @@ async def _answer(call: _Call, dask_worker: Any) -> pa.Table | CbirError | None:
         return version_mismatch(dask_worker.address, __version__, call.version)
     if not (share := call.shares.get(dask_worker.address)):
         return None
-    limits = limits_of(dask_worker)
-    if limits.memory:
-        PARTITION_CACHE.budget = int(MEMORY_SHARE * limits.memory)
+    PARTITION_CACHE.fit_worker(dask_worker)
     try:
-        return await asyncio.to_thread(_search_share, call, share, limits.threads)
+        return await asyncio.to_thread(_search_share, call, share, limits_of(dask_worker).threads)
     except CbirError as error:
         return error
 
 
 def _search_share(call: _Call, share: list[int], threads: int) -> pa.Table:
     view = cached_view(call.store, call.snapshot, call.run, call.using)
-    partitions = [view.partitions[position] for position in share]
-    return search_partitions(view.metric, partitions, call.request, threads)
+    return as_table(search_partitions(view, tuple(share), call.request, threads))

@@ -7,7 +7,7 @@ import numpy as np
 
 from cbir_dist.arrays import Floats
 from cbir_dist.metrics import Metric
-from cbir_dist.search.nearest import SearchRequest
+from cbir_dist.search.search_request import SearchRequest
 from cbir_dist.search.searcher import Searcher
 
 #: Both were chosen on the even-numbered classes of Corel-10K.

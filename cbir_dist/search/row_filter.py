@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -47,6 +47,20 @@ class RowFilter:
         types = tuple(metadata_types(view.snapshot.sources).items())
         return cls(prefix, filter_for(view, where, types).text, types)
 
+    @property
+    def allows_all(self) -> bool:
+        return not (self.under or self.where or self.left_out or self.chosen)
+
+    def plan_key(self, kind: str, view: View, share: Sequence[int]) -> Hashable | None:
+        """Names what a search works out from the filter; None if that is of no use to the next."""
+        if self.chosen is not None or self.left_out is not None or self._is_volatile:
+            return None
+        return kind, view.key, share, self.under, self.where
+
+    @property
+    def _is_volatile(self) -> bool:
+        return bool(self.where and _VOLATILE.search(_QUOTED.sub("", self.where)))
+
     def allowed(self, partition: Partition, session: CacheSession) -> Mask | None:
         """Which of the partition's rows a query may return; None for all."""
         segment = partition.segment
@@ -62,7 +76,7 @@ class RowFilter:
         def choose() -> Mask:
             return self._choose(session.table(partition), partition)
 
-        if self.where and _VOLATILE.search(_QUOTED.sub("", self.where)):
+        if self._is_volatile:
             return choose()
         state = segment.folder, segment.deleted, partition.has_quality
         return session.cached((self, state, partition.source.root, partition.first_id), choose, len)

@@ -16,8 +16,11 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Floats
 from cbir_dist.errors import UsageError
-from cbir_dist.search.nearest import SearchRequest, ranks, search_partitions
+from cbir_dist.metrics.top_k import ranks
+from cbir_dist.search.hits import Hits, as_table
+from cbir_dist.search.nearest import search_partitions
 from cbir_dist.search.partition_cache import PARTITION_CACHE
+from cbir_dist.search.search_request import SearchRequest
 from cbir_dist.sources.keys import key_text
 from cbir_dist.store import Partition, View
 from cbir_dist.store.view import IMAGES
@@ -33,27 +36,36 @@ class Searcher:
     def __init__(self, view: View, client: Client | None = None, threads: int = 1) -> None:
         self.view, self._on_cluster = view, client is not None
         self._has_keys = any(source.key for source in view.snapshot.sources)
-        self._run: Callable[[SearchRequest], pa.Table]
-        if client is None:
-            self._run = partial(search_partitions, view.metric, view.partitions, threads=threads)
-        else:
+        self._here = partial(search_partitions, view, range(len(view.partitions)), threads=threads)
+        self._broadcast: Callable[[SearchRequest], pa.Table] | None = None
+        if client is not None:
             from cbir_dist.search.broadcast import Broadcaster
 
-            self._run = Broadcaster(client, view)
+            self._broadcast = Broadcaster(client, view)
 
     def search(self, request: SearchRequest, excluded: Sequence[set[bytes]] = ()) -> pa.Table:
         """The hits of every query. `excluded` has, for each, the paths that it must not return."""
+        return as_table(self.hits(request, excluded))
+
+    def hits(self, request: SearchRequest, excluded: Sequence[set[bytes]] = ()) -> Hits | pa.Table:
+        """Like `search`, but it makes a table only if it has to."""
         if not len(request.queries):
-            return search_partitions(self.view.metric, [], request)
+            return search_partitions(self.view, (), replace(request, k=1, recall=1.0))
         spare = max(map(len, excluded), default=0)
         if spare and self._has_keys:  # a path can then have several rows
             ids = self._ids_at(set().union(*excluded))
             spare = max(sum(len(ids.get(path, ())) for path in paths) for paths in excluded)
         k = min(request.k + spare, self.view.images)
         step = max(min(_QUERIES_AT_ONCE, _HITS_AT_ONCE // k), 1)
+        # A few lists cost less than a round trip. A filter needs all rows, which the workers have.
+        is_light = request.is_approximate and request.row_filter.allows_all
+        run = self._here if is_light or self._broadcast is None else self._broadcast
+        if k == request.k and not spare and len(request.queries) <= step:
+            return run(request)
         batches = []
         for start in range(0, len(request.queries), step):
-            hits = self._run(replace(request, queries=request.queries[start : start + step], k=k))
+            queries = request.queries[start : start + step]
+            hits = as_table(run(replace(request, queries=queries, k=k)))
             if start:
                 position = hits.schema.get_field_index("query")
                 hits = hits.set_column(position, "query", pc.add(hits["query"], start))

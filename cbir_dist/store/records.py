@@ -54,11 +54,38 @@ class Column(StoredArray, frozen=True, kw_only=True):
     version: str
 
 
-class Vectors(Struct, frozen=True):
+class Vectors(Struct, frozen=True, omit_defaults=True):
     """A segment's search vectors under one model, in the arrays that its metric scans."""
 
     model: str
     arrays: dict[str, StoredArray]
+    #: The id of the last layer that they were put in, and the segment's number among its members.
+    member: tuple[str, int] | None = None
+
+
+class Measurement(Struct, frozen=True):
+    """Of trial queries that asked for a recall: the one that they got, and the rows read."""
+
+    recall: float
+    found: float
+    share_read: float
+
+
+class Layer(Struct, frozen=True):
+    """The inverted lists of some segments' vectors, for approximate search."""
+
+    id: str
+    descriptor: str
+    #: How many segments and rows it was built from, and how many lists it has.
+    members: int
+    rows: int
+    lists: int
+    directory: Stored
+    files: tuple[Stored, ...]
+    measured: tuple[Measurement, ...]
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
 
 class Source(Struct, frozen=True):
@@ -208,6 +235,9 @@ class Header(Struct, frozen=True, kw_only=True):
     #: The name and version of each column that belongs to no descriptor.
     attributes: dict[str, str]
     sources: tuple[Source, ...]
+    #: Whether updates keep inverted lists, and the layers of those.
+    approximate: bool = False
+    layers: tuple[Layer, ...] = ()
     #: A table of what the last run could not list or read.
     failures: Stored | None = None
     #: Counts of the files that the last run left out, by extension or by rule.
@@ -243,6 +273,8 @@ class Snapshot(Header, frozen=True, kw_only=True):
         files += [self.failures] if self.failures else []
         for descriptor in self.descriptors:
             files += [descriptor.assets, descriptor.model.file]
+        for layer in self.layers:
+            files += [layer.directory, *layer.files]
         for segment in self.segments:
             files += [segment.table, *segment.columns.values()]
             files += [a for vectors in segment.vectors.values() for a in vectors.arrays.values()]

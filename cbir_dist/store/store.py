@@ -65,6 +65,11 @@ class Store:
         return cls(recordable(location), storage_options)
 
     @cached_property
+    def is_local(self) -> bool:
+        """Whether its files are mapped into memory, and not downloaded."""
+        return protocol_of(self.location) is None
+
+    @cached_property
     def _backend(self) -> Backend:
         return Backend(self.location, self.storage_options)
 
@@ -235,7 +240,7 @@ class Store:
         return bytes(data)
 
     def _stamp(self, file: Stored) -> Hashable | None:
-        if protocol_of(self.location) is None:
+        if self.is_local:
             with suppress(OSError):  # reading it will say what is wrong
                 status = os.stat(f"{self.location}/{file.name}")  # noqa: PTH116
                 return (

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from cbir_dist.storage.protocol import FileInfo
 from cbir_dist.store import history
 from cbir_dist.store.backends import SCRATCH
+from cbir_dist.store.layer_files import LISTS
 from cbir_dist.store.records import Snapshot
 from cbir_dist.store.store import Store
 
@@ -24,6 +25,7 @@ _OUR_NAMES = {
     "models": rf"(models/{_ID}\.npz)",
     "assets": rf"(assets/{_ID}\.npz)",
     "catalogues": rf"(catalogues/{_ID}\.parquet)",
+    LISTS: rf"({LISTS}/{_ID}(?:\.npz)?)",
     SCRATCH: rf"({SCRATCH}/{_ID})",
 }
 

@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -18,15 +18,17 @@ from cbir_dist.descriptors import Assets, Descriptor, Model, descriptor_from_spe
 from cbir_dist.descriptors.ready_made import no_pixels
 from cbir_dist.errors import DamagedIndexError, NotAnIndexError, UsageError
 from cbir_dist.locations import join
-from cbir_dist.metrics import Block, Metric, metric_from_spec
+from cbir_dist.metrics import Block, Cosine, Metric, metric_from_spec
 from cbir_dist.store import history
 from cbir_dist.store.image_reader import ImageReader
+from cbir_dist.store.layer_files import members_of
 from cbir_dist.store.models import read_model
 from cbir_dist.store.records import (
     QUALITY,
     SIGNATURE,
     THUMBNAIL,
     DescriptorRecord,
+    Layer,
     Segment,
     Snapshot,
     Source,
@@ -188,6 +190,12 @@ class View:
         raise UsageError(f"The index has no descriptor {self.using!r}; {fix}.")
 
     @cached_property
+    def key(self) -> Hashable:
+        """Equal for views of the same thing, in the same place, with the same credentials."""
+        store = self.store
+        return self.snapshot.run, self.record.name, store.location, repr(store.storage_options)
+
+    @cached_property
     def all_partitions(self) -> list[Partition]:
         sources = {source.id: source for source in self.snapshot.sources}
         segments = self.snapshot.segments
@@ -202,6 +210,20 @@ class View:
     def partitions(self) -> list[Partition]:
         """The partitions that hold a searchable image, in the order of their ids."""
         return [p for p in self.all_partitions if p.segment.live_images]
+
+    @cached_property
+    def layers(self) -> Mapping[Layer | None, dict[int, int]]:
+        """`members_of` the descriptor's layers, by their places in `partitions`."""
+        segments = [partition.segment for partition in self.partitions]
+        return members_of(self.snapshot.layers, segments, self.record.name)
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether this descriptor can be searched with a recall."""
+        return self.snapshot.approximate and self.record.model.metric["name"] == Cosine.name
+
+    def reading(self) -> AbstractContextManager[None]:
+        return _reading(self.store, self.snapshot.number)
 
     @cached_property
     def reader(self) -> ImageReader:
@@ -224,7 +246,7 @@ class View:
 
     @cached_property
     def assets(self) -> Assets:
-        with _reading(self.store, self.snapshot.number):
+        with self.reading():
             return self.store.read_bundle(self.record.assets)
 
     @property
@@ -237,7 +259,7 @@ class View:
 
     @cached_property
     def _model_and_entropies(self) -> tuple[Model, Array]:
-        with _reading(self.store, self.snapshot.number):
+        with self.reading():
             return read_model(self.store, self.record.model)
 
 

@@ -16,6 +16,7 @@ import pytest
 
 import cbir_dist
 from cbir_dist.errors import CommitUnknownError, NotAnIndexError, StorageError
+from cbir_dist.indexing.lists import upkeep
 from cbir_dist.storage.disk import Disk
 from cbir_dist.store import Store, history
 from tests.indexing.support import everything, files_in, mounted, rows_in
@@ -177,6 +178,9 @@ def state(storage):
     assert cbir_dist.verify(storage.index, **storage.options) == []
     names = [descriptor["descriptor"] for descriptor in index.info()["descriptors"]]
     hits = [hit for name in names for hit in everything(index, using=name)]
+    if index.info()["approximate"]:
+        assert index.info()["approximate"]["unlisted"] == 0
+        hits += index.query(hits[0], k=len(index), recall=0.9)
     return index.snapshot, [(hit.path, hit.sha256, hit.distance) for hit in hits]
 
 
@@ -270,6 +274,24 @@ def test_columns(client, storage, fault, choose, operation, tmp_path, build, upd
     }
     writes, hits = interrupt(client, storage, fault, choose, run[operation])
     assert writes >= 3 and len(hits) == {"drop": 7, "upgrade": 11}.get(operation, 14)
+
+
+@pytest.mark.parametrize(
+    ("storage", "fault", "choose"),
+    [
+        ("disk", "torn", every_write),
+        *(pytest.param("disk", f, every_write, marks=pytest.mark.exhaustive) for f in FAULTS[1:]),
+        *(pytest.param("s3", f, every_write, marks=pytest.mark.exhaustive) for f in ON_S3),
+    ],
+    indirect=["storage"],
+)
+def test_inverted_lists(client, storage, fault, choose, tmp_path, build, update, monkeypatch):
+    monkeypatch.setattr(upkeep, "LEAST_ROWS", 2)
+    index, options = storage.index, storage.options
+    build(write_collection(tmp_path / "photos", 6), index, descriptor="fusion", **options)
+    run = partial(update, index, approximate=True, **options)
+    writes, hits = interrupt(client, storage, fault, choose, run)
+    assert writes >= 6 and len(hits) == 12
 
 
 def test_a_disk_that_really_fills_up(photos, tmp_path, build, update):

@@ -10,7 +10,7 @@ from cbir_dist.cluster import Cluster
 from cbir_dist.descriptors import descriptor_names
 from cbir_dist.descriptors.entropy import column_counts, entropies
 from cbir_dist.errors import DamagedIndexError
-from cbir_dist.search import nearest
+from cbir_dist.search import exact, nearest
 from cbir_dist.search.partition_cache import PARTITION_CACHE
 from cbir_dist.store import Store, View
 from tests.support import picture, write_collection
@@ -82,7 +82,7 @@ def test_same_for_any_workers_and_partitions(collection, tmp_path, descriptor):
 
 def test_threads_give_the_same_answer(collection, tmp_path, build, monkeypatch):
     build(collection, tmp_path, partition_size=7)
-    monkeypatch.setattr(nearest, "_LEAST_PER_THREAD", 1)
+    monkeypatch.setattr(exact, "_LEAST_PER_THREAD", 1)
     for k in (1, 2, 30):
         one, four = (cbir_dist.open_index(tmp_path, workers=threads) for threads in (1, 4))
         assert ranking(one, k) == ranking(four, k)

@@ -1,0 +1,196 @@
+"""Approximate search beside our exact scan, FAISS and LanceDB, on the same vectors and threads.
+
+The queries are real vectors that took no part in the collection. Our times are those of the whole
+`Index.search` call, paths included. Each peer gets its fastest setting that reaches the recall.
+"""
+
+import json
+import os
+import resource
+import sys
+from functools import partial
+
+import click
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import cbir_dist
+from benchmarks.harness import (
+    CORES,
+    exit_on_misses,
+    number,
+    run,
+    seconds,
+    table,
+    target,
+    watched,
+    work_folder,
+)
+from benchmarks.peers.ivf import Faiss, Lance, faiss, tune
+from benchmarks.queries import K, race
+from benchmarks.ready_made import blocks_in, held_out, vectors_folder
+from cbir_dist.metrics import Cosine
+from tests.s3 import new_bucket, running_server
+
+RECALL = 0.95
+#: Prints the peak resident MB, and the bytes that the process has taken from the index.
+FIRST_QUERY = """
+import json, resource, sys, time, numpy, cbir_dist
+from cbir_dist.store.backends import Backend
+sizes, read = [], Backend.read
+Backend.read = lambda *a: (data := read(*a), sizes.append(len(data)))[0]
+start = time.perf_counter()
+index = cbir_dist.open_index(sys.argv[1], storage_options=json.loads(sys.argv[2]))
+list(index.search(json.loads(sys.argv[3]), recall=json.loads(sys.argv[4])))
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+print(json.dumps([time.perf_counter() - start, peak, sum(sizes)]))
+"""
+
+
+def size_of(folder):
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+
+def built(count, dimensions):
+    """The index, and what its two steps cost. It is made once."""
+    location = work_folder() / f"approximate-{count}-{dimensions}"
+    record = location.with_suffix(".json")
+    if not (location.exists() and record.exists()):
+        steps = []
+        for arguments in (
+            ("index", vectors_folder(count, dimensions), "--to", location),
+            ("update", location, "--approximate"),
+        ):
+            cpu, size = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), size_of(location)
+            _, took, *peaks = watched(*arguments)
+            cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu
+            steps.append([took, cpu, (size_of(location) - size) / 1e9, *peaks])
+        record.write_text(json.dumps(steps))
+    headings = "step", "s", "CPU s", "GB", "client MB", "worker MB"
+    with table(f"Indexing {count:,} vectors of {dimensions} dimensions", *headings) as row:
+        for name, step in zip(("exact", "lists"), json.loads(record.read_text()), strict=True):
+            row(name, *step)
+    return location
+
+
+def distances(index, queries, **options):
+    found = index.search(queries, K, **options).to_arrow()["distance"]
+    return found.to_numpy().reshape(len(queries), K)
+
+
+def recall_against(exact):
+    """A hit is right if it is no farther than the true k-th, but for a peer's rounding."""
+    return lambda found: float(np.mean(found <= exact[:, -1:] + 1e-6))
+
+
+def recalls(location, dimensions):
+    index, queries = cbir_dist.open_index(location), held_out(dimensions)[:500]
+    random = np.random.default_rng(1).standard_normal((200, dimensions))
+    own = index.vectors()[:: len(index) // 200].compute()
+    cases = [
+        ("held out", queries, {}),
+        ("random", Cosine().canonical(random), {}),
+        ("own", own, {}),
+    ]
+    if len(index) <= 10**7:
+        cases.append(("held out, a tenth allowed", queries, {"where": "path like '%7.jpg'"}))
+    with table("Recall@12", "queries", "asked", "found", "ms each") as row:
+        for name, some, options in cases:
+            recall_of = recall_against(distances(index, some, **options))
+            for asked in (0.8, RECALL, 0.99):
+                found = recall_of(distances(index, some, recall=asked, **options))
+                search = partial(index.search, k=K, recall=asked, **options)
+                ms = race(some, 40, rounds=1, ours=lambda q, s=search: s(q).paths)["ours"]
+                row(name, asked, target(found, at_least=asked), ms)
+
+
+def peers(location, count):
+    queries, blocks = held_out(), partial(blocks_in, vectors_folder(count))
+    one, two = (cbir_dist.open_index(location, workers=threads) for threads in (1, CORES))
+    recall_of = recall_against(distances(two, queries))
+    ours = recall_of(distances(two, queries, recall=RECALL))
+    their_faiss, lance = Faiss(blocks, count), Lance(blocks, count)
+    with table("Peers' builds", "peer", "CPU s", "GB") as row:
+        for peer in (their_faiss, lance):
+            row(type(peer).__name__, peer.cpu_seconds, peer.bytes / 1e9)
+
+    def compare(name, recall, wanted, threads, asked, theirs, mine=None):
+        faiss.omp_set_num_threads(threads)
+        index = one if threads == 1 else two
+        mine = mine or (lambda q: index.search(q, K, recall=RECALL).paths)
+        with threadpool_limits(threads):
+            times = race(asked, min(len(asked), 200), ours=mine, theirs=theirs)
+        ratio = times["theirs"].median / times["ours"].median
+        cell = target(ratio, at_least=wanted) if wanted else ratio
+        row(name, recall, threads, times["theirs"], times["ours"], cell)
+
+    singles, by_faiss = queries[:, None], partial(their_faiss.distances, k=K)
+    headings = "against", "its recall", "threads", "theirs", "ours", "ratio"
+    with table(f"Queries on {count:,}, ms; our recall is {number(ours)}", *headings) as row:
+        compare("our exact scan", 1, 15, 1, singles[:10], lambda q: one.search(q, K).paths)
+        for wanted, is_target in ((RECALL, True), (ours, False)):
+            setting, recall = tune(their_faiss, queries, K, recall_of, wanted, (5, 10, 20, 40, 80))
+            compare(f"FAISS {setting}", recall, 1 * is_target, 1, singles, by_faiss)
+            compare("the same, 1,000 queries", recall, 2 * is_target, CORES, [queries], by_faiss)
+        some = recall_against(distances(two, queries[:100]))
+        setting, recall = tune(lance, queries[:100], K, some, RECALL, (20, 60))
+        compare(
+            f"LanceDB {setting}", recall, 4, CORES, singles[:100], partial(lance.distances, k=K)
+        )
+
+
+def first_query(location, options, dimensions, recall):
+    arguments = map(json.dumps, (options, held_out(dimensions)[0].tolist(), recall))
+    return json.loads(run(sys.executable, "-c", FIRST_QUERY, location, *arguments))
+
+
+def new_process(location, dimensions):
+    index, queries = cbir_dist.open_index(location), held_out(dimensions)[:20]
+    with table("A new process", "recall", "first query, s", "peak MB", "later queries, ms") as row:
+        for recall in (RECALL, None):
+            first = first_query(location, None, dimensions, recall)[:2]
+            index.search(queries, K, recall=recall)
+            later = race(queries, 4, ours=lambda q, r=recall: index.search(q, K, recall=r).paths)
+            row(recall or "exact", *first, later["ours"])
+
+
+def from_s3(location, dimensions):
+    with running_server() as server, table("The first query on S3", "s", "MB read", "%") as row:
+        (bucket := new_bucket(server)).upload(location, "index")
+        took, _, read = first_query(f"{bucket.url}/index", bucket.options, dimensions, RECALL)
+        row(took, read / 1e6, target(100 * read / size_of(location), at_most=2))
+
+
+def neighbours(location):
+    index = cbir_dist.open_index(location)
+    lengths = index.neighbours(K, recall=RECALL).map_partitions(len)
+    with table("`neighbours(recall=0.95)`", "images", "s") as row:
+        took = seconds(lengths.compute, num_workers=CORES)
+        row(len(index), target(took, at_most=60 * len(index) / 1e6))
+
+
+PARTS = ("recall", "peers", "process", "s3", "neighbours")
+
+
+@click.command(help=__doc__)
+@click.option("--count", default=10_000_000)
+@click.option("--dimensions", default=128, help="Peers are run at 128 only.")
+@click.option("--only", multiple=True, type=click.Choice(["build", *PARTS]), default=PARTS)
+def main(count, dimensions, only):
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    location = built(count, dimensions)
+    parts = {
+        "recall": partial(recalls, location, dimensions),
+        "peers": partial(peers, location, count),
+        "process": partial(new_process, location, dimensions),
+        "s3": partial(from_s3, location, dimensions),
+        "neighbours": partial(neighbours, location),
+    }
+    for name in PARTS:
+        if name in only:
+            parts[name]()
+    exit_on_misses()
+
+
+if __name__ == "__main__":
+    main()

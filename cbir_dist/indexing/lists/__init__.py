@@ -1,0 +1,1 @@
+"""Building the inverted lists of approximate search. See docs/internals/approximate.md."""

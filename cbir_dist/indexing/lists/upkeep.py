@@ -1,0 +1,128 @@
+"""Which layers an update keeps, and which segments it puts in a new one.
+
+A layer never changes. New segments get a layer of their own, with its own centroids and trials, so
+rows unlike the earlier ones are found as well as those. Small layers are built again as one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from cbir_dist.errors import UsageError
+from cbir_dist.indexing.context import TaskContext
+from cbir_dist.indexing.lists.layer import build_layer
+from cbir_dist.indexing.request import Request
+from cbir_dist.indexing.start import StartState
+from cbir_dist.metrics import Cosine
+from cbir_dist.store import Segment, Snapshot, Source
+from cbir_dist.store.layer_files import members_of
+from cbir_dist.store.records import DescriptorRecord, Layer
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+#: Fewer rows than this are scanned about as fast as a layer is probed.
+LEAST_ROWS = 8192
+#: A new layer takes in any that is less than so many times its size. Sizes thus fall steeply, so
+#: layers are few, and a row is rewritten only a few times however many updates there are.
+_RATIO = 4
+_TOLERATED_DELETIONS = 0.3
+
+
+def update_layers(
+    client: Client,
+    context: TaskContext,
+    start: StartState,
+    sources: Sequence[Source],
+    segments: list[Segment],
+    descriptors: Sequence[DescriptorRecord],
+    request: Request,
+) -> tuple[list[Segment], tuple[Layer, ...] | None]:
+    """`with_layers` for an update. The layers are None if the index is not to keep any."""
+    head = start.head
+    if not (head and head.approximate if request.approximate is None else request.approximate):
+        return segments, None
+    if request.approximate and not _searchable(descriptors):
+        raise UsageError(
+            "--approximate needs a descriptor with the cosine distance, which "
+            f"{descriptors[0].name} lacks; drop it, or add hybrid or fusion."
+        )
+    before = {source.id: set(source.exclude) for source in head.sources} if head else {}
+    excludes_more = any(set(s.exclude) - before.get(s.id, set(s.exclude)) for s in sources)
+    layers = head.layers if head else ()
+    return with_layers(client, context, layers, segments, descriptors, purge=excludes_more)
+
+
+def is_layer_due(snapshot: Snapshot) -> bool:
+    return snapshot.approximate and any(
+        plan_layers(snapshot.layers, snapshot.segments, record.name)[1]
+        for record in _searchable(snapshot.descriptors)
+    )
+
+
+def whole_layers(snapshot: Snapshot) -> tuple[Layer, ...]:
+    """Those that hold no deleted row."""
+    return tuple(
+        layer
+        for record in _searchable(snapshot.descriptors)
+        for layer, live in _live_rows(snapshot.layers, snapshot.segments, record.name).items()
+        if layer and live == layer.rows
+    )
+
+
+def plan_layers(
+    layers: Sequence[Layer], segments: Sequence[Segment], descriptor: str, purge: bool = False
+) -> tuple[list[Layer], list[int]]:
+    """The layers to keep, and the positions of the segments that are due for a new one.
+
+    With `purge`, no layer that holds a deleted row is kept.
+    """
+    members, live = (
+        members_of(layers, segments, descriptor),
+        _live_rows(layers, segments, descriptor),
+    )
+    least = 1 if purge else 1 - _TOLERATED_DELETIONS
+    kept = [layer for layer in members if layer and live[layer] >= least * layer.rows]
+    kept.sort(key=lambda layer: -live[layer])
+    due = sum(live.values()) - sum(live[layer] for layer in kept)
+    if due < LEAST_ROWS:
+        return kept, []
+    while kept and live[kept[-1]] < _RATIO * due:
+        due += live[kept.pop()]
+    return kept, sorted(p for layer in members if layer not in kept for p in members[layer])
+
+
+def with_layers(
+    client: Client,
+    context: TaskContext,
+    layers: Sequence[Layer],
+    segments: Sequence[Segment],
+    descriptors: Sequence[DescriptorRecord],
+    purge: bool = False,
+) -> tuple[list[Segment], tuple[Layer, ...]]:
+    """The segments, each marked with its layer, and the next snapshot's layers."""
+    segments, result = list(segments), []
+    for record in _searchable(descriptors):
+        kept, due = plan_layers(layers, segments, record.name, purge)
+        if due:
+            kept.append(build_layer(client, context, record, [segments[p] for p in due]))
+        for number, position in enumerate(due):
+            vectors = dict(segments[position].vectors)
+            vectors[record.name] = replace(vectors[record.name], member=(kept[-1].id, number))
+            segments[position] = replace(segments[position], vectors=vectors)
+        result += kept
+    return segments, tuple(result)
+
+
+def _searchable(descriptors: Sequence[DescriptorRecord]) -> list[DescriptorRecord]:
+    return [record for record in descriptors if record.model.metric["name"] == Cosine.name]
+
+
+def _live_rows(
+    layers: Sequence[Layer], segments: Sequence[Segment], descriptor: str
+) -> dict[Layer | None, int]:
+    members = members_of(layers, segments, descriptor).items()
+    return {layer: sum(segments[p].live_images for p in positions) for layer, positions in members}
