@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats, Pixels
-from cbir_dist.jit import inline, kernel
+from cbir_dist.jit import inline, kernel, warm_up
 
 #: The version of the column. Raise it when an image starts to get other measures.
 VERSION = "1"
@@ -42,22 +42,13 @@ _FAINT, _BLOCK = 64, 8
 
 def quality(pixels: Pixels) -> Floats:
     """A float32 for each of `MEASURES`."""
-    height, width = pixels.shape[:2]
-    return _measure(pixels.reshape(-1), height, width)
-
-
-@kernel
-def _measure(image: Array, height: int, width: int) -> Floats:
-    """Images are 1-D arrays here."""
-    darkest, brightest, contrast = _extremes(image, height, width)
+    # Not a kernel, which would compile the code of these four a second time.
+    image = pixels.reshape(-1), *pixels.shape[:2]  # images are 1-D arrays from here on
+    darkest, brightest, contrast = _extremes(*image)
     if contrast < _FAINT:
-        contrast = _contrast_of_blocks(image, height, width)
-    result = np.empty(len(MEASURES), np.float32)
-    result[0] = _sharpness(image, height, width)
-    result[1], result[2], result[3] = contrast / 255, darkest / 255, brightest / 255
-    for position, value in enumerate(_tones(image, height, width, darkest, brightest), 4):
-        result[position] = value
-    return result
+        contrast = _contrast_of_blocks(*image)
+    levels = contrast / 255, darkest / 255, brightest / 255
+    return np.array([_sharpness(*image), *levels, *_tones(*image, darkest, brightest)], np.float32)
 
 
 @inline
@@ -140,7 +131,7 @@ def _extremes(image: Array, height: int, width: int) -> tuple[float, float, floa
     return darkest, brightest, contrast
 
 
-@inline
+@kernel
 def _contrast_of_blocks(image: Array, height: int, width: int) -> float:
     """The greatest range of one channel over the means of blocks. It reads every row."""
     side = min(max(min(height, width) // 4, 1), _BLOCK)
@@ -158,7 +149,7 @@ def _contrast_of_blocks(image: Array, height: int, width: int) -> float:
     return contrast
 
 
-@inline
+@kernel
 def _tones(
     image: Array, height: int, width: int, darkest: float, brightest: float
 ) -> tuple[float, ...]:
@@ -203,3 +194,6 @@ def _tones(
 def _pixel(image: Array, start: Any) -> tuple[Any, Any, Any]:
     at, one = np.uint64(start), np.uint64(1)
     return np.int64(image[at]), np.int64(image[at + one]), np.int64(image[at + one + one])
+
+
+warm_up(lambda: quality(np.zeros((8, 8, 3), np.uint8)))
