@@ -21,9 +21,9 @@ from cbir_dist.cluster import gather, submit
 from cbir_dist.indexing.changes import Changes, equal_or_both_null, flags, row_addresses
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.existing import extents, rows_by_range
-from cbir_dist.indexing.list_sources import ListingLostError, Piece, SourceListing
+from cbir_dist.indexing.list_sources import Piece, SourceListing, listing_in
 from cbir_dist.indexing.ranges import PathRange, by_range, cut
-from cbir_dist.indexing.repeats import check_distinct, first_rows, in_shards, without_repeats
+from cbir_dist.indexing.repeats import check_unchanged_shards, in_shards, without_repeats
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
 from cbir_dist.sources.listing import FILES, RESTING, Listing, identities
@@ -101,9 +101,7 @@ def diff(
 
 
 def listed_in(paths: PathRange, attempt: str, result: tuple[str, Listing]) -> pa.Table:
-    if result[0] != attempt:
-        raise ListingLostError
-    return paths.rows_of(result[1].files)
+    return paths.rows_of(listing_in(result, attempt).files)
 
 
 def diff_range(
@@ -122,8 +120,7 @@ def diff_range(
     changes = [repeated, *_of_missing(rules.listing, committed.filter(is_missing))]
 
     old = committed.take(matches)
-    if rules.listing.shards and (source.key or source.has_vectors):
-        check_distinct(rules.listing, files, old)
+    check_unchanged_shards(rules.listing, files, old)
     same_file = flags(pc.equal(files["token"], old["token"])) & flags(old["current"])
     same_file &= flags(pc.equal(files["path"], old["path"])) & ~flags(old["misread"])
     same_metadata = equal_or_both_null(files["metadata"], old["metadata"])
@@ -131,9 +128,7 @@ def diff_range(
     changes.append(Changes(stale=int((rests & flags(old["is_image"])).sum())))
     differs = ~(rests | same_file & (same_metadata | ~flags(old["is_image"])))
     files = files.append_column("metadata_only", pa.array(same_file)).filter(differs)
-    # A folder that is written to while it is listed can give a name twice.
-    once = first_rows(files) == np.arange(len(files))
-    files, old = files.filter(once), old.filter(differs).filter(once)
+    old = old.filter(differs)
 
     finished = leftovers.take(pc.index_in(_state(files), _state(leftovers)))
     adopt = flags(finished["row"].is_valid())

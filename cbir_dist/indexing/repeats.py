@@ -25,7 +25,30 @@ def in_shards(rows: pa.Table, ids: Sequence[str]) -> Mask:
     )
 
 
-def first_rows(files: pa.Table) -> Array:
+def without_repeats(source: Source, listed: pa.Table) -> tuple[pa.Table, Changes]:
+    """A row of `FILES` for each identity, or an error if the source must not repeat one."""
+    files, firsts = listed.select(FILES.names), _first_rows(listed)
+    if (is_first := firsts == np.arange(len(files))).all():
+        return files, Changes()
+    if ROW in listed.column_names:
+        return _first_in_catalogue(source, listed, firsts), Changes()
+    if source.format and (source.key or source.has_vectors):
+        row = int(is_first.argmin())
+        raise _clash(source, files, row, files["path"][int(firsts[row])])
+    if source.format == "tar":
+        return _last_in_tar(source, files, firsts)
+    # A folder that is written to while it is listed can give a name twice.
+    return files.filter(is_first), Changes()
+
+
+def check_unchanged_shards(listing: SourceListing, files: pa.Table, old: pa.Table) -> None:
+    """Refuse a row that has the identity of one in a shard that was not read again."""
+    if listing.shards and (listing.source.key or listing.source.has_vectors):
+        for row in np.flatnonzero(in_shards(old, listing.shards.unchanged)).tolist():
+            raise _clash(listing.source, files, row, old["path"][row])
+
+
+def _first_rows(files: pa.Table) -> Array:
     """For each row, the first that has its identity."""
     names = identities(files)
     if flags(pc.less(names[:-1], names[1:])).all():  # far quicker than hashing them
@@ -33,44 +56,39 @@ def first_rows(files: pa.Table) -> Array:
     return np.asarray(pc.index_in(names, names).to_numpy())
 
 
-def check_distinct(listing: SourceListing, files: pa.Table, old: pa.Table) -> None:
-    """Among the rows just read from shards, and against those of the unchanged shards."""
-    assert listing.shards is not None
-    firsts, names = first_rows(files), identities(files)
-    is_repeat = firsts != np.arange(len(files))
-    if len(clashes := np.flatnonzero(is_repeat | in_shards(old, listing.shards.unchanged))):
-        row, source = int(clashes[0]), listing.source
-        other = files["path"][int(firsts[row])] if is_repeat[row] else old["path"][row]
-        one, two = (join(source.root, os.fsdecode(p.as_py())) for p in (other, files["path"][row]))
-        if source.key:
-            raise _same_key(source, names[row].as_py(), one, two)
-        raise SourceError(
-            f"Two rows of {source.location} have the path {one}; drop one, or give --key."
-        )
+def _in_order(firsts: Array, order: pa.Array) -> tuple[Array, Array, Array]:
+    """The row that leads each identity in this order; the other rows, and the leader of each."""
+    rows = order.to_numpy()
+    _, places, identity = np.unique(firsts[rows], return_index=True, return_inverse=True)
+    leaders = rows[places][identity]
+    return rows[places], rows[rows != leaders], leaders[rows != leaders]
 
 
-def without_repeats(source: Source, files: pa.Table) -> tuple[pa.Table, Changes]:
-    """Of a path that several parts of a catalogue give, the first row; in a tar, the last."""
-    may_repeat = ROW in files.column_names or (source.format == "tar" and not source.key)
-    if not may_repeat or len(identities(files).unique()) == len(files):
-        return files.select(FILES.names), Changes()
-    if source.format:
-        files = files.sort_by([("token", "descending")])
-    else:
-        files = files.drop_columns(PART).append_column(PART, files[PART].cast(pa.binary()))
-        files = files.sort_by([(PART, "ascending"), (ROW, "ascending")])
-    firsts = first_rows(files)
-    is_repeat = firsts != np.arange(len(files))
-    kept, repeats = (
-        files.filter(~is_repeat).select(FILES.names),
-        files.filter(is_repeat).to_pylist(),
-    )
-    if source.format:
-        places = (join(source.root, os.fsdecode(row["path"])) for row in repeats)
-        return kept, Changes(failures=tuple((place, _REPLACED) for place in places))
-    pairs = zip(files.take(firsts[is_repeat]).to_pylist(), repeats, strict=True)
+def _last_in_tar(source: Source, files: pa.Table, firsts: Array) -> tuple[pa.Table, Changes]:
+    """A later member replaces one of the same name. Tokens end with the members' offsets."""
+    kept, replaced, _ = _in_order(firsts, pc.sort_indices(files, [("token", "descending")]))
+    places = (join(source.root, os.fsdecode(p)) for p in files["path"].take(replaced).to_pylist())
+    return files.take(kept), Changes(failures=tuple((place, _REPLACED) for place in places))
+
+
+def _first_in_catalogue(source: Source, listed: pa.Table, firsts: Array) -> pa.Table:
+    """The first row of a path counts. A later one with other values is skipped, or an error."""
+    listed = listed.drop_columns(PART).append_column(PART, listed[PART].cast(pa.binary()))
+    order = pc.sort_indices(listed, [(PART, "ascending"), (ROW, "ascending")])
+    kept, repeats, leaders = _in_order(firsts, order)
+    pairs = zip(listed.take(leaders).to_pylist(), listed.take(repeats).to_pylist(), strict=True)
     skipped = [_skipped(source, *pair) for pair in pairs if source.key or _differ(*pair)]
-    return pa.concat_tables([kept, pa.Table.from_pylist(skipped, FILES)]), Changes()
+    files = listed.select(FILES.names).take(kept)
+    return pa.concat_tables([files, pa.Table.from_pylist(skipped, FILES)])
+
+
+def _clash(source: Source, files: pa.Table, row: int, other: pa.Scalar) -> SourceError:
+    one, two = (join(source.root, os.fsdecode(p.as_py())) for p in (other, files["path"][row]))
+    if source.key:
+        return _same_key(source, identities(files)[row].as_py(), one, two)
+    return SourceError(
+        f"Two rows of {source.location} have the path {one}; drop one, or give --key."
+    )
 
 
 def _differ(first: Cells, row: Cells) -> bool:
