@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import closing
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cbir_dist.cluster import completed, fetch, submit
 from cbir_dist.cluster.limits import limits_of
+from cbir_dist.cluster.threads import thread_pool
 from cbir_dist.indexing.builder import Cells, SegmentBuilder
 from cbir_dist.indexing.compute import Described, Postponed, Wanted
 from cbir_dist.indexing.context import TaskContext
-from cbir_dist.indexing.hash_index import HashIndex, load_hash_index
+from cbir_dist.indexing.hash_index import HashIndex, hash_index_of
 from cbir_dist.indexing.isolation import Isolated
 from cbir_dist.store import Segment
 from cbir_dist.store.records import SIGNATURE
@@ -22,6 +25,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _BATCH_FILES, _BATCH_BYTES, _BATCH_SECONDS = 16, 16_000_000, 0.5
+_LOOKUPS_AHEAD = 64
+
+
+#: A row, and its file's bytes or why they were not read.
+Read = tuple[Cells, bytes | Postponed | str]
 
 
 class File(NamedTuple):
@@ -47,21 +55,47 @@ def run_isolating(
     for isolated in (False, True):
         if not (due := [number for number in range(len(items)) if number not in results]):
             break
-        hashes = load_hash_index(client, context, existing)
-        numbers = {
-            submit(client, task, context, items[n], isolated, topic, hashes=hashes): n for n in due
-        }
-        for future in completed(client, list(numbers)):
-            try:
-                [results[numbers[future]]] = fetch(client, [future])
-            except (KilledWorker, MemoryError):
-                if isolated:
-                    raise
-            future.release()  # or a dying worker would make Dask compute it again
+        with hash_index_of(client, context, existing) as hashes:
+            numbers = {
+                submit(client, task, context, items[n], isolated, topic, hashes=hashes): n
+                for n in due
+            }
+            for future in completed(client, list(numbers)):
+                try:
+                    [results[numbers[future]]] = fetch(client, [future])
+                except (KilledWorker, MemoryError):
+                    if isolated:
+                        raise
+                future.release()  # or a dying worker would make Dask compute it again
     return [results[number] for number in range(len(items))]
 
 
-def file_of(context: TaskContext, hashes: HashIndex, row: Cells, data: bytes) -> File:
+def with_originals(
+    context: TaskContext, hashes: HashIndex, reads: Iterable[Read]
+) -> Iterator[File]:
+    """Each with its original. Look-ups that take a request run ahead of the consumer."""
+    if not hashes.is_remote:
+        yield from (_file_of(context, hashes, *read) for read in reads)
+        return
+    ahead, held = deque[tuple[Future[File], int]](), 0
+    for row, data in reads:
+        size = len(data) if isinstance(data, bytes) else 0
+        ahead.append(
+            (thread_pool(_LOOKUPS_AHEAD).submit(_file_of, context, hashes, row, data), size)
+        )
+        held += size
+        while len(ahead) >= _LOOKUPS_AHEAD or held > _BATCH_BYTES:
+            file, size = ahead.popleft()
+            held -= size
+            yield file.result()
+    yield from (file.result() for file, _ in ahead)
+
+
+def _file_of(
+    context: TaskContext, hashes: HashIndex, row: Cells, data: bytes | Postponed | str
+) -> File:
+    if isinstance(data, Postponed | str):
+        return File(row, data, None)
     row.update(sha256=sha256(data).digest(), size=len(data))
     original = hashes.find(row["sha256"], data)
     lacking = original[0].to_compute(context.columns) if original else frozenset(context.columns)

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.cluster.progress import counted_for, worker_progress
-from cbir_dist.errors import StorageError
 from cbir_dist.indexing.builder import Cells, SegmentBuilder
 from cbir_dist.indexing.changes import Changes, flags
 from cbir_dist.indexing.compute import Postponed
 from cbir_dist.indexing.context import TaskContext
-from cbir_dist.indexing.describing import File, describe_into, file_of, run_isolating
+from cbir_dist.indexing.describing import File, Read, describe_into, run_isolating, with_originals
 from cbir_dist.indexing.diff import Plan, WorkItem
 from cbir_dist.indexing.hash_index import HashIndex
+from cbir_dist.indexing.scratch import delete_scratch
 from cbir_dist.indexing.start import StartState
 from cbir_dist.locations import join
 from cbir_dist.sources.listing import FILES, UNUSABLE, identities
@@ -40,9 +39,7 @@ def extract_all(
 ) -> Extracted:
     with worker_progress(client, "Indexing", [item.files for item in plan.work], shown) as topic:
         results = run_isolating(client, context, start.existing, extract, plan.work, topic)
-    with suppress(StorageError):  # a writer need not be allowed to delete; vacuum will
-        for item in plan.work:
-            context.store.delete(item.table.name)
+    delete_scratch(context.store, [item.table.name for item in plan.work])
     segments = [segment for result in results for segment in result.segments]
     segments.sort(key=lambda segment: (segment.source, segment.first_path))
     return Extracted(segments, Changes.total([result.changes for result in results]))
@@ -64,8 +61,8 @@ def extract(
         listed.filter(~flags(listed["metadata_only"]) & ~unusable).select(FILES.names).to_pylist()
     )
     unmatched: list[bytes] = []
-    files = _read(context, source.root, rows, topic, hashes, unmatched)
-    postponed, decoded = describe_into(builder, context, files, isolated)
+    files = with_originals(context, hashes, _read(context, source.root, rows, topic))
+    postponed, decoded = describe_into(builder, context, _noting(files, unmatched), isolated)
     failures = {join(source.root, os.fsdecode(row["path"])): why for row, why in postponed}
 
     new = builder.rows()
@@ -84,15 +81,7 @@ def extract(
     return Extracted([segment], Changes.total([changes, replaced]))
 
 
-def _read(
-    context: TaskContext,
-    root: str,
-    rows: list[Cells],
-    topic: str | None,
-    hashes: HashIndex,
-    unmatched: list[bytes],
-) -> Iterator[File]:
-    """`unmatched` collects the hashes of the files that have no row to reuse."""
+def _read(context: TaskContext, root: str, rows: list[Cells], topic: str | None) -> Iterator[Read]:
     locations = [join(root, os.fsdecode(row["path"])) for row in rows]
     reads = read_files(locations, [row["size"] for row in rows], context.store.storage_options)
     for row, read in zip(counted_for(topic, rows), reads, strict=True):
@@ -100,11 +89,17 @@ def _read(
             row["token"] = read.token  # the file may have changed since it was listed
         if isinstance(read, ReadFailure):
             postponed = Postponed(read.reason, not read.archived)
-            yield File(row, read.reason if read.permanent else postponed, None)
+            yield row, read.reason if read.permanent else postponed
         else:
-            if (file := file_of(context, hashes, row, read.data)).original is None:
-                unmatched.append(row["sha256"])
-            yield file
+            yield row, read.data
+
+
+def _noting(files: Iterator[File], unmatched: list[bytes]) -> Iterator[File]:
+    """`unmatched` collects the hashes of the files that have no row to reuse."""
+    for file in files:
+        if file.original is None and "sha256" in file.row:
+            unmatched.append(file.row["sha256"])
+        yield file
 
 
 def _replaced(source: str, new: pa.Table, listed: pa.Table, unmatched: list[bytes]) -> Changes:

@@ -1,56 +1,126 @@
-"""Finding the row that already describes some bytes, so that moves and copies are not decoded."""
+"""Finding the row that already describes some bytes, so that moves and copies are not decoded.
+
+The table has a record for each image: 128 bits of its SHA-256, and an entry that says where it is.
+Every worker holds a small table whole. A large one is sorted into the index's scratch folder, and
+workers hold only the first hash of each page, so that a look-up reads one page.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from cbir_dist.arrays import Array
-from cbir_dist.cluster import submit
+from cbir_dist.cluster import gather, submit
+from cbir_dist.cluster.shuffle import Inbox, received, rows_for, shuffle
 from cbir_dist.images.revisions import decoding_changed
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.existing import Placed, by_earlier_decoder, in_groups
-from cbir_dist.store import Segment
+from cbir_dist.indexing.scratch import delete_scratch
+from cbir_dist.locations import protocol_of
+from cbir_dist.store import Segment, Store
+from cbir_dist.store.backends import SCRATCH
 from cbir_dist.store.segments import hash_words
+from cbir_dist.store.store import new_name
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
+#: 25 MB. A table with more records is cut into shards of about so many, by its hashes.
+RECORDS_PER_SHARD = 2**20
+_RECORD_BYTES, _RECORDS_PER_PAGE = 24, 256
 #: An entry's bits, from the top: the number of columns that its row lacks, whether an earlier
 #: decoder made it, its segment's position and its row. So the least entry is the best to reuse.
 _LACKS, _EARLIER, _SEGMENT = 1 << 56, 1 << 55, 1 << 24
 
 
+class _InMemory(NamedTuple):
+    #: In column order, so that a search need not copy the first column.
+    records: Array
+
+    def page(self, leading: np.uint64) -> Array:
+        return self.records
+
+
+class _Stored(NamedTuple):
+    """A file of sorted records, with the first word and the checksum of each page."""
+
+    store: Store
+    name: str
+    records: int
+    firsts: Array
+    checksums: Array
+
+    def page(self, leading: np.uint64) -> Array:
+        if (page := int(self.firsts.searchsorted(leading, "right")) - 1) < 0:
+            return np.empty((0, 3), np.uint64)
+        start, stop = page * _RECORDS_PER_PAGE, min((page + 1) * _RECORDS_PER_PAGE, self.records)
+        data = self.store.read_range(self.name, start * _RECORD_BYTES, stop * _RECORD_BYTES)
+        if xxh3_64_intdigest(data) != int(self.checksums[page]):
+            raise self.store.damaged(self.name, "fails its checksum")
+        return np.frombuffer(data, "<u8").reshape(-1, 3)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class HashIndex:
-    """Images by 128 bits of their SHA-256. Deleted rows are as good to reuse as any."""
+    """Deleted rows are as good to reuse as any."""
 
     segments: Sequence[Segment]
-    leading: Array  # sorted
-    trailing: Array
-    entries: Array
+    shards: Sequence[_InMemory | _Stored]
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a look-up waits for a request."""
+        return isinstance(shard := self.shards[0], _Stored) and bool(
+            protocol_of(shard.store.location)
+        )
 
     def find(self, sha256: bytes, data: bytes) -> tuple[Segment, int] | None:
-        if not len(self.leading):
+        if not self.segments:
             return None
         leading, trailing = np.frombuffer(sha256, ">u8", 2)
-        i = self.leading.searchsorted(leading)
-        if i < len(self.leading) and self.leading[i] == leading and self.trailing[i] == trailing:
-            is_earlier, address = divmod(int(self.entries[i]) % _LACKS, _EARLIER)
+        page = self.shards[int(_shard_of(leading, len(self.shards)))].page(leading)
+        i = page[:, 0].searchsorted(leading)
+        if i < len(page) and page[i, 0] == leading and page[i, 1] == trailing:
+            is_earlier, address = divmod(int(page[i, 2]) % _LACKS, _EARLIER)
             if not (is_earlier and decoding_changed(data)):
                 return self.segments[address // _SEGMENT], address % _SEGMENT
         return None
 
 
-def load_hash_index(
+@contextmanager
+def hash_index_of(
     client: Client, context: TaskContext, segments: Sequence[Segment]
-) -> Future[HashIndex]:
-    groups = in_groups(list(enumerate(segments)))
-    parts = [submit(client, load_hashes, context, group) for group in groups]
-    return submit(client, index_hashes, segments, parts=parts)
+) -> Iterator[Future[HashIndex]]:
+    groups = list(in_groups(list(enumerate(segments))))
+    count = math.ceil(sum(segment.images for segment in segments) / RECORDS_PER_SHARD)
+    if count <= 1:
+        parts = [submit(client, load_hashes, context, group) for group in groups]
+        index = submit(client, _in_memory, segments, parts=parts)
+        del parts
+        yield index
+        return
+    step = math.ceil(len(groups) / count)
+    sent = [
+        submit(client, _by_shard, partial(load_hashes, context), groups[i : i + step], count)
+        for i in range(0, len(groups), step)
+    ]
+    stored = client.map(partial(_store, context), shuffle(client, sent, count), pure=False)
+    del sent
+    # By way of the client, so that the loss of a worker does not have them written again.
+    shards = gather(client, stored)
+    del stored
+    try:
+        yield submit(client, HashIndex, segments, shards)
+    finally:
+        delete_scratch(context.store, [shard.name for shard in shards])
 
 
 def load_hashes(context: TaskContext, placed: Sequence[Placed]) -> Array:
@@ -63,10 +133,35 @@ def load_hashes(context: TaskContext, placed: Sequence[Placed]) -> Array:
     return np.concatenate(parts)
 
 
-def index_hashes(segments: Sequence[Segment], parts: list[Array]) -> HashIndex:
-    rows = np.concatenate([np.empty((0, 3), np.uint64), *parts])
-    leading, trailing, entries = rows[np.argsort(rows[:, 0])].T
+def _shard_of(leading: Array | np.uint64, count: int) -> Array:
+    return np.asarray((leading >> np.uint64(32)).astype(np.int64) * count >> 32)
+
+
+def _best_sorted(parts: list[Array]) -> Array:
+    """The best record for each hash, in order."""
+    records = np.concatenate([np.empty((0, 3), np.uint64), *parts])
+    records = records[np.argsort(records[:, 0])]
+    leading, entries = records[:, 0], records[:, 2]
     firsts = np.flatnonzero(np.diff(leading, prepend=leading[:1] + 1))
-    best = np.minimum.reduceat(entries, firsts) if len(rows) else entries
-    chosen = np.flatnonzero(entries == np.repeat(best, np.diff(firsts, append=len(rows))))
-    return HashIndex(segments, leading[chosen], trailing[chosen], entries[chosen])
+    best = np.minimum.reduceat(entries, firsts) if len(records) else entries
+    return np.asarray(records[entries == np.repeat(best, np.diff(firsts, append=len(records)))])
+
+
+def _in_memory(segments: Sequence[Segment], parts: list[Array]) -> HashIndex:
+    return HashIndex(segments, [_InMemory(np.asfortranarray(_best_sorted(parts)))])
+
+
+def _by_shard(
+    load: Callable[[list[Placed]], Array], groups: list[list[Placed]], count: int
+) -> list[Array]:
+    records = np.concatenate(list(map(load, groups)))
+    return [records[rows] for rows in rows_for(_shard_of(records[:, 0], count), count)]
+
+
+def _store(context: TaskContext, inbox: Inbox[Array]) -> _Stored:
+    store, records = context.checked_store(), _best_sorted(received(inbox)).astype("<u8")
+    name = store.write(new_name(SCRATCH), records.reshape(-1).view(np.uint8).data).name
+    starts = range(0, len(records), _RECORDS_PER_PAGE)
+    sums = [xxh3_64_intdigest(records[start : start + _RECORDS_PER_PAGE].data) for start in starts]
+    firsts = records[::_RECORDS_PER_PAGE, 0].copy()
+    return _Stored(store, name, len(records), firsts, np.array(sums, np.uint64))

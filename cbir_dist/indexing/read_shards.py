@@ -12,7 +12,6 @@ import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -24,7 +23,7 @@ from xxhash import xxh3_64_hexdigest
 
 from cbir_dist.cluster import submit
 from cbir_dist.cluster.progress import worker_progress
-from cbir_dist.errors import SourceError, StorageError, UnreadableSourceError
+from cbir_dist.errors import SourceError, UnreadableSourceError
 from cbir_dist.images.formats import REVISION
 from cbir_dist.indexing.changes import Changes
 from cbir_dist.indexing.checks import most_common
@@ -35,6 +34,7 @@ from cbir_dist.indexing.list_sources import Piece, ShardIds, SourceListing, file
 from cbir_dist.indexing.ranges import Extent
 from cbir_dist.indexing.recorded_sources import DATAFRAME
 from cbir_dist.indexing.request import Request
+from cbir_dist.indexing.scratch import delete_scratch
 from cbir_dist.indexing.shard_tasks import PartResult, ShardWork, listing_of, read_part
 from cbir_dist.indexing.source_formats import shard_format
 from cbir_dist.indexing.start import StartState
@@ -84,7 +84,9 @@ def read_shards(
                 )
             finally:
                 if listing.source.kind == "dataframe":
-                    _delete_scratch(context.store, shards or ())
+                    root = join(context.store.location, "")
+                    names = [work.shard.location.removeprefix(root) for work in shards or ()]
+                    delete_scratch(context.store, names)
             written = [s for parts in read.values() for part in parts for s in part.segments]
             pieces[listing.source.id] = [_piece(client, context.store, s) for s in written]
             listing = _summary(context, listing, shards, read, known)
@@ -98,12 +100,6 @@ def read_shards(
         _check_lengths(context, start, segments)
         start = replace(start, leftovers=start.leftovers + tuple(segments))
     return Listed(start, summaries, pieces, Changes.total(changes))
-
-
-def _delete_scratch(store: Store, shards: Sequence[ShardWork]) -> None:
-    with suppress(StorageError):  # a writer need not be allowed to delete; vacuum will
-        for work in shards:
-            store.delete(work.shard.location.removeprefix(join(store.location, "")))
 
 
 def _check_not_new(start: StartState, listing: SourceListing) -> None:

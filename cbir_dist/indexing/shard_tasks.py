@@ -16,7 +16,7 @@ from cbir_dist.images.formats import REVISION
 from cbir_dist.indexing.builder import Cells, SegmentBuilder
 from cbir_dist.indexing.changes import Changes
 from cbir_dist.indexing.context import TaskContext
-from cbir_dist.indexing.describing import File, describe_into, file_of
+from cbir_dist.indexing.describing import Read, describe_into, with_originals
 from cbir_dist.indexing.diff import MAX_PARTITION_ROWS
 from cbir_dist.indexing.hash_index import HashIndex
 from cbir_dist.locations import join, reason_of
@@ -113,7 +113,7 @@ def _image_rows(
     reader, wants = container(str(source.format)), _wanted(work, result.ignored)
     members = _until_broken(reader.members(work.shard, work.part, wants, result.bounds), result)
 
-    def file(member: Member) -> File:
+    def read(member: Member) -> Read:
         metadata, types = record_json(member.metadata)
         if not types.items() <= result.types.items():
             result.types = merged_types([result.types, types])
@@ -123,14 +123,10 @@ def _image_rows(
         row["offset"] = member.offset if has_ranges else None
         if source.key:
             row["key"] = key_of(member.metadata, source.key, join(source.root, path))
-        if isinstance(member.data, str):
-            return File(row, member.data, None)
-        return file_of(context, hashes, row, member.data)
+        return row, member.data
 
-    files, count = (
-        map(file, counted_for(topic, members, lambda m: round(len(m.data) / 1000))),
-        MAX_PARTITION_ROWS,
-    )
+    reads = map(read, counted_for(topic, members, lambda m: round(len(m.data) / 1000)))
+    files, count = with_originals(context, hashes, reads), MAX_PARTITION_ROWS
     while count == MAX_PARTITION_ROWS:
         builder = SegmentBuilder(context)
         postponed, decoded = describe_into(builder, context, islice(files, count), isolated)
