@@ -1,6 +1,7 @@
 """Workers' peak memory in `duplicates` and in an update, on a synthetic index.
 
 First with four workers that Dask holds to 1 GB each, then with more and more workers and no limit.
+That series has fewer rows, so its shards are a quarter of the usual size, to give each worker some.
 benchmarks/synthetic.py says what is synthetic. It needs Linux, and 0.8 GB of disk a million rows.
 """
 
@@ -17,8 +18,10 @@ from distributed import Client, LocalCluster
 import cbir_dist
 from benchmarks.harness import exit_on_misses, fresh, hardware, table, target
 from benchmarks.synthetic import KINDS, Synthetic
-from benchmarks.usage import Usage, usage
+from benchmarks.usage import QUIET, Usage, usage
+from cbir_dist.analysis.duplicates import graph
 
+SERIES_SCALE = 4
 LIMIT_MB, EDITED = 1000, 200
 HEADINGS = "workers", "run", "workers' CPU s", "client and scheduler, MB", "largest worker, MB"
 
@@ -42,16 +45,22 @@ def duplicates(client, index):
     return found["id"].to_numpy(), found["group"].to_numpy()
 
 
+def duplicates_in_small_shards(client, index):
+    graph.ROWS_PER_SHARD //= SERIES_SCALE
+    return duplicates(client, index)
+
+
 def update(client, index):
     return cbir_dist.update(index, client=client, progress=False)
 
 
 def on_new_cluster(job, index, workers, limit):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
-    # Dask's watch on itself would add to the CPU time, the more so on a busy machine.
-    dask.config.set(
-        {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
-    )
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.ERROR,
+    }
+    dask.config.set(QUIET)
     with (
         LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit=limit, **options) as own,
         Client(own, timeout=300) as client,
@@ -111,7 +120,7 @@ def series(rows, jobs):
                 if job == "update":
                     run = updated(synthetic, turn, workers, None)
                 else:
-                    run = measured(duplicates, synthetic.index, workers, None)
+                    run = measured(duplicates_in_small_shards, synthetic.index, workers, None)
                 row(
                     workers, job, *run.cells(), target(run.peak, at_most=peak) if peak else run.peak
                 )
@@ -120,7 +129,7 @@ def series(rows, jobs):
 
 @click.command(help=__doc__)
 @click.option("--rows", default=10_000_000, help="For the capped workers; 0 to leave them out.")
-@click.option("--series-rows", default=4_000_000, help="For 2, 4 and 8 workers; or 0.")
+@click.option("--series-rows", default=2_000_000, help="For 2, 4 and 8 workers; or 0.")
 @click.option("--job", "jobs", multiple=True, type=click.Choice(["duplicates", "update"]))
 def main(rows, series_rows, jobs):
     print(hardware())

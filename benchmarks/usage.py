@@ -4,6 +4,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+#: Dask's watch on itself would add to the CPU time, the more so on a busy machine.
+QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
+
 
 class Usage(NamedTuple):
     #: Seconds.
