@@ -25,7 +25,7 @@ class SearchHandler(ApiHandler):
     route = "search"
     parameters = (
         *("image", "key", "text", "k", "like", "unlike"),
-        *("filter", "max_distance", "group_by", "region", "skip_gone", "preview"),
+        *("filter", "max_distance", "recall", "group_by", "region", "skip_gone", "preview"),
     )
     max_body_bytes = MAX_UPLOAD_BYTES
 
@@ -85,6 +85,7 @@ class SearchHandler(ApiHandler):
             options={
                 "k": self.number("k", 12, 1, MAX_RESULTS),
                 "max_distance": self._decimal("max_distance", 0.25),
+                "recall": self._decimal("recall", 0.95),
                 "group_by": self.single("group_by"),
             },
         )

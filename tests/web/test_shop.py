@@ -120,6 +120,8 @@ def test_a_value_is_only_ever_a_value(shop, text):
         ({"image": "x"}, "Give one of"),
         ({"group_by": "upper(product)"}, "upper(product)"),
         ({"max_distance": "near"}, "must be a number"),
+        ({"recall": "most"}, "such as 0.95"),
+        ({"recall": 0.9}, "--approximate"),
         ({"max_distance": "nan"}, "0 or more"),
         ({"region": "1,2,3"}, "left,top,right,bottom"),
         ({"region": "0,0,inf,nan"}, "left,top,right,bottom"),
