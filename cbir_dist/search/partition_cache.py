@@ -149,8 +149,9 @@ class CacheSession:
         key = "rows", view.snapshot.run
         if (known := self.plan(key)) is None:
             self.keep_plan(key, known := {})
-        for position in positions.difference(known):
-            known[position] = self.rows(view.partitions[position])
+        if new := list(positions.difference(known)):
+            each = view.store.at_once if len(new) > 1 else map
+            known.update(zip(new, each(self.rows, [view.partitions[p] for p in new]), strict=True))
         return {position: known[position] for position in positions}
 
     def table(self, partition: Partition) -> pa.Table:

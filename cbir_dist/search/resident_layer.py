@@ -7,7 +7,6 @@ from functools import lru_cache
 import numpy as np
 
 from cbir_dist.arrays import Array
-from cbir_dist.cluster.threads import thread_pool
 from cbir_dist.metrics import Cosine
 from cbir_dist.metrics.blocks import address_of
 from cbir_dist.search.partition_cache import CacheSession
@@ -15,7 +14,6 @@ from cbir_dist.store import Store
 from cbir_dist.store.layer_files import Directory, read_piece
 from cbir_dist.store.records import Layer
 
-_REQUESTS_AT_ONCE = 16
 #: The share of the cache that one layer's lists may take.
 _MOST_OF_CACHE = 0.5
 
@@ -50,9 +48,8 @@ class ResidentLayer:
         """When its room is used up it starts afresh. Scans under way keep what they have."""
         loaded = self._loaded
         if wanted is not None:
-            if loaded.size + self._cost(self._pieces[wanted[loaded.addresses[wanted] == 0]]) > (
-                self._room
-            ):
+            missing = self._pieces[wanted[loaded.addresses[wanted] == 0]]
+            if loaded.size + self._cost(missing) > self._room:
                 loaded = self._loaded = _Loaded(np.zeros_like(loaded.addresses))
             self._load(loaded, wanted[loaded.addresses[wanted] == 0])
         return loaded.addresses, loaded
@@ -64,7 +61,7 @@ class ResidentLayer:
                 loaded.mapped[name] = self._store.read_if_present(name)
             return read_piece(self._store, name, piece, loaded.mapped.get(name))
 
-        each = map if self._store.is_local else thread_pool(_REQUESTS_AT_ONCE).map
+        each = map if self._store.is_local else self._store.at_once
         for number, data in zip(numbers, each(read, self._pieces[numbers]), strict=True):
             with self._lock:
                 if not loaded.addresses[number]:

@@ -2,12 +2,13 @@
 
 import io
 import os
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -29,12 +30,14 @@ from cbir_dist.locations import PathLike, StorageOptions, join, protocol_of, rea
 from cbir_dist.store.backends import SCRATCH, Backend
 from cbir_dist.store.records import Marker, Stored, StoredArray, decode, encode
 
+T = TypeVar("T")
 MARKER = "cbir-index.json"
 #: What an empty folder may hold without its owner knowing.
 _IGNORED_NAMES = {SCRATCH, ".DS_Store", "Thumbs.db", "lost+found"}
 #: The rows that one of an array's row checksums covers.
 _CHECKED_ROWS = 16
 _MOST_RANGES = 8
+_REQUESTS = ThreadPoolExecutor(16, "cbir-store")
 #: Where each of a run of byte strings ends, and its checksum.
 _ENTRY = np.dtype([("end", ">u8"), ("checksum", ">u8")])
 
@@ -90,6 +93,14 @@ class Store:
     def children(self, folder: str) -> list[str]:
         with self.access("list") as backend:
             return backend.children(folder)
+
+    def at_once(self, request: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
+        """`map` on threads, for requests that wait on the storage. They must not call it in turn."""
+        futures = [_REQUESTS.submit(request, *each) for each in zip(*arguments, strict=True)]
+        try:
+            return [future.result() for future in futures]
+        finally:  # after an error, leave none running
+            wait([future for future in futures if not future.cancel()])
 
     def read_if_present(self, name: str) -> memoryview | None:
         with self.access("read") as backend:

@@ -3,7 +3,6 @@
 import re
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -55,8 +54,7 @@ def vacuum(store: Store, keep_seconds: float, dry_run: bool) -> VacuumReport:
     if files and not dry_run:
         state = replace(latest, oldest=oldest)
         history.commit(store, latest.number, state, "vacuum", to_delete=tuple(sorted(unneeded)))
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(store.delete, (file.name for file in files)))
+        store.at_once(store.delete, (file.name for file in files))
     if not dry_run:
         _erase_snapshots(store, oldest, retained)
     return VacuumReport(len(files), sum(file.size for file in files), oldest)

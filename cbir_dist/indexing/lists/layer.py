@@ -18,7 +18,6 @@ import numpy as np
 
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import gather, submit, tree_reduce
-from cbir_dist.cluster.threads import thread_pool
 from cbir_dist.errors import StorageError
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.lists import calibration
@@ -39,7 +38,6 @@ _TASK_BYTES = 80 << 20
 _MOST_LIST_ROWS = 4096
 #: One in so many of the sample may seed a centroid or a trial query.
 _SEED_EVERY = 4
-_REQUESTS_AT_ONCE = 8
 
 
 class _Batch(NamedTuple):
@@ -88,7 +86,7 @@ def build_layer(
         return gather(client, [finish(written=written, truth=truth, queries=queries)])[0]
     finally:
         with suppress(StorageError):  # without the right to delete, they wait for a vacuum
-            list(thread_pool(_REQUESTS_AT_ONCE).map(store.delete, (f.name for f, _ in scattered)))
+            store.at_once(store.delete, (file.name for file, _ in scattered))
 
 
 def _runs(sizes: Sequence[int], most: int) -> list[range]:
@@ -156,7 +154,7 @@ def _write_lists(
     context: TaskContext, dimensions: int, pieces: tuple[list[str], Array], queries: Floats
 ) -> tuple[_Written, calibration.Truth]:
     store = context.checked_store()
-    data = b"".join(thread_pool(_REQUESTS_AT_ONCE).map(partial(read_piece, store), *pieces))
+    data = b"".join(store.at_once(partial(read_piece, store), *pieces))
     records = np.frombuffer(data, _record_type(dimensions))
     order, blocks, places = records["list"].argsort(kind="stable"), [], []
     for rows in np.split(order, np.flatnonzero(np.diff(records["list"][order])) + 1):
