@@ -1,4 +1,4 @@
-"""Run every race against a peer or a floor. docs/performance.md says what they need."""
+"""Run every race against a peer or a floor. See docs/internals/timings.md."""
 
 import subprocess
 import sys
@@ -24,6 +24,9 @@ def main(rounds):
         ["updates", f"--rounds={rounds}"],
         ["shards", f"--rounds={rounds}"],
         ["serving"],
+        ["audit"],
+        ["first_run"],
+        ["approximate"],
         ["queries"],
         ["queries", "--count=10000000", "--only=fusion", "--only=cdh"],
     ):

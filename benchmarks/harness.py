@@ -32,7 +32,7 @@ def data_folder():
 
 
 def work_folder():
-    """Generated inputs stay here between runs. docs/performance.md gives their size."""
+    """Generated inputs stay here between runs. docs/internals/timings.md gives their size."""
     folder = Path(os.environ.get("CBIR_BENCHMARK_DIR", Path(tempfile.gettempdir(), "cbir-bench")))
     folder.mkdir(parents=True, exist_ok=True)
     return folder

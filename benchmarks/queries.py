@@ -23,19 +23,23 @@ from benchmarks.harness import (
     CORES,
     Sample,
     data_folder,
+    exit_on_misses,
     fresh,
     run,
     seconds,
     side_by_side,
     table,
+    target,
 )
 from benchmarks.inputs import collection
 from benchmarks.peers.tuned_faiss import faiss
 from benchmarks.vectors import Derived
 from cbir_dist.cluster import Cluster
+from cbir_dist.search.partition_cache import PARTITION_CACHE
 from cbir_dist.store import Store, View
 
 K, ROUNDS = 12, 5
+PARTS = ("fusion", "cdh", "identical", "fixed", "dask")
 IMPORTS = "import numpy, numba, pyarrow, PIL.Image"
 
 
@@ -81,15 +85,9 @@ def check_close(hits, their_distances):
     assert np.allclose([hit.distance for hit in hits], np.ravel(their_distances), atol=1e-5)
 
 
-def compare(row, label, threads, target, times):
-    row(
-        label,
-        threads,
-        times["theirs"],
-        times["ours"],
-        times["theirs"].median / times["ours"].median,
-        target,
-    )
+def compare(row, label, threads, wanted, times):
+    ratio = times["theirs"].median / times["ours"].median
+    row(label, threads, times["theirs"], times["ours"], target(ratio, at_least=wanted))
 
 
 def against_faiss(row, derived, count):
@@ -116,8 +114,8 @@ def against_faiss(row, derived, count):
         with threadpool_limits(CORES):
             times = race([batch], 1, rounds=3, **searches)
         features = get_host_cpu_features()
-        target = 2 if features.get("avxvnni") or features.get("avx512vnni") else 1
-        compare(row, f"{name}, 1,000 queries, FAISS flat", CORES, target, times)
+        wanted = 2 if features.get("avxvnni") or features.get("avx512vnni") else 1
+        compare(row, f"{name}, 1,000 queries, FAISS flat", CORES, wanted, times)
     return location
 
 
@@ -167,23 +165,47 @@ def whole_process(location):
     }
     run(*commands["query"])
     times = side_by_side(7, **{name: partial(seconds, run, *c) for name, c in commands.items()})
-    with table(
-        "A query as a whole process, seconds", "imports", "`cbir query`", "ratio", "target"
-    ) as row:
-        row(*times.values(), times["query"].median / times["imports"].median, 2)
+    with table("A query as a whole process, seconds", "imports", "`cbir query`", "ratio") as row:
+        row(*times.values(), target(times["query"].median / times["imports"].median, at_most=2))
+
+
+def fixed_costs(derived, count):
+    """What a call costs besides its scan, and what a second thread gains."""
+    queries = derived.vectors(100, count + 1)
+    with table("Fixed costs, ms", "of", "ms") as row:
+        for rows, partitions, most in ((1000, 1, 0.25), (64_000, 1000, 1.5)):
+            location = derived.write_index(derived.blocks(rows, rows // partitions))
+            index = warm_index(location, 1, queries)
+            times = race(
+                queries,
+                40,
+                paths=lambda q, i=index: i.search(q, K).paths,
+                hits=lambda q, i=index: list(i.search(q, K)),
+            )
+            row(f"{rows:,} vectors in {partitions:,}", target(times["paths"].median, at_most=most))
+            row("the same, as `Hit` objects", times["hits"])
+        location = derived.write_index(derived.blocks(count))
+        view = View.open(Store.at(location))
+        groups = [set(range(start, start + K)) for start in range(0, len(view.partitions) - K, K)]
+        loads = [seconds(PARTITION_CACHE.session().rows_at, view, group) for group in groups]
+        row("a partition's first hit, of 12 at once", Sample(loads).map(lambda s: 1e3 * s / K))
+        one, two = (warm_index(location, threads, queries) for threads in (1, CORES))
+        for name, times in race(queries, 20, one=one.search, two=two.search).items():
+            row(f"{count:,} vectors on {name} of the threads", times)
 
 
 def through_dask(derived, count=64_000):
     """One thread scans in both cases, so the difference is the round trip."""
     queries = derived.vectors(100, count + 1)
-    headings = "partitions", "in process", "through Dask", "cost", "target"
+    headings = "partitions", "in process", "through Dask", "cost"
     with Cluster(workers=1).connect() as client, table("Dask's cost, ms", *headings) as row:
         for partitions in (16, 1000):
             location = derived.write_index(derived.blocks(count, count // partitions))
             local = cbir_dist.open_index(location, workers=1)
             remote = cbir_dist.open_index(location, client=client)
             times = race(queries, 40, local=local.search, remote=remote.search)
-            row(partitions, *times.values(), times["remote"].median - times["local"].median, 10)
+            cost = times["remote"].median - times["local"].median
+            row(partitions, *times.values(), target(cost, at_most=10))
 
 
 def while_indexing(derived, count):
@@ -223,12 +245,12 @@ def while_indexing(derived, count):
 
 @click.command(help=__doc__)
 @click.option("--count", default=1_000_000)
-@click.option("--only", multiple=True, type=click.Choice(["fusion", "cdh", "identical", "dask"]))
+@click.option("--only", multiple=True, type=click.Choice(PARTS))
 def main(count, only):
     if "OPENBLAS_CORETYPE" in os.environ:
         sys.exit("Unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE: they slow the peers' BLAS.")
-    parts, fusion = only or ("fusion", "cdh", "identical", "dask"), Derived("fusion")
-    with table("Queries, ms", "search", "threads", "theirs", "ours", "ratio", "target") as row:
+    parts, fusion = only or PARTS, Derived("fusion")
+    with table("Queries, ms", "search", "threads", "theirs", "ours", "ratio") as row:
         if "cdh" in parts:
             against_faiss(row, Derived("cdh"), count)
         if "identical" in parts:
@@ -239,10 +261,13 @@ def main(count, only):
             against_lancedb(row, fusion, count, location)
     if "fusion" in parts:
         whole_process(location)
+    if "fixed" in parts:
+        fixed_costs(fusion, count)
     if "dask" in parts:
         through_dask(fusion)
         while_indexing(fusion, count)
     fresh("derived")
+    exit_on_misses()
 
 
 if __name__ == "__main__":

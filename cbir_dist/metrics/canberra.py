@@ -1,6 +1,6 @@
 """The modified Canberra distance of AlyanNezhadi et al. (2020), Eq. 12.
 
-Its lower bound uses a logarithmic 8-bit quantisation. docs/search.md proves the bound.
+Its lower bound uses a logarithmic 8-bit quantisation. See docs/internals/search.md.
 """
 
 from dataclasses import dataclass

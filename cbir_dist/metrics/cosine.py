@@ -1,4 +1,4 @@
-"""The cosine distance, with a lower bound from 4-bit scalar quantisation. See docs/search.md."""
+"""The cosine distance, with a lower bound from 4-bit codes. See docs/internals/search.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

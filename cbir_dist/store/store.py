@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -37,7 +37,6 @@ _IGNORED_NAMES = {SCRATCH, ".DS_Store", "Thumbs.db", "lost+found"}
 #: The rows that one of an array's row checksums covers.
 _CHECKED_ROWS = 16
 _MOST_RANGES = 8
-_REQUESTS = ThreadPoolExecutor(16, "cbir-store")
 #: Where each of a run of byte strings ends, and its checksum.
 _ENTRY = np.dtype([("end", ">u8"), ("checksum", ">u8")])
 
@@ -50,6 +49,12 @@ def parquet_bytes(table: pa.Table) -> memoryview:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", use_dictionary=False)
     return memoryview(sink.getvalue())
+
+
+@cache
+def _request_pool(_process: int) -> ThreadPoolExecutor:
+    """One for each process id, as a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(16, "cbir-store")
 
 
 def _row_checksums(array: Array) -> bytes:
@@ -95,8 +100,9 @@ class Store:
             return backend.children(folder)
 
     def at_once(self, request: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
-        """`map` on threads, for requests that wait on the storage. They must not call it in turn."""
-        futures = [_REQUESTS.submit(request, *each) for each in zip(*arguments, strict=True)]
+        """`map` on threads, for requests that wait on the storage. They must not call it again."""
+        pool = _request_pool(os.getpid())
+        futures = [pool.submit(request, *each) for each in zip(*arguments, strict=True)]
         try:
             return [future.result() for future in futures]
         finally:  # after an error, leave none running
