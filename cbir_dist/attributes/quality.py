@@ -43,7 +43,7 @@ _FAINT, _BLOCK = 64, 8
 def quality(pixels: Pixels) -> Floats:
     """A float32 for each of `MEASURES`."""
     # Not a kernel, which would compile the code of these four a second time.
-    image = pixels.reshape(-1), *pixels.shape[:2]  # images are 1-D arrays from here on
+    image = pixels.reshape(-1), pixels.shape[0], pixels.shape[1]  # 1-D arrays from here on
     darkest, brightest, contrast = _extremes(*image)
     if contrast < _FAINT:
         contrast = _contrast_of_blocks(*image)
