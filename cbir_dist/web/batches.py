@@ -1,4 +1,4 @@
-"""Dynamic batching: requests that would wait for a thread anyway are computed together."""
+"""Dynamic batching: requests that come while one is computed are then computed together."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -16,8 +16,8 @@ class Batches:
 
     def __init__(self, pool: Executor, most: int = 64) -> None:
         self._pool, self._most, self._lock = pool, most, threading.Lock()
-        #: For each function, the batch in the pool's queue that still takes items.
-        self._open: dict[_Function, _Batch] = {}
+        #: The items that wait, for each function that has a call queued or running.
+        self._waiting: dict[_Function, _Batch] = {}
 
     def submit(
         self, function: Callable[[list[Item]], Sequence[Result]], item: Item
@@ -26,17 +26,15 @@ class Batches:
         future: Future[Result] = Future()
         future.set_running_or_notify_cancel()  # one request cannot cancel the others' call
         with self._lock:
-            batch = self._open.get(function)
-            if batch is None or len(batch) == self._most:
-                batch = self._open[function] = []
-                self._pool.submit(self._run, function, batch)
-            batch.append((item, future))
+            if function not in self._waiting:
+                self._pool.submit(self._run, function)
+            self._waiting.setdefault(function, []).append((item, future))
         return future
 
-    def _run(self, function: _Function, batch: _Batch) -> None:
+    def _run(self, function: _Function) -> None:
         with self._lock:
-            if self._open.get(function) is batch:
-                del self._open[function]
+            batch = self._waiting[function][: self._most]
+            del self._waiting[function][: self._most]
         try:
             results = list(zip(batch, function([item for item, _ in batch]), strict=True))
         except Exception as error:
@@ -45,3 +43,8 @@ class Batches:
         else:
             for (_, future), result in results:
                 future.set_result(result)
+        with self._lock:
+            if self._waiting[function]:  # at the back of the queue, so that others get a turn
+                self._pool.submit(self._run, function)
+            else:
+                del self._waiting[function]

@@ -1,7 +1,7 @@
 """Searches that wait for a thread share a scan, and each still gets its own answer."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -25,6 +25,7 @@ def test_waiting_items_share_a_call_and_a_failure_stays_in_its_batch():
         other = batches.submit(sorted, "other")
         assert not futures[0].cancel()
         free.set()
+        wait(futures)
     assert calls == [[8], [1, 2, 4], [0, 5]]
     assert [future.result() for future in (*futures[:3], other)] == [1, 0.5, 0.25, "other"]
     assert all(isinstance(future.exception(), ZeroDivisionError) for future in futures[3:])
