@@ -1,13 +1,15 @@
 """Approximate search beside our exact scan, FAISS and LanceDB, on the same vectors and threads.
 
 The queries are real vectors that took no part in the collection. Our times are those of the whole
-`Index.search` call, paths included. Each peer gets its fastest setting that reaches the recall.
+`Index.search` call, paths included. Each peer gets its fastest setting that reaches the recall:
+FAISS both the one that was asked of us, and the higher one that we got.
 """
 
 import json
 import os
 import resource
 import sys
+import time
 from functools import partial
 
 import click
@@ -121,17 +123,16 @@ def peers(location, count):
         with threadpool_limits(threads):
             times = race(asked, min(len(asked), 200), ours=mine, theirs=theirs)
         ratio = times["theirs"].median / times["ours"].median
-        cell = target(ratio, at_least=wanted) if wanted else ratio
-        row(name, recall, threads, times["theirs"], times["ours"], cell)
+        row(name, recall, threads, times["theirs"], times["ours"], target(ratio, at_least=wanted))
 
     singles, by_faiss = queries[:, None], partial(their_faiss.distances, k=K)
     headings = "against", "its recall", "threads", "theirs", "ours", "ratio"
     with table(f"Queries on {count:,}, ms; our recall is {number(ours)}", *headings) as row:
         compare("our exact scan", 1, 15, 1, singles[:10], lambda q: one.search(q, K).paths)
-        for wanted, is_target in ((RECALL, True), (ours, False)):
-            setting, recall = tune(their_faiss, queries, K, recall_of, wanted, (5, 10, 20, 40, 80))
-            compare(f"FAISS {setting}", recall, 1 * is_target, 1, singles, by_faiss)
-            compare("the same, 1,000 queries", recall, 2 * is_target, CORES, [queries], by_faiss)
+        for wanted in (ours, RECALL):
+            setting, recall = tune(their_faiss, queries, K, recall_of, wanted, (5, 10, 20, 40))
+            compare(f"FAISS {setting}", recall, 1, 1, singles, by_faiss)
+            compare("the same, 1,000 queries", recall, 2, CORES, [queries], by_faiss)
         some = recall_against(distances(two, queries[:100]))
         setting, recall = tune(lance, queries[:100], K, some, RECALL, (20, 60))
         compare(
@@ -164,9 +165,9 @@ def from_s3(location, dimensions):
 def neighbours(location):
     index = cbir_dist.open_index(location)
     lengths = index.neighbours(K, recall=RECALL).map_partitions(len)
-    with table("`neighbours(recall=0.95)`", "images", "s") as row:
-        took = seconds(lengths.compute, num_workers=CORES)
-        row(len(index), target(took, at_most=60 * len(index) / 1e6))
+    with table("`neighbours(recall=0.95)`", "images", "s", "CPU s") as row:
+        cpu, took = time.process_time(), seconds(lengths.compute, num_workers=CORES)
+        row(len(index), target(took, at_most=60 * len(index) / 1e6), time.process_time() - cpu)
 
 
 PARTS = ("recall", "peers", "process", "s3", "neighbours")

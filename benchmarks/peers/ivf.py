@@ -14,7 +14,7 @@ import pyarrow as pa
 from benchmarks.harness import seconds, work_folder
 from benchmarks.peers.tuned_faiss import faiss
 
-_PROBES = (2, 3, 4, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96, 128, 192, 256)
+_PROBES = (4, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64)
 
 
 def built_once(name, build):
