@@ -18,10 +18,11 @@ from xxhash import xxh3_64_intdigest
 
 from cbir_dist.arrays import Array, Mask
 from cbir_dist.attributes.quality import MEASURES
+from cbir_dist.cluster import Runner
 from cbir_dist.errors import SnapshotExpiredError
 from cbir_dist.indexing.changes import keyed_sources
 from cbir_dist.search.sql import Filter, filter_for
-from cbir_dist.search.subset import Runner, rows_of
+from cbir_dist.search.subset import rows_of
 from cbir_dist.sources.metadata import metadata_table
 from cbir_dist.store import Partition, View, history
 from cbir_dist.store.segments import hash_words

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from cbir_dist.api.image_table import ImageTable, page_facts
 from cbir_dist.arrays import Array
-from cbir_dist.cluster import Cluster
+from cbir_dist.cluster import Cluster, Runner
 from cbir_dist.errors import UsageError
 from cbir_dist.search.group_column import GroupColumn
-from cbir_dist.search.subset import Runner, rows_of
+from cbir_dist.search.subset import rows_of
 from cbir_dist.store import View
 from cbir_dist.store.user_columns import metadata_types
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from cbir_dist.api.image_table import ImageTable, page_facts
-from cbir_dist.cluster import Cluster
+from cbir_dist.cluster import Cluster, Runner
 from cbir_dist.locations import PathLike
 from cbir_dist.search.group_column import GroupColumn
-from cbir_dist.search.subset import Runner, subset
+from cbir_dist.search.subset import subset
 from cbir_dist.store import View
 from cbir_dist.store.user_columns import metadata_types
 

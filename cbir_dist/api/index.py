@@ -19,7 +19,7 @@ from cbir_dist.api.inputs import Embedder, as_list
 from cbir_dist.api.results import Hit, Query, Results
 from cbir_dist.api.text_queries import as_texts, embed_texts, text_descriptor, with_texts
 from cbir_dist.arrays import Floats
-from cbir_dist.cluster import Cluster
+from cbir_dist.cluster import Cluster, Runner
 from cbir_dist.cluster.connect import connect_to_scheduler
 from cbir_dist.descriptors.continuity import with_length
 from cbir_dist.errors import UsageError
@@ -30,7 +30,7 @@ from cbir_dist.search.group_by import best_of_groups
 from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.search.hits import Hits
 from cbir_dist.search.search_request import checked_recall
-from cbir_dist.search.subset import Runner, subset
+from cbir_dist.search.subset import subset
 from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.store import Store, View
 from cbir_dist.store.view import cached_view

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbir_dist.arrays import Array, Floats
-from cbir_dist.cluster import Cluster, map_tasks
+from cbir_dist.cluster import Runner
 from cbir_dist.export.data_set import DataSet, new_data_set
 from cbir_dist.locations import PathLike
 from cbir_dist.metrics import Metric
@@ -46,16 +45,7 @@ def export(
     }
     with new_data_set(folder, view.store.storage_options) as target:
         write = partial(_write, target, types, about, view.metric, features)
-        parts = list(enumerate(view.partitions))
-        if client is None:
-            pool = ThreadPoolExecutor(threads)
-            try:
-                list(pool.map(write, parts))
-            finally:
-                pool.shutdown(cancel_futures=True)
-        else:
-            with Cluster(client).connect():
-                map_tasks(client, write, parts)
+        Runner(client, threads).map(write, list(enumerate(view.partitions)))
 
 
 def _write(

@@ -1,11 +1,6 @@
 """Reading some of a snapshot's rows: those that pass a filter, or those with given ids."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,33 +8,12 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from cbir_dist.arrays import Array
-from cbir_dist.cluster import Cluster, map_tasks
-from cbir_dist.cluster.threads import thread_pool
+from cbir_dist.cluster import Runner
 from cbir_dist.errors import UsageError
 from cbir_dist.search.partition_cache import PARTITION_CACHE
 from cbir_dist.search.row_filter import RowFilter
 from cbir_dist.store import Partition, Segment, View
 from cbir_dist.store.view import IMAGES
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-T = TypeVar("T")
-Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class Runner:
-    """Runs tasks on a client's workers, or else on threads of this process."""
-
-    client: Client | None
-    threads: int = 1
-
-    def map(self, task: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
-        if self.client is None:
-            return list(thread_pool(self.threads).map(task, items))
-        with Cluster(self.client).connect():
-            return map_tasks(self.client, task, items)
 
 
 def subset(runner: Runner, view: View, where: str | None) -> View:

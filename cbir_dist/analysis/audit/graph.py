@@ -1,9 +1,7 @@
 """The audit's passes over the partitions: draw a sample, average the classes, judge each image."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +10,13 @@ from cbir_dist.analysis.audit.faults import pixel_faults, size_faults
 from cbir_dist.analysis.audit.outliers import Reference, points_of, space_of
 from cbir_dist.analysis.audit.wrong_labels import Classes, add_to_sums, numbered
 from cbir_dist.arrays import Array, Floats
-from cbir_dist.cluster import Cluster, gather, submit
+from cbir_dist.cluster import Cluster, Runner
 from cbir_dist.metrics import Metric
 from cbir_dist.search.group_column import GroupColumn
-from cbir_dist.search.subset import Runner, rows_of
+from cbir_dist.search.subset import rows_of
 from cbir_dist.store import Partition, View
 from cbir_dist.store.segments import hash_words
 
-T = TypeVar("T")
 ISSUES = ("blurry", "dark", "overexposed", "blank", "tiny", "odd-shape", "outlier", "mislabelled")
 #: The sample is the images with the least content hashes, so it does not depend on partitions.
 _SAMPLE = 8192
@@ -56,7 +53,7 @@ def find_issues(runner: Runner, view: View, label: GroupColumn | None) -> pa.Tab
         shares = list(zip(view.partitions, numbers, strict=True))
         classes = _classes(runner, view.metric, centre, len(names), shares)
     norms = _Norms(view.metric, reference, reference.limit(), sizes, classes)
-    found = np.concatenate(_map_sharing(runner, _judge, norms, shares))
+    found = np.concatenate(runner.map(_judge, shares, norms=norms))
 
     rows = rows_of(runner, view, found["id"])
     suggested = pa.array(found["suggested"], mask=found["suggested"] < 0)
@@ -124,18 +121,18 @@ def _sums(metric: Metric, centre: Floats, count: int, shares: list[Share]) -> Ar
     return sums
 
 
-def _judge(share: Share, shared: _Norms) -> Array:
+def _judge(share: Share, norms: _Norms) -> Array:
     """A `_FOUND` row for each issue of each image."""
     partition, classes = share
     contents, sizes = _contents_and_sizes(partition)
-    vectors = _live_points(shared.metric, partition)
-    points = vectors if shared.reference.metric else _live_points(None, partition)
-    scores = {"outlier": shared.reference.scores(points, contents, shared.outlier_limit)}
+    vectors = _live_points(norms.metric, partition)
+    points = vectors if norms.reference.metric else _live_points(None, partition)
+    scores = {"outlier": norms.reference.scores(points, contents, norms.outlier_limit)}
     if not partition.source.has_vectors:
         scores |= pixel_faults(partition.quality()[partition.live])
-        scores |= size_faults(sizes, shared.sizes)
-    if shared.classes is not None and classes is not None:
-        scores["mislabelled"], others = shared.classes.scores(vectors, classes)
+        scores |= size_faults(sizes, norms.sizes)
+    if norms.classes is not None and classes is not None:
+        scores["mislabelled"], others = norms.classes.scores(vectors, classes)
     ids, parts = partition.first_id + np.flatnonzero(partition.live), []
     for issue, score in scores.items():
         rows = np.flatnonzero(score > 0)
@@ -155,18 +152,3 @@ def _contents_and_sizes(partition: Partition) -> tuple[Array, Array]:
 
 def _live_points(metric: Metric | None, partition: Partition) -> Floats:
     return points_of(partition, np.flatnonzero(partition.live), metric)
-
-
-def _map_sharing(
-    runner: Runner, task: Callable[..., T], shared: Any, items: Sequence[Any]
-) -> list[T]:
-    """Like `Runner.map`, with a large argument that goes to the cluster once, not in each task."""
-    if runner.client is None:
-        return runner.map(partial(task, shared=shared), items)
-    with Cluster(runner.client).connect() as client:
-        future = submit(client, _as_it_is, shared)
-        return gather(client, [submit(client, task, item, shared=future) for item in items])
-
-
-def _as_it_is(value: T) -> T:
-    return value
