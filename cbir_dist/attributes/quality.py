@@ -38,6 +38,8 @@ _CLIPPED, _NEARLY_CLIPPED = 254, 240
 _BOUNDARY = 128
 #: An image with less contrast than this may be only noise, which means of blocks average out.
 _FAINT, _BLOCK = 64, 8
+#: If the sampled rows are darker than this, a lamp or a line of text may lie between them.
+_DIM = 128
 
 
 def quality(pixels: Pixels) -> Floats:
@@ -45,6 +47,8 @@ def quality(pixels: Pixels) -> Floats:
     # Not a kernel, which would compile the code of these four a second time.
     image = pixels.reshape(-1), pixels.shape[0], pixels.shape[1]  # 1-D arrays from here on
     darkest, brightest, contrast = _extremes(*image)
+    if brightest < _DIM:
+        brightest = float(pixels.max())
     if contrast < _FAINT:
         contrast = _contrast_of_blocks(*image)
     levels = contrast / 255, darkest / 255, brightest / 255

@@ -61,6 +61,13 @@ def test_a_page_with_one_line_is_not_blank():
     assert faults_of(page) == set()
 
 
+def test_a_dark_screen_with_one_line_is_not_dark_wherever_the_line_is():
+    for top in range(10, 50, 5):
+        screen = Image.new("L", (1280, 800), 12)
+        ImageDraw.Draw(screen).text((10, top), "user@host:~$ ls -l /home/user", 230, font_size=16)
+        assert faults_of(screen) == set()
+
+
 def test_the_measures_of_a_known_picture():
     pixels = np.full((120, 200, 3), 255, np.uint8)
     pixels[:, :100] = 51
