@@ -4,8 +4,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 import cbir_dist
 from cbir_dist.cluster import Cluster
+from cbir_dist.indexing.lists.upkeep import LEAST_ROWS
 from tests.support import picture, write_collection
 
 if __name__ == "__main__":
@@ -19,3 +23,8 @@ if __name__ == "__main__":
             index = cbir_dist.open_index(location, client=client)
             index.query([picture(0), picture(1)], 3)
         index.duplicates()
+
+        vectors, location = np.random.default_rng(0).random((LEAST_ROWS, 4)), Path(folder, "lists")
+        options = {"vector_column": "v", "approximate": True, "client": client, "progress": False}
+        cbir_dist.build(pd.DataFrame({"v": list(vectors)}), location, **options)
+        cbir_dist.open_index(location, client=client).search(vectors[0], recall=0.9)

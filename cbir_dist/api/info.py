@@ -66,14 +66,13 @@ def _descriptor(view: View) -> dict[str, Any]:
 def _lists(view: View) -> dict[str, Any]:
     """What was measured is the mean over the layers, weighted by their rows."""
     layers = [layer for layer in view.layers if layer]
-    unlisted = sum(view.partitions[position].segment.live_images for position in view.layers[None])
     measured = [[astuple(each) for each in layer.measured] for layer in layers]
     means = np.average(measured, 0, [layer.rows for layer in layers]).round(6) if layers else ()
     return {
         "layers": len(layers),
         "lists": sum(layer.lists for layer in layers),
-        "images": view.images - unlisted,
-        "unlisted": unlisted,
+        "images": view.images - view.unlisted,
+        "unlisted": view.unlisted,
         "measured": [asdict(Measurement(*map(float, row))) for row in means],
     }
 

@@ -73,6 +73,11 @@ class Descriptor(ABC):
         return 0.0
 
     @property
+    def may_be_cosine(self) -> bool:
+        """False if `fit` is sure to choose another metric, which rules out approximate search."""
+        return True
+
+    @property
     def reads_text(self) -> bool:
         return type(self).embed_text is not Descriptor.embed_text
 

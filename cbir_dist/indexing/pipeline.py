@@ -19,7 +19,7 @@ from cbir_dist.indexing.diff import diff
 from cbir_dist.indexing.extract import extract_all
 from cbir_dist.indexing.fit import fit_where_due
 from cbir_dist.indexing.list_sources import ListingLostError, ShardsFoundError, list_sources
-from cbir_dist.indexing.lists.upkeep import update_layers
+from cbir_dist.indexing.lists.upkeep import check_can_have_lists, update_layers
 from cbir_dist.indexing.read_shards import read_shards
 from cbir_dist.indexing.recorded_sources import sources_to_record
 from cbir_dist.indexing.report import Report, all_failures, report
@@ -36,6 +36,7 @@ _LISTING_TRIES = 3
 
 
 def update(client: Client, store: Store, start: StartState, request: Request) -> Report:
+    check_can_have_lists(start, request)
     listings, files = list_sources(client, store, start, request)
     context = open_for_writing(store, start, request)
     start, listings, files, read = read_shards(client, context, start, listings, files, request)

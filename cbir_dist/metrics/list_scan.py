@@ -87,11 +87,10 @@ def scan_lists(
         query, progress, wanted = _scan(*asked, addresses, query, progress, best.for_kernel())
         if not wanted:
             return
-        numbers = queue[-wanted:][::-1]
-        if addresses[numbers[0]]:
-            best.grow(lists.sizes[numbers[0]])
+        if wanted < 0:
+            best.grow(-wanted)
         else:
-            addresses, _held = lists.in_memory(numbers)
+            addresses, _held = lists.in_memory(queue[-wanted:][::-1])
 
 
 def scan(
@@ -111,8 +110,9 @@ def scan(
 ) -> tuple[int, int, int]:
     """The list that seems nearest gives a first cutoff. The others in reach follow, nearest first.
 
-    It stops at a list that is not in memory or might not fit in `best`. It then returns the query
-    and progress to go on from, and how many lists it wants: their numbers end `queue`, backwards.
+    It may stop early, and return the query and progress to go on from, and what it wants. That is
+    a count of lists to load, whose numbers end `queue`, backwards; or minus a count of rows that
+    `best` must make room for. The caller cannot tell which from `addresses`, as threads share them.
     """
     block, tile_bytes = table[0], table[0, CODE_BYTES]
     centroids = array_at(block[VECTORS], np.float32, (len(sizes), queries.shape[1]))
@@ -122,11 +122,11 @@ def scan(
         number, key, size, taken, always = first, int64(_FIRST_SCANNED), int64(0), 0, 0.0
         while True:
             if key > progress and (number != first or not taken):
-                if not (
-                    addresses[number] and has_room(best, range(query, query + 1), sizes[number])
-                ):
+                if not addresses[number]:
                     reach = max(always, _reach(cutoffs, reaches, best[1][query]))
                     return query, progress, _note_wanted(number, reach, queue, size)
+                if not has_room(best, range(query, query + 1), sizes[number]):
+                    return query, progress, -sizes[number]
                 if size:
                     _fetch_start(addresses[gap_and_number(-queue[0])[1]], tile_bytes)
                 code_query(probes, int64(1), vector, int64(centroids[number].ctypes.data))

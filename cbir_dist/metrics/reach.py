@@ -22,6 +22,8 @@ _BINS, _LEAST_IN_BIN = 8, 60
 #: A strict reach allows the trials only this share of the misses that the recall does.
 _STRICT_SHARE = 0.1
 _SAMPLING_ERROR = 0.004
+#: Cutoffs at which the line may bend, up to more than any cosine distance.
+_KNOTS = 2.0 ** np.arange(-40, 2.5, 0.5)
 
 
 class Reach(NamedTuple):
@@ -53,10 +55,32 @@ class Trials(NamedTuple):
         needed = [np.quantile(margins[trials], 1 - misses, method="higher") for trials in bins]
         reaches = np.maximum.accumulate(np.maximum(cutoffs + needed, 0))
         distinct = np.diff(cutoffs, append=np.inf) > 0
-        # Past the last trials the margin stays the same, up to more than any cosine distance.
-        line = (np.append(values[distinct], values[-1] + 4) for values in (cutoffs, reaches))
-        return Reach(*(values.astype(np.float32) for values in line))
+        return _line_through(cutoffs[distinct], reaches[distinct])
 
     def recall(self, reach: Reach) -> float:
         """The least that a search finds. It may find more, as its cutoff starts higher."""
         return float(np.mean(self.gaps <= reach.of(self.cutoffs)[:, None]))
+
+
+def _line_through(cutoffs: Array, reaches: Array) -> Reach:
+    """Join the bins, and extend them to the cutoffs that no trial came near.
+
+    A list spans a fixed angle, so seen from afar its margin is in proportion to the sine of the
+    angle to it. A straight line would fall short: for a query beside a tight cluster, say.
+    """
+    margins, after = reaches - cutoffs, cutoffs.searchsorted(_KNOTS)
+    before, model = np.maximum(after - 1, 0), np.minimum(after, len(cutoffs) - 1)
+    is_between = (cutoffs[model] > 4 * cutoffs[before]) & (2 * cutoffs[before] < _KNOTS)
+    chosen = is_between | (after == len(cutoffs))
+    scaled = margins[model] * _sine(_KNOTS) / _sine(cutoffs[model])
+    added = _KNOTS + np.maximum(scaled, np.interp(_KNOTS, cutoffs, margins))
+    points = np.append(cutoffs, _KNOTS[chosen]).astype(np.float32)
+    points, firsts = np.unique(points, return_index=True)
+    values = np.maximum.accumulate(np.append(reaches, added[chosen])[firsts])
+    return Reach(points, values.astype(np.float32))
+
+
+def _sine(distances: Array) -> Array:
+    """Of the angle that has this cosine distance; 1 beyond a right angle."""
+    distances = np.clip(distances, _KNOTS[0], 1)
+    return np.asarray(np.sqrt(distances * (2 - distances)))

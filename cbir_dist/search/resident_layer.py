@@ -48,9 +48,10 @@ class ResidentLayer:
         """When its room is used up it starts afresh. Scans under way keep what they have."""
         loaded = self._loaded
         if wanted is not None:
-            missing = self._pieces[wanted[loaded.addresses[wanted] == 0]]
-            if loaded.size + self._cost(missing) > self._room:
-                loaded = self._loaded = _Loaded(np.zeros_like(loaded.addresses))
+            with self._lock:
+                missing = self._pieces[wanted[(loaded := self._loaded).addresses[wanted] == 0]]
+                if loaded.size + self._cost(missing) > self._room:
+                    loaded = self._loaded = _Loaded(np.zeros_like(loaded.addresses))
             self._load(loaded, wanted[loaded.addresses[wanted] == 0])
         return loaded.addresses, loaded
 

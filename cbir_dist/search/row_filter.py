@@ -71,7 +71,10 @@ class RowFilter:
             outside = _outside(*self.left_out, partition, session)
             return outside if allowed is None else allowed & outside
         if self.under is None and self.where is None:
-            return partition.live if segment.deleted_images else None
+            if not segment.deleted_images:
+                return None
+            # Plans keep their masks, so the cache must count them.
+            return session.cached((segment.folder, segment.deleted), lambda: partition.live, len)
 
         def choose() -> Mask:
             return self._choose(session.table(partition), partition)

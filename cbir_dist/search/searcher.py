@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 #: Bounds on one call's queries, and on the hits that it can bring back.
 _QUERIES_AT_ONCE, _HITS_AT_ONCE = 1024, 1 << 20
+#: With more images than this in no list, as after a source is removed, a cluster does the scanning.
+_MOST_UNLISTED = 50_000
 
 
 class Searcher:
@@ -57,9 +59,7 @@ class Searcher:
             spare = max(sum(len(ids.get(path, ())) for path in paths) for paths in excluded)
         k = min(request.k + spare, self.view.images)
         step = max(min(_QUERIES_AT_ONCE, _HITS_AT_ONCE // k), 1)
-        # A few lists cost less than a round trip. A filter needs all rows, which the workers have.
-        is_light = request.is_approximate and request.row_filter.allows_all
-        run = self._here if is_light or self._broadcast is None else self._broadcast
+        run = self._here if self._broadcast is None or self._is_light(request) else self._broadcast
         if k == request.k and not spare and len(request.queries) <= step:
             return run(request)
         batches = []
@@ -71,6 +71,11 @@ class Searcher:
                 hits = hits.set_column(position, "query", pc.add(hits["query"], start))
             batches.append(_without(hits, excluded, request.k) if spare else hits)
         return pa.concat_tables(batches)
+
+    def _is_light(self, request: SearchRequest) -> bool:
+        """A few lists cost less than a round trip. A filter needs the rows that workers have."""
+        is_probed = request.is_approximate and self.view.unlisted <= _MOST_UNLISTED
+        return is_probed and request.row_filter.allows_all
 
     def rows(self, ids: Sequence[int]) -> pa.Table:
         """The stored rows of images, in the order given."""

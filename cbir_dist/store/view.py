@@ -217,6 +217,11 @@ class View:
         segments = [partition.segment for partition in self.partitions]
         return members_of(self.snapshot.layers, segments, self.record.name)
 
+    @cached_property
+    def unlisted(self) -> int:
+        """How many images no layer holds."""
+        return sum(self.partitions[position].segment.live_images for position in self.layers[None])
+
     @property
     def is_approximate(self) -> bool:
         """Whether this descriptor can be searched with a recall."""

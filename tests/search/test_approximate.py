@@ -11,16 +11,18 @@ import pytest
 
 import cbir_dist
 from cbir_dist.errors import DamagedIndexError, SnapshotExpiredError, UsageError
-from cbir_dist.indexing.lists import layer
+from cbir_dist.indexing.lists import layer, upkeep
 from cbir_dist.indexing.lists.upkeep import LEAST_ROWS, plan_layers
-from cbir_dist.metrics import Cosine
-from cbir_dist.search import nearest
+from cbir_dist.metrics import Cosine, list_scan
+from cbir_dist.metrics.top_k import TopKBuffer
+from cbir_dist.search import nearest, searcher
 from cbir_dist.search.partition_cache import PartitionCache
+from cbir_dist.search.resident_layer import ResidentLayer
 from cbir_dist.store import Segment, Store
 from cbir_dist.store.records import Layer, Stored, Vectors
 from tests.indexing.support import head
 
-ROWS, COLUMNS, TOPICS = 40_000, 22, 60
+ROWS, COLUMNS, TOPICS = 24_000, 22, 60
 
 
 def collection(rows, seed, topics=TOPICS):
@@ -65,7 +67,7 @@ def built(_cluster, tmp_path_factory):
     for part, rows in enumerate(np.split(np.arange(ROWS), 8)):
         save(root / f"vectors/{part}.parquet", VECTORS[rows], TOPIC[rows], rows[0])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layer, "_TASK_BYTES", 10_000 * COLUMNS * 4)
+        patch.setattr(layer, "_TASK_BYTES", 6000 * COLUMNS * 4)
         index_of(_cluster, root / "vectors", root / "index")
     return root
 
@@ -119,6 +121,47 @@ def test_filters_keep_the_recall(index, where):
     assert set(index.search(queries, where=where, recall=0.5).paths) <= passing
 
 
+@pytest.mark.parametrize("kind", ["near-identical", "few dimensions"])
+def test_queries_at_a_distance_that_no_trial_had_keep_the_recall(kind, tmp_path, client):
+    random = np.random.default_rng(0)
+    if kind == "near-identical":  # frames of a fixed camera, and queries with something new in them
+        vectors = VECTORS[0] + 2e-5 * random.standard_normal((LEAST_ROWS, COLUMNS))
+        queries, where = VECTORS[0] + 0.02 * random.standard_normal((100, COLUMNS)), None
+    else:  # the filter leaves out all that is near the queries
+        vectors = Cosine().canonical(random.standard_normal((LEAST_ROWS, 3)))
+        queries, where = vectors[vectors[:, 0] > 0.7][:100], "topic = 0"
+    save(tmp_path / "vectors/a.parquet", vectors, (vectors[:, 0] > 0.3).astype(int))
+    index = index_of(client, tmp_path / "vectors", tmp_path / "index")
+    assert recall_of(index, queries, where=where) >= 0.95
+
+
+def test_a_list_that_another_thread_has_just_loaded_grows_no_buffer(index, monkeypatch):
+    monkeypatch.setattr(nearest, "PARTITION_CACHE", cache := PartitionCache(1 << 30))
+    [built], kernel, raced = head(index.location).layers, list_scan._scan, []
+    resident = ResidentLayer.of(Store.at(index.location), built, cache.session())
+
+    def overtaken(*arguments):
+        *_, wanted = result = kernel(*arguments)
+        if wanted > 0:
+            raced.append(resident.in_memory(arguments[3][-wanted:]))
+        return result
+
+    monkeypatch.setattr(list_scan, "_scan", overtaken)
+    monkeypatch.setattr(TopKBuffer, "grow", lambda *_: pytest.fail("Each time would double it."))
+    assert len(index.search(QUERIES["of other topics"][0], recall=0.95)) == 12 and raced
+
+
+def test_a_cluster_scans_what_is_in_no_list(tmp_path, client, monkeypatch):
+    save(tmp_path / "vectors/a.parquet", VECTORS[:200])
+    index_of(client, tmp_path / "vectors", tmp_path / "index")
+    monkeypatch.setattr(nearest, "PARTITION_CACHE", here := PartitionCache(1 << 30))
+    remote = cbir_dist.open_index(tmp_path / "index", client=client)
+    for most, is_scanned_here in ((199, False), (200, True)):
+        monkeypatch.setattr(searcher, "_MOST_UNLISTED", most)
+        assert len(remote.search(VECTORS[0], recall=0.9)) == 12
+        assert bool(here.size) == is_scanned_here
+
+
 def test_a_narrow_filter_and_a_recall_near_one_are_exact(index):
     queries = QUERIES["of other topics"]
     assert recall_of(index, queries, 0.3, where="number % 150 = 0") == 1
@@ -162,7 +205,8 @@ def test_groups_and_neighbours(index):
         assert len(pairs & set(zip(frame["query"], frame.path, strict=True))) >= 0.9 * len(pairs)
 
 
-def test_updates_are_incremental_and_keep_the_recall(copy, update):
+def test_updates_are_incremental_and_keep_the_recall(copy, update, monkeypatch):
+    monkeypatch.setattr(upkeep, "_RATIO", 2)  # or the second layer would take in the first
     location, (unlike, _) = copy / "index", collection(9400, 5, topics=3)
     update(location)  # the copies are other files
     before = head(location).layers
@@ -212,10 +256,11 @@ def test_what_must_leave_the_index_leaves_its_lists(way, tmp_path, client, updat
     assert recall_of(cbir_dist.open_index(location), VECTORS[-50:], 0.8) >= 0.8
 
 
-def test_copies_fill_several_lists(tmp_path, client):
+def test_copies_fill_several_lists(tmp_path, client, capfd):
     vectors = np.vstack([VECTORS[:1].repeat(9000, axis=0), VECTORS[1:200]])
     save(tmp_path / "vectors/a.parquet", vectors)
-    index = index_of(client, tmp_path / "vectors", tmp_path / "index")
+    index = index_of(client, tmp_path / "vectors", tmp_path / "index", progress=True)
+    assert "Building lists: 100%" in capfd.readouterr().err
     assert [hit.distance for hit in index.search(vectors[0], recall=0.9)] == [0] * 12
     assert len(index.search(vectors[0], 20_000, max_distance=0, recall=0.9)) == 9000
     assert recall_of(index, VECTORS[300:500], 0.9, k=1) >= 0.9
@@ -256,8 +301,9 @@ def test_a_first_query_on_s3_reads_no_segment_s_vectors(built, index, bucket, pr
 def test_the_command_line(photos, tmp_path, cbir):
     """So few images need no lists."""
     index, image = tmp_path / "index", photos / "red/000.jpg"
-    refused = cbir("index", photos, "--to", index, "--descriptor", "cdh", "--approximate")
-    assert refused.status and "cosine" in refused.err
+    for name in ("cdh", "hcs-1"):
+        refused = cbir("index", photos, "--to", index, "--descriptor", name, "--approximate")
+        assert refused.status and "cosine" in refused.err and not index.exists()
     assert not cbir("index", photos, "--to", index, "--descriptor", "fusion").status
     assert "--approximate" in cbir("query", index, image, "--recall", 0.9).err
     assert not cbir("update", index, "--approximate").status

@@ -98,6 +98,10 @@ class Cdh(Descriptor):
     def working_pixels(self) -> int:
         return self.area
 
+    @property
+    def may_be_cosine(self) -> bool:
+        return False
+
     def parts(self, assets: Assets) -> dict[str, int]:
         names = ("colour", "texture", "edge texture", "orientation")
         return dict(zip(names, self.widths, strict=True))

@@ -81,6 +81,10 @@ class Hcs(Descriptor):
     def working_pixels(self) -> int:
         return _TEXTURE_SIZE**2
 
+    @property
+    def may_be_cosine(self) -> bool:
+        return bool(self.dimensions)
+
     def parts(self, assets: Assets) -> dict[str, int]:
         return {"colour": self.layers, "glcm": 4}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 #: n rows get 4√n lists, which makes finding a query's lists cost about as much as scanning them.
 _PER_ROOT, _LEAST_ROWS = 4, 128
 _SAMPLED_PER_CENTROID, _LEAST_SAMPLED = 32, 8192
-_STEPS, _PIVOT_STEPS = 8, 4
+STEPS, _PIVOT_STEPS = 8, 4
 #: A centroid is a candidate for the vectors of so many of its nearest pivots.
 _PIVOTS_EACH = 8
 _PRODUCTS_AT_ONCE = 1 << 20
@@ -94,9 +94,11 @@ def sample_size(rows: int) -> int:
 
 def fit_centroids(
     client: Client, shares: Sequence[Future[Floats]], seeds: Future[Floats], rows: int
-) -> Future[Centroids]:
-    """`seeds` are random vectors of the layer, in random order."""
-    return lloyd(client, shares, submit(client, _first, _count_for(rows), seeds=seeds), _STEPS)
+) -> Iterator[Future[Centroids]]:
+    """The centroids after each step. `seeds` are random vectors of the layer, in random order."""
+    centroids = submit(client, _first, _count_for(rows), seeds=seeds)
+    for _ in range(STEPS):
+        yield (centroids := lloyd(client, shares, centroids, 1))
 
 
 def _count_for(rows: int) -> int:

@@ -6,22 +6,24 @@ and a worker that dies loses none.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from itertools import pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import gather, submit, tree_reduce
+from cbir_dist.cluster.progress import Progress
 from cbir_dist.errors import StorageError
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.lists import calibration
-from cbir_dist.indexing.lists.centroids import Centroids, fit_centroids, sample_size
+from cbir_dist.indexing.lists.centroids import STEPS, Centroids, fit_centroids, sample_size
 from cbir_dist.metrics import Cosine
 from cbir_dist.metrics.list_scan import list_block, list_bytes
 from cbir_dist.store import Segment, Store
@@ -30,7 +32,7 @@ from cbir_dist.store.layer_files import LISTS, Directory, read_piece, write_piec
 from cbir_dist.store.records import DescriptorRecord, Layer, Stored
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
 #: A task handles about so many bytes of vectors, and needs four times as much memory.
 _TASK_BYTES = 80 << 20
@@ -54,39 +56,64 @@ class _Written(NamedTuple):
 
 
 def build_layer(
-    client: Client, context: TaskContext, record: DescriptorRecord, segments: Sequence[Segment]
+    client: Client,
+    context: TaskContext,
+    record: DescriptorRecord,
+    segments: Sequence[Segment],
+    shown: bool,
 ) -> Layer:
     """The lists of the segments' live rows. The segments are its members, in this order."""
-    store, dimensions = context.store, record.model.dimensions
-    sizes, task_rows = [s.live_images for s in segments], max(_TASK_BYTES // (4 * dimensions), 1)
-    batches = [
-        _Batch(record.name, {n: segments[n] for n in run}) for run in _runs(sizes, task_rows)
-    ]
+    runs = _runs([segment.live_images for segment in segments], _task_rows(record))
+    batches = [_Batch(record.name, {n: segments[n] for n in run}) for run in runs]
+    # Each batch is sampled and scattered, and gives about one file of lists.
+    with Progress("Building lists", 3 * len(batches) + STEPS, "steps", shown) as progress:
+        caller = copy_context()  # which tells a notebook what cell is printing
+
+        def counted(future: Future[Any]) -> Future[Any]:
+            future.add_done_callback(lambda _: caller.run(progress.advance, 1))
+            return future
+
+        return _build(client, context, record, batches, counted)
+
+
+def _build(
+    client: Client,
+    context: TaskContext,
+    record: DescriptorRecord,
+    batches: Sequence[_Batch],
+    counted: Callable[[Future[Any]], Future[Any]],
+) -> Layer:
+    store, sizes = context.store, [s.live_images for b in batches for s in b.segments.values()]
     rate = sample_size(rows := sum(sizes)) / rows
 
-    samples = [submit(client, _sample, store, rate, batch) for batch in batches]
+    samples = [counted(submit(client, _sample, store, rate, batch)) for batch in batches]
     some = client.map(_some, samples, pure=False)
     seeds = submit(client, _shuffled, parts=some)
     groups = _runs([1] * len(samples), max(int(0.25 / rate), 1))  # a quarter of a task's rows each
     shares = client.map(np.concatenate, [[samples[n] for n in g] for g in groups], pure=False)
-    centroids = fit_centroids(client, shares, seeds, rows)
+    centroids = list(map(counted, fit_centroids(client, shares, seeds, rows)))[-1]
     queries = submit(client, calibration.trial_queries, sample=seeds)
     del samples, some, seeds, shares  # so that workers drop each as soon as it has been used
 
     scatter = partial(submit, client, _scatter, context, len(batches))
-    scattered = gather(client, [scatter(batch, centroids=centroids) for batch in batches])
+    scattered = gather(client, [counted(scatter(b, centroids=centroids)) for b in batches])
     try:
-        write = partial(submit, client, _write_lists, context, dimensions)
-        outcomes = [write(pieces, queries=queries) for pieces in _by_file(scattered, task_rows)]
+        write = partial(submit, client, _write_lists, context, record.model.dimensions)
+        files = _by_file(scattered, _task_rows(record))
+        outcomes = [counted(write(pieces, queries=queries)) for pieces in files]
         written = [client.submit(itemgetter(0), outcome, pure=False) for outcome in outcomes]
         truths = [client.submit(itemgetter(1), outcome, pure=False) for outcome in outcomes]
         truth = tree_reduce(client, calibration.merge_truths, truths)
         del outcomes, truths
-        finish = partial(submit, client, _finish, context, record.name, len(segments))
+        finish = partial(submit, client, _finish, context, record.name, len(sizes))
         return gather(client, [finish(written=written, truth=truth, queries=queries)])[0]
     finally:
         with suppress(StorageError):  # without the right to delete, they wait for a vacuum
             store.at_once(store.delete, (file.name for file, _ in scattered))
+
+
+def _task_rows(record: DescriptorRecord) -> int:
+    return max(_TASK_BYTES // (4 * record.model.dimensions), 1)
 
 
 def _runs(sizes: Sequence[int], most: int) -> list[range]:

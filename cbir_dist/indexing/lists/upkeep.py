@@ -32,6 +32,12 @@ _RATIO = 4
 _TOLERATED_DELETIONS = 0.3
 
 
+def check_can_have_lists(start: StartState, request: Request) -> None:
+    """Before any image is read. A descriptor that cannot tell yet is refused after its fit."""
+    if request.approximate and not any(spec.descriptor.may_be_cosine for spec in start.specs):
+        raise _needs_cosine(start.specs[0].descriptor.name)
+
+
 def update_layers(
     client: Client,
     context: TaskContext,
@@ -46,14 +52,13 @@ def update_layers(
     if not (head and head.approximate if request.approximate is None else request.approximate):
         return segments, None
     if request.approximate and not _searchable(descriptors):
-        raise UsageError(
-            "--approximate needs a descriptor with the cosine distance, which "
-            f"{descriptors[0].name} lacks; drop it, or add hybrid or fusion."
-        )
+        raise _needs_cosine(descriptors[0].name)
     before = {source.id: set(source.exclude) for source in head.sources} if head else {}
     excludes_more = any(set(s.exclude) - before.get(s.id, set(s.exclude)) for s in sources)
     layers = head.layers if head else ()
-    return with_layers(client, context, layers, segments, descriptors, purge=excludes_more)
+    return with_layers(
+        client, context, layers, segments, descriptors, excludes_more, request.progress
+    )
 
 
 def is_layer_due(snapshot: Snapshot) -> bool:
@@ -102,19 +107,27 @@ def with_layers(
     segments: Sequence[Segment],
     descriptors: Sequence[DescriptorRecord],
     purge: bool = False,
+    progress: bool = False,
 ) -> tuple[list[Segment], tuple[Layer, ...]]:
     """The segments, each marked with its layer, and the next snapshot's layers."""
     segments, result = list(segments), []
     for record in _searchable(descriptors):
         kept, due = plan_layers(layers, segments, record.name, purge)
         if due:
-            kept.append(build_layer(client, context, record, [segments[p] for p in due]))
+            kept.append(build_layer(client, context, record, [segments[p] for p in due], progress))
         for number, position in enumerate(due):
             vectors = dict(segments[position].vectors)
             vectors[record.name] = replace(vectors[record.name], member=(kept[-1].id, number))
             segments[position] = replace(segments[position], vectors=vectors)
         result += kept
     return segments, tuple(result)
+
+
+def _needs_cosine(name: str) -> UsageError:
+    return UsageError(
+        f"--approximate needs a descriptor with the cosine distance, which {name} lacks; "
+        "leave it out, or give --add-descriptor hybrid as well."
+    )
 
 
 def _searchable(descriptors: Sequence[DescriptorRecord]) -> list[DescriptorRecord]:
