@@ -156,12 +156,17 @@ def code_query(probes: Probes, query: int, vector: Floats, centre: int) -> None:
     header[2], header[3] = np.sqrt(error) * (1 + _MARGIN), _ZERO * total
 
 
+@inline
+def _code_query(probes: Probes, query: int, vector: Floats, centre: int) -> None:
+    code_query(probes, query, vector, centre)
+
+
 @dataclass(frozen=True)
 class Cosine(Metric):
     """``1 - cos``, as half the squared difference of unit vectors, so that a copy is at 0."""
 
     name: ClassVar[str] = "cosine"
-    _kernels = kernels(distance, shortlist, code_query)
+    _kernels = kernels(distance, shortlist, _code_query)
 
     def canonical(self, vectors: Floats) -> Floats:
         """Unit vectors. A zero vector stays zero, and is at 0.5 from every other."""

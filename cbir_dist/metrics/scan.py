@@ -78,7 +78,10 @@ def kernels(
     shortlist: Callable[..., int],
     code_query: Callable[..., None] = _needs_no_code,
 ) -> Kernels:
-    """A metric's kernels, from its compiled functions.
+    """A metric's kernels, from its `inline` functions.
+
+    None of them may be a `kernel`. Numba keys its cache by the pickle of a closure, and a kernel's
+    differs in each process, which would therefore compile the scan again.
 
     ``distance(a, b, parameters, cutoff)`` is the float32 distance of two vectors. If that is above
     `cutoff`, any value above it will do.
