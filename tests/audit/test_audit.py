@@ -107,21 +107,38 @@ def test_a_released_index_is_audited_as_far_as_it_can_be(tmp_path):
         cbir_dist.open_index(tmp_path).audit(where="sharpness > 0")
 
 
+def vector_index(location, client, vectors, **columns):
+    frame = pd.DataFrame({"path": [f"/{n}.jpg" for n in range(len(vectors))], **columns})
+    frame["vector"] = list(vectors.astype(np.float32))
+    cbir_dist.build(frame, location, vector_column="vector", client=client, progress=False)
+    return cbir_dist.open_index(location)
+
+
 def test_ready_made_vectors_have_outliers_and_wrong_labels(tmp_path, client):
     random, labels = np.random.default_rng(0), np.arange(400) % 4
     vectors = np.eye(32)[labels] + 0.1 * random.standard_normal((400, 32))
     vectors[7], labels[9] = np.eye(32)[20], 3
-    frame = pd.DataFrame({"path": [f"/{n}.jpg" for n in range(400)], "label": labels})
-    frame["vector"] = list(vectors.astype(np.float32))
-    options = {"vector_column": "vector", "client": client, "progress": False}
-    cbir_dist.build(frame, tmp_path / "index", **options)
-    found = cbir_dist.open_index(tmp_path / "index").audit("label")
+    found = vector_index(tmp_path / "index", client, vectors, label=labels).audit("label")
     assert (found.unmeasured, listed(found, "outlier")[0]) == (0, ("7", "outlier"))
     first = next(row for row in found if row["issue"] == "mislabelled")
     assert (first["path"], first["suggested"]) == ("/9.jpg", "1")
     assert len(found) < 6
     with pytest.raises(UsageError, match="--thumbnails needs pixels"):
         cbir_dist.update(tmp_path / "index", thumbnails=True, client=client)
+
+
+def test_labels_are_judged_alike_whatever_the_sizes_of_the_classes(tmp_path, client, caplog):
+    random, kinds = np.random.default_rng(0), np.repeat([0, 1, 2], [570, 30, 600])
+    vectors = (np.eye(32)[:3] + 3 * np.eye(32)[[5, 5, 6]])[kinds]
+    vectors += 0.15 * random.standard_normal(vectors.shape)
+    labels = np.array(["sound", "scratched", None])[kinds]
+    labels[3], split = "scratched", random.choice(["train", "test"], len(kinds))
+    index = vector_index(tmp_path / "index", client, vectors, label=labels, split=split)
+    for where in ("label IS NOT NULL", None):
+        assert listed(index.audit("label", where=where), "mislabelled") == [("3", "mislabelled")]
+    assert "do not tell" not in caplog.text
+    index.audit("split")
+    assert "do not tell 'test', 'train' from the other classes" in caplog.text
 
 
 def test_stopping_early_changes_no_outlier():

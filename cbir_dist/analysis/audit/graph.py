@@ -8,7 +8,12 @@ import pyarrow as pa
 
 from cbir_dist.analysis.audit.faults import pixel_faults, size_faults
 from cbir_dist.analysis.audit.outliers import Reference, points_of, space_of
-from cbir_dist.analysis.audit.wrong_labels import Classes, add_to_sums, numbered
+from cbir_dist.analysis.audit.wrong_labels import (
+    Classes,
+    add_to_sums,
+    numbered,
+    warn_of_mixed_classes,
+)
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import Cluster, Runner
 from cbir_dist.metrics import Metric
@@ -24,7 +29,10 @@ _SAMPLE = 8192
 _WORTH_PROCESSES = 50_000
 #: Each task that adds up classes returns a row for every class.
 _SUMMING_TASKS = 16
-_FOUND = np.dtype([("id", "i8"), ("issue", "i1"), ("score", "f4"), ("suggested", "i4")])
+#: Only a wrong label has the classes `given` and `suggested`. Other issues have -1.
+_FOUND = np.dtype(
+    [("id", "i8"), ("issue", "i1"), ("score", "f4"), ("given", "i4"), ("suggested", "i4")]
+)
 #: A partition, and the class of each of its live images if labels are checked.
 Share = tuple[Partition, Array | None]
 
@@ -46,14 +54,17 @@ def find_issues(runner: Runner, view: View, label: GroupColumn | None) -> pa.Tab
     if runner.client is None and view.images >= _WORTH_PROCESSES:
         with Cluster(workers=runner.threads).connect() as client:
             return find_issues(Runner(client), view, label)
-    reference, sizes, centre = _sample(runner, view)
+    reference, sizes = _sample(runner, view)
     names, classes, shares = list[str](), None, list[Share]((p, None) for p in view.partitions)
     if label is not None:
         names, numbers = numbered(runner.map(partial(_labels, label), view.partitions), label.name)
         shares = list(zip(view.partitions, numbers, strict=True))
-        classes = _classes(runner, view.metric, centre, len(names), shares)
+        members = np.bincount(np.concatenate(numbers) + 1)[1:]
+        classes = _classes(runner, view, members, shares)
     norms = _Norms(view.metric, reference, reference.limit(), sizes, classes)
     found = np.concatenate(runner.map(_judge, shares, norms=norms))
+    if label is not None:
+        warn_of_mixed_classes(names, members, found["given"][found["given"] >= 0])
 
     rows = rows_of(runner, view, found["id"])
     suggested = pa.array(found["suggested"], mask=found["suggested"] < 0)
@@ -68,31 +79,27 @@ def find_issues(runner: Runner, view: View, label: GroupColumn | None) -> pa.Tab
     return table.set_column(1, "issue", pa.array(ISSUES).take(table["issue"]))
 
 
-def _sample(runner: Runner, view: View) -> tuple[Reference, Array, Floats]:
-    """The sample, its widths and heights, and the mean of its search vectors."""
+def _sample(runner: Runner, view: View) -> tuple[Reference, Array]:
+    """The sample, and its widths and heights."""
     hashes = np.concatenate(runner.map(_least_contents, view.partitions))
     greatest = np.unique(hashes)[:_SAMPLE][-1]
     space = space_of(view)
-    parts = runner.map(partial(_sampled, view.metric, space, greatest), view.partitions)
-    contents, sizes, vectors, points = map(np.concatenate, zip(*parts, strict=True))
+    parts = runner.map(partial(_sampled, space, greatest), view.partitions)
+    contents, sizes, points = map(np.concatenate, zip(*parts, strict=True))
     contents, firsts = np.unique(contents, return_index=True)
-    return Reference(space, points[firsts], contents), sizes[firsts], vectors[firsts].mean(axis=0)
+    return Reference(space, points[firsts], contents), sizes[firsts]
 
 
 def _least_contents(partition: Partition) -> Array:
     return np.unique(_contents_and_sizes(partition)[0])[:_SAMPLE]
 
 
-def _sampled(
-    metric: Metric, space: Metric | None, greatest: np.uint64, partition: Partition
-) -> tuple[Array, ...]:
+def _sampled(space: Metric | None, greatest: np.uint64, partition: Partition) -> tuple[Array, ...]:
     contents, sizes = _contents_and_sizes(partition)
     distinct, firsts = np.unique(contents, return_index=True)
     rows = firsts[distinct <= greatest]
     stored = np.flatnonzero(partition.live)[rows]
-    vectors = points_of(partition, stored, metric)
-    points = vectors if space else points_of(partition, stored, None)
-    return contents[rows], sizes[rows], vectors, points
+    return contents[rows], sizes[rows], points_of(partition, stored, space)
 
 
 def _labels(label: GroupColumn, partition: Partition) -> pa.DictionaryArray:
@@ -105,19 +112,18 @@ def _labels(label: GroupColumn, partition: Partition) -> pa.DictionaryArray:
     return pa.array(names, pa.binary()).take(folders.indices).dictionary_encode()
 
 
-def _classes(
-    runner: Runner, metric: Metric, centre: Floats, count: int, shares: list[Share]
-) -> Classes:
+def _classes(runner: Runner, view: View, members: Array, shares: list[Share]) -> Classes:
     groups = [shares[i::_SUMMING_TASKS] for i in range(min(_SUMMING_TASKS, len(shares)))]
-    sums = runner.map(partial(_sums, metric, centre, count), groups)
-    return Classes(centre, np.asarray(sum(sums), np.float32))
+    shape = len(members), view.record.model.dimensions
+    sums = runner.map(partial(_sums, view.metric, shape), groups)
+    return Classes.of(np.asarray(sum(sums)), members)
 
 
-def _sums(metric: Metric, centre: Floats, count: int, shares: list[Share]) -> Array:
-    sums = np.zeros((count, len(centre)))
+def _sums(metric: Metric, shape: tuple[int, int], shares: list[Share]) -> Array:
+    sums = np.zeros(shape)
     for partition, classes in shares:
         assert classes is not None
-        add_to_sums(sums, _live_points(metric, partition), classes, centre)
+        add_to_sums(sums, _live_points(metric, partition), classes)
     return sums
 
 
@@ -138,7 +144,9 @@ def _judge(share: Share, norms: _Norms) -> Array:
         rows = np.flatnonzero(score > 0)
         parts.append(found := np.empty(len(rows), _FOUND))
         found["id"], found["issue"], found["score"] = ids[rows], ISSUES.index(issue), score[rows]
-        found["suggested"] = others[rows] if issue == "mislabelled" else -1
+        found["given"] = found["suggested"] = -1
+        if issue == "mislabelled" and classes is not None:
+            found["given"], found["suggested"] = classes[rows], others[rows]
     return np.concatenate(parts)
 
 

@@ -23,7 +23,7 @@ _FOR_FEATURES, _FOR_VECTORS, _PROBES = (25, 75), (75, 90), 1024
 #: A projection that is fitted to fewer images evens out their distances, outliers' included.
 _FEW = 3000
 _ROUNDING = 1e-4
-_STEP, _ROWS_AT_ONCE = 512, 4096
+_STEP, _DISTANCES_AT_ONCE = 256, 1 << 19
 
 
 def space_of(view: View) -> Metric | None:
@@ -52,36 +52,44 @@ class Reference:
         """The isolation beyond which an image is an outlier."""
         if len(self.points) < _LEAST_IMAGES:
             return np.inf
-        usual = self.isolations(self.points[:_PROBES], self.contents[:_PROBES], -np.inf)
+        usual = self.isolations(self.points[:_PROBES], self.contents[:_PROBES])
         lower, upper = np.percentile(usual, _FOR_VECTORS if self.metric else _FOR_FEATURES)
         # Where all are about equally far apart, a little farther means nothing.
         return float(upper + max(2 * (upper - lower), 0.1 * upper, _ROUNDING))
 
     def scores(self, points: Floats, contents: Array, limit: float) -> Array:
         """Above 0 for an outlier, and at most 1."""
-        isolations = self.isolations(points, contents, limit)
-        scores, beyond = np.zeros(len(points)), isolations > limit
-        scores[beyond] = 1 - limit / isolations[beyond]
+        if limit == np.inf:
+            return np.zeros(len(points))
+        scores, rows = np.zeros(len(points)), self._with_few_near(points, limit)
+        isolations = self.isolations(points[rows], contents[rows])
+        scores[rows] = 1 - limit / np.maximum(isolations, limit)
         return scores
 
-    def isolations(self, points: Floats, contents: Array, limit: float) -> Array:
-        """Exact beyond `limit`. Within it, any value that is."""
-        nearest = np.full((len(points), _NEIGHBOURS), np.inf, np.float32)
-        for first in range(0, len(points), _ROWS_AT_ONCE):
-            rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(points)))
+    def isolations(self, points: Floats, contents: Array) -> Array:
+        result, step = np.empty(len(points), np.float32), _DISTANCES_AT_ONCE // len(self.points)
+        for rows in (slice(first, first + step) for first in range(0, len(points), step)):
+            distances = self._distances(points[rows], self.points)
+            distances[contents[rows, None] == self.contents] = np.inf
+            result[rows] = np.partition(distances, _NEIGHBOURS - 1)[:, _NEIGHBOURS - 1]
+        return result
+
+    def _with_few_near(self, points: Floats, limit: float) -> Array:
+        """The rows that may be outliers. Counting near images costs far less than ranking them."""
+        wanted = np.full(len(points), _NEIGHBOURS + 1)  # one may be the image itself
+        for first in range(0, len(points), step := _DISTANCES_AT_ONCE // _STEP):
+            rows = np.arange(first, min(first + step, len(points)))
             for start in range(0, len(self.points), _STEP):
-                if not len(rows := rows[nearest[rows, -1] > limit]):
+                is_near = self._distances(points[rows], self.points[start : start + _STEP]) <= limit
+                wanted[rows] -= is_near.sum(axis=1, dtype=np.int16)
+                if not len(rows := rows[wanted[rows] > 0]):
                     break
-                part = slice(start, start + _STEP)
-                distances = self._distances(points[rows], self.points[part])
-                distances[contents[rows, None] == self.contents[part]] = np.inf
-                both = np.hstack([nearest[rows], distances])
-                nearest[rows] = np.partition(both, _NEIGHBOURS - 1)[:, :_NEIGHBOURS]
-        return nearest[:, -1]
+        return np.flatnonzero(wanted > 0)
 
     def _distances(self, points: Floats, others: Floats) -> Floats:
         if isinstance(self.metric, Cosine):  # BLAS is several times as fast, and exact enough
-            return np.asarray(1 - points @ others.T)
+            cosines: Floats = points @ others.T
+            return np.subtract(1, cosines, out=cosines)
         if self.metric is not None:
             return self.metric.distances(points, others)
         mean, spread = self._standard

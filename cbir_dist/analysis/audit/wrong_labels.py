@@ -1,9 +1,11 @@
 """Images that are far more like another class than like their own.
 
-Likeness is the cosine between an image and a class's mean, both measured from the collection's
-mean. An image is left out of its own class's mean, or a small class would vouch for it.
+Likeness is the cosine between an image and a class's mean, both measured from the mean of the
+classes' means. The mean of all images would lie inside a class that holds most of them. An image
+is left out of its own class's mean, or a small class would vouch for it.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.analysis.evaluation.labels import class_names, is_label
+from cbir_dist.analysis.evaluation.labels import class_names, is_label, some
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.errors import UsageError
 
@@ -22,6 +24,8 @@ MAX_CLASSES = 30_000
 _LEAST_MEMBERS = 3
 #: A label is wrong if another class is more than this many times as like the image.
 _TIMES = 2
+#: A class is reported if its suspects are at least so many, and this share of it.
+_MANY_SUSPECTS, _SUSPECT_SHARE = 10, 0.25
 _COSINES_AT_ONCE = 1 << 22
 
 
@@ -48,18 +52,37 @@ def numbered(labels: Sequence[pa.DictionaryArray], column: str) -> tuple[list[st
     ]
 
 
-def add_to_sums(sums: Array, vectors: Floats, classes: Array, centre: Floats) -> None:
-    """Add each labelled image's direction from the centre to its class's row."""
+def add_to_sums(sums: Array, vectors: Floats, classes: Array) -> None:
+    """Add each labelled image's vector to its class's row."""
     rows = np.argsort(classes, kind="stable")[np.count_nonzero(classes < 0) :]
     present, starts = np.unique(classes[rows], return_index=True)
-    sums[present] += np.add.reduceat(_unit(vectors[rows] - centre), starts, dtype=np.float64)
+    sums[present] += np.add.reduceat(vectors[rows], starts, dtype=np.float64)
+
+
+def warn_of_mixed_classes(names: Sequence[str], sizes: Array, suspects: Array) -> None:
+    """`suspects` has the class of each image whose label seems wrong."""
+    counts = np.bincount(suspects, minlength=len(names))
+    mixed = np.flatnonzero(counts >= np.maximum(_SUSPECT_SHARE * sizes, _MANY_SUSPECTS))
+    if len(mixed):
+        logging.getLogger("cbir_dist").warning(
+            "Looks alone do not tell %s from the other classes, so many right labels may be "
+            "listed. Leave out a label that means 'unknown' with --where, or try a descriptor "
+            "that sees the difference.",
+            some([repr(names[number]) for number in mixed.tolist()]),
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Classes:
     centre: Floats
-    #: From `add_to_sums`.
+    #: For each class, the sum of its images' differences from the centre.
     sums: Floats
+
+    @classmethod
+    def of(cls, sums: Array, sizes: Array) -> "Classes":
+        """`sums` are from `add_to_sums`."""
+        centre = (sums / sizes[:, None]).mean(axis=0)
+        return cls(centre.astype(np.float32), (sums - sizes[:, None] * centre).astype(np.float32))
 
     @cached_property
     def _means(self) -> Floats:
@@ -68,8 +91,8 @@ class Classes:
     def scores(self, vectors: Floats, classes: Array) -> tuple[Array, Array]:
         """Each image's score, which is above 0 for a wrong label, and the best other class."""
         scores, others = np.zeros(len(vectors)), np.full(len(vectors), -1)
-        directions = _unit(vectors - self.centre)
-        own = np.einsum("ij,ij->i", directions, _unit(self.sums[classes] - directions))
+        directions = _unit(differences := vectors - self.centre)
+        own = np.einsum("ij,ij->i", directions, _unit(self.sums[classes] - differences))
         due = np.flatnonzero((classes >= 0) & (_TIMES * own < 1))  # no cosine is above 1
         step = _COSINES_AT_ONCE // len(self.sums)
         for rows in (due[start : start + step] for start in range(0, len(due), step)):
