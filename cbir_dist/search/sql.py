@@ -25,6 +25,8 @@ Node: TypeAlias = dict[str, Any]
 #: The name of the table, as in `image.size`.
 _TABLE = "image"
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\$\$.*?\$\$""", re.DOTALL)
+#: The ways to use a column without its name: the whole row, a pattern, or a position.
+_UNNAMED = re.compile(rf"\b{_TABLE}\b|columns|\*|#")
 _ORDERED = re.compile("LESS|GREATER|BETWEEN")
 
 
@@ -84,6 +86,11 @@ class Filter:
 
     def __init__(self, where: str, types: dict[str, str]) -> None:
         self.text, self._types = where, types
+        text = where.casefold().replace('""', '"')
+        #: The metadata that it may use. Parsing that takes as long as all else.
+        self._used = {
+            n: t for n, t in types.items() if n.casefold() in text or _UNNAMED.search(text)
+        }
         #: By the name of the column that stands for each in `_condition`.
         self._operands: dict[str, _TextOperand] = {}
         with self._cursor() as cursor:
@@ -120,7 +127,7 @@ class Filter:
 
         if "sha256" not in self.text.lower():  # turning the hashes into text is the slow part
             rows = rows.drop_columns("sha256")
-        table = to_user_columns(rows, self._types)
+        table = to_user_columns(rows, self._used)
         with self._cursor() as cursor:
             relation = self._with_operands(cursor, table)
             passing = pa.table(relation.filter(duckdb.SQLExpression(self._condition)).select("id"))

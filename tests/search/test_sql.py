@@ -161,3 +161,16 @@ def test_zoned_times_do_not_depend_on_the_machine():
     code = f"import runpy; runpy.run_path({__file__!r})['check_zoned_times']()"
     machine = {"TZ": "Asia/Tokyo", "LC_ALL": "th_TH.UTF-8"}  # Thailand counts years differently
     subprocess.run([sys.executable, "-c", code], env=os.environ | machine, check=True)
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "COLUMNS('^co') = 'red'",
+        "image::VARCHAR LIKE '%red%'",
+        "COLOUR.upper() = 'RED'",
+        '"a""b" = 2',
+    ],
+)
+def test_a_column_is_read_however_the_filter_refers_to_it(where):
+    assert passing(where, {"colour": ["blue", "red"], 'a"b': [1, 2]}) == [1]
