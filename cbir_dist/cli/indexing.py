@@ -128,9 +128,10 @@ _run_options = together(
 @storage_option
 @_run_options
 def index(sources: tuple[str, ...], to: str, as_json: bool, **options: Any) -> None:
-    """Index folders, catalogues or shards of images, or ready-made vectors.
+    """Index images, or ready-made vectors.
 
-    If the index exists, the sources are added to its own and it is updated.
+    A SOURCE is a folder, a catalogue or shards, on a disk or at a URL. If the index exists, the
+    sources are added to its own and it is updated.
     """
     print_report(cbir_dist.build(sources, to, **options), as_json)
 

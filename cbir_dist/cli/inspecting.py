@@ -88,8 +88,18 @@ def _print_summary(summary: dict[str, Any]) -> None:
         f"{source['location']} ({source['images']:,} images)" for source in summary["sources"]
     ]
     summary = summary | {"descriptors": ", ".join(d["descriptor"] for d in summary["descriptors"])}
+    lists = _about_lists(summary.pop("approximate"))
     lines = [(name, value) for name, value in summary.items() if name != "sources" and value != {}]
-    for name, value in lines + [("source", source) for source in sources]:
+    for name, value in lines + lists + [("source", source) for source in sources]:
         if isinstance(value, dict):
             value = ", ".join(f"{key}={item}" for key, item in value.items())
         click.echo(f"{name.replace('_', ' '):18} {cell(value)}")
+
+
+def _about_lists(lists: dict[str, Any] | None) -> list[tuple[str, Any]]:
+    if lists is None:
+        return [("approximate", "off")]
+    counts = "{images:,} images in {lists:,} lists, and {unlisted:,} scanned exactly"
+    trial = "trials found {found:.3f}, and read {share_read:.2%} of the vectors"
+    trials = [(f"recall {row['recall']}", trial.format_map(row)) for row in lists["measured"]]
+    return [("approximate", counts.format_map(lists)), *trials]

@@ -68,10 +68,12 @@ def query(
     output: Output,
     **options: Any,
 ) -> None:
-    """Find the indexed images that look most like each IMAGE, or that match some words."""
+    """Find the images that look like each IMAGE, or match words."""
     has_images = images or listed or by_key
     if not has_images and (not text or options["region"]):
-        raise click.UsageError("Give an IMAGE, a list of them with --from, or words with --text.")
+        raise click.UsageError(
+            "Give an IMAGE after the INDEX, a list of them with --from, or words with --text."
+        )
     given: Any = [*images, *(_listed_images(listed, options["storage_options"]) if listed else ())]
     using = options["using"]
     with open_index(index, options) as opened:

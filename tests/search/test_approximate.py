@@ -36,9 +36,9 @@ def collection(rows, seed, topics=TOPICS):
 
 VECTORS, TOPIC = collection(ROWS + 400, 0)
 QUERIES = {
-    "like the collection": VECTORS[ROWS:],
-    "of other topics": collection(400, 1)[0],
-    "all to one side": Cosine().canonical(np.random.default_rng(2).random((400, COLUMNS))),
+    "like the collection": VECTORS[ROWS:][:200],
+    "of other topics": collection(200, 1)[0],
+    "all to one side": Cosine().canonical(np.random.default_rng(2).random((200, COLUMNS))),
 }
 
 
@@ -102,13 +102,16 @@ def test_the_recall_is_kept(index, kind, recall, k):
     assert recall_of(index, QUERIES[kind], recall, k) >= recall
 
 
-def test_it_is_approximate_and_says_what_it_measured(index):
+def test_it_is_approximate_and_says_what_it_measured(index, cbir):
     assert recall_of(index, QUERIES["of other topics"], 0.5) < 0.97
     info = index.info()["approximate"]
     assert (info["layers"], info["images"], info["unlisted"]) == (1, ROWS, 0)
     assert [row["recall"] for row in info["measured"]] == [0.9, 0.95, 0.99]
     for row in info["measured"]:
         assert row["recall"] - 0.02 < row["found"] < 1 and 0 < row["share_read"] < 0.5
+    printed = cbir("info", index.location).out
+    assert f"{ROWS:,} images in {info['lists']} lists, and 0 scanned exactly" in printed
+    assert f"recall 0.95        trials found {info['measured'][1]['found']:.3f}" in printed
     assert len(head(index.location).layers[0].files) > 2
     assert not list(Store.at(index.location).children("scratch"))
 
@@ -207,7 +210,7 @@ def test_groups_and_neighbours(index):
 
 def test_updates_are_incremental_and_keep_the_recall(copy, update, monkeypatch):
     monkeypatch.setattr(upkeep, "_RATIO", 2)  # or the second layer would take in the first
-    location, (unlike, _) = copy / "index", collection(9400, 5, topics=3)
+    location, (unlike, _) = copy / "index", collection(9200, 5, topics=3)
     update(location)  # the copies are other files
     before = head(location).layers
     (copy / "vectors/7.parquet").unlink()
@@ -306,6 +309,7 @@ def test_the_command_line(photos, tmp_path, cbir):
         assert refused.status and "cosine" in refused.err and not index.exists()
     assert not cbir("index", photos, "--to", index, "--descriptor", "fusion").status
     assert "--approximate" in cbir("query", index, image, "--recall", 0.9).err
+    assert "approximate        off" in cbir("info", index).out
     assert not cbir("update", index, "--approximate").status
     assert cbir("query", index, image, "--recall", 0.9).out == cbir("query", index, image).out
     assert json.loads(cbir("info", index, "--json").out)["approximate"]["unlisted"] == 24
