@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from cbir_dist.arrays import Array
 from cbir_dist.attributes.signature import SIGNATURE_BYTES
+from cbir_dist.cluster.shuffle import rows_for
 from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.store import Partition, View
 from cbir_dist.store.view import IMAGES, live_starts
@@ -60,10 +61,17 @@ class Collection:
         return np.asarray(np.array(hashes, np.int64)[values.indices.to_numpy()])
 
     def signatures(self, rows: Array) -> Array:
-        result = np.empty((len(rows), SIGNATURE_BYTES), np.uint8)
-        for partition, wanted, stored in self._locate(rows):
-            result[wanted] = partition.signatures()[stored]
-        return result
+        return self.signatures_of_each([rows])[0]
+
+    def signatures_of_each(self, parts: Sequence[Array]) -> list[Array]:
+        """A separate array for each list of rows. No partition is read twice."""
+        results = [np.empty((len(rows), SIGNATURE_BYTES), np.uint8) for rows in parts]
+        ends = np.cumsum([0, *map(len, parts)])
+        for partition, wanted, stored in self._locate(np.concatenate(parts)):
+            signatures, part = partition.signatures(), ends.searchsorted(wanted, "right") - 1
+            for result, start, own in zip(results, ends, rows_for(part, len(parts)), strict=False):
+                result[wanted[own] - start] = signatures[stored[own]]
+        return results
 
     def table(self, rows: Array) -> pa.Table:
         """In the schema `IMAGES`. The rows must be in ascending order."""

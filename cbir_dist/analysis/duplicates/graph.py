@@ -42,7 +42,8 @@ if TYPE_CHECKING:
 ROWS_PER_SHARD = 2**19
 #: The rows whose signatures, 46 MB, go to one task or in one wave.
 ROWS_PER_TASK = 2**16
-_MAX_WAVES = 8
+#: At most one signature is on its way for so many rows: about what their keys took.
+_ROWS_PER_SIGNATURE = 8
 #: Even a small collection is read by several tasks.
 _READERS = 8, 32
 #: About the most files that one task reads, unless one group has more.
@@ -113,17 +114,24 @@ class _Graph:
         """Tables of whole groups, as the index alone gives them."""
         pairs, exact_copies, families = self.candidates()
         inputs = {"collection": self.collection, "threshold": threshold}
-        verified = self.in_waves(pairs, verification.send, verification.verify, **inputs)
+        is_small = self.rows <= ROWS_PER_TASK  # and so not worth waiting for the count
+        count = self.rows if is_small else sum(gather(self.client, self.map(len, pairs)))
+        verified = self.in_waves(count, pairs, verification.send, verification.verify, **inputs)
         del pairs
         links = {"verified": verified, "exact_copies": exact_copies, "families": families}
-        sizes = self.shards, math.prod(self.waves)
+        sizes = self.shards, math.prod(self.waves(self.rows))
         found = submit(self.client, members.connect, *sizes, collection=self.collection, **links)
         blocks = shuffle(self.client, [found], self.shards)
         return self.in_waves(
-            blocks, members.read, members.group_bundle, threshold=threshold, prefer=prefer
+            self.rows,
+            blocks,
+            members.read,
+            members.group_bundle,
+            threshold=threshold,
+            prefer=prefer,
         )
 
-    def candidates(self) -> tuple[list[Futures], Futures, Future[contents.Families]]:
+    def candidates(self) -> tuple[Futures, Futures, Future[contents.Families]]:
         """Candidate pairs for each block, and what is known to be alike without a search."""
         client, count, collection = self.client, self.shards, self.collection
         sizes = {"blocks": self.readers, "shards": count}
@@ -141,24 +149,25 @@ class _Graph:
         sent = self.map(
             verification.pairs_by_block, inboxes, rows, blocks=count, collection=collection
         )
-        return shuffle(client, sent, count), exact_copies, families
+        pairs = self.map(verification.distinct_pairs, shuffle(client, sent, count))
+        return pairs, exact_copies, families
 
-    @property
-    def waves(self) -> tuple[int, int]:
-        """How many there are, and the receivers in each."""
-        tasks = math.ceil(self.rows / ROWS_PER_TASK)
-        waves = min(tasks, _MAX_WAVES)
+    def waves(self, signatures: int) -> tuple[int, int]:
+        """How many it takes to move so many signatures, and the receivers in each."""
+        tasks = math.ceil(max(signatures, self.rows) / ROWS_PER_TASK)
+        waves = min(tasks, max(math.ceil(signatures * _ROWS_PER_SIGNATURE / self.rows), 1))
         return waves, max(math.ceil(tasks / waves), min(self.threads, 8))
 
     def in_waves(
         self,
-        blocks: list[Futures],
+        signatures: int,
+        blocks: Sequence[Any],
         send: Callable[..., list[Any]],
         receive: Callable[..., Any],
         **inputs: Any,
     ) -> Futures:
         """Shuffle signatures, to a few receivers at a time: all would not fit in memory."""
-        (waves, width), results = self.waves, list["Future[Any]"]()
+        (waves, width), results = self.waves(signatures), list["Future[Any]"]()
         for first in range(0, waves * width, width):
             wait(self.client, results[-width:])
             wave = {"receivers": range(first, first + width), "count": waves * width}

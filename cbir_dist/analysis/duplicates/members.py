@@ -49,15 +49,15 @@ def connect(
     _, firsts, family = np.unique(families.labels, return_index=True, return_inverse=True)
     relatives = np.column_stack([families.rows[firsts][family], families.rows])
     links = np.concatenate([pairs, copies, relatives])
-    rows = np.unique(links)
-    component = components(len(rows), rows.searchsorted(links))
+    rows, ends = np.unique(links, return_inverse=True)
+    component = components(len(rows), ends.reshape(-1, 2))
     sizes = np.bincount(component)
     wanted = sizes > 1
     if collection.boundary is not None:
         wanted = splits_by_label(component, collection.sides(rows)) == MIXED
     # With the components laid end to end, equal ranges of rows are equal amounts of work.
-    ends = np.cumsum(sizes * wanted)
-    bundle = (ends - 1) * bundles // ends.max(initial=1)
+    stops = np.cumsum(sizes * wanted)
+    bundle = (stops - 1) * bundles // stops.max(initial=1)
 
     content, labels = rows.copy(), np.full(len(rows), -1)
     content[rows.searchsorted(copies[:, 1])] = copies[:, 0]

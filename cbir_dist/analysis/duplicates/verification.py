@@ -51,26 +51,34 @@ def pairs_by_block(
     return [pairs[part] for part in rows_for(collection.block_of(pairs[:, 1], blocks), blocks)]
 
 
-def send(inbox: Inbox[Array], receivers: range, count: int, collection: Collection) -> list[Sent]:
+def distinct_pairs(inbox: Inbox[Array]) -> Array:
+    """Two contents are often each other's candidates."""
+    return _distinct(np.concatenate(received(inbox)).view(np.uint64)).view(np.uint32).reshape(-1, 2)
+
+
+def _distinct(values: Array) -> Array:
+    """`np.unique` hashes integers, which takes 60 times as long for a million of them."""
+    values = np.sort(values, axis=None)
+    return np.append(values[:1], values[1:][values[1:] != values[:-1]])
+
+
+def send(pairs: Array, receivers: range, count: int, collection: Collection) -> list[Sent]:
     """What one block has for each of `receivers`, which are some of `count` blocks."""
-    pairs = np.concatenate(received(inbox))
     parts = rows_for(collection.block_of(pairs[:, 0], count), count)
-    wanted = [_distinct(pairs[parts[receiver]]) for receiver in receivers]
-    rows = [np.unique(part[:, 1]) for part in wanted]
-    signatures = collection.signatures(np.concatenate(rows))
-    cut = np.split(signatures, np.cumsum([len(part) for part in rows])[:-1])
-    return [Sent(part, own.copy()) for part, own in zip(wanted, cut, strict=True)]
-
-
-def _distinct(pairs: Array) -> Array:
-    return np.unique(pairs.view(np.uint64)).view(np.uint32).reshape(-1, 2)
+    wanted = [pairs[parts[receiver]] for receiver in receivers]
+    signatures = collection.signatures_of_each([_distinct(part[:, 1]) for part in wanted])
+    return list(map(Sent, wanted, signatures))
 
 
 def verify(inbox: Inbox[Sent], collection: Collection, threshold: float) -> Array:
-    """The pairs that are within the threshold."""
-    sent = joined(received(inbox))
-    firsts, first = np.unique(sent.pairs[:, 0], return_inverse=True)
-    second = np.unique(sent.pairs[:, 1], return_inverse=True)[1]
-    signatures = np.concatenate([collection.signatures(firsts), sent.signatures])
-    local = np.column_stack([first, len(firsts) + second])
-    return np.asarray(sent.pairs[distances(signatures, keys_of(signatures), local) <= threshold])
+    """The pairs that are within the threshold. Each sender's are taken in turn, to copy little."""
+    parts, verified = received(inbox), []
+    rows = _distinct(np.concatenate([part.pairs[:, 0] for part in parts]))
+    own = collection.signatures(rows)
+    for pairs, sent in parts:
+        firsts, first = np.unique(pairs[:, 0], return_inverse=True)
+        second = np.unique(pairs[:, 1], return_inverse=True)[1]
+        signatures = np.concatenate([own[rows.searchsorted(firsts)], sent])
+        local = np.column_stack([first, len(firsts) + second])
+        verified.append(pairs[distances(signatures, keys_of(signatures), local) <= threshold])
+    return np.concatenate(verified)
