@@ -25,7 +25,7 @@ def main(rounds):
         ["shards", f"--rounds={rounds}"],
         ["serving"],
         ["audit"],
-        ["first_run"],
+        ["daily_work"],
         ["approximate"],
         ["queries"],
         ["queries", "--count=10000000", "--only=fusion", "--only=cdh"],

@@ -318,7 +318,7 @@ class Index:
                 f"Search vectors must have shape (n, {dimensions}), not {queries.shape}; "
                 "embed() makes them, and using= names their descriptor."
             )
-        if not np.isfinite(queries).all():
+        if np.count_nonzero(np.isfinite(queries)) < queries.size:
             raise UsageError("A search vector holds NaN or infinity; give finite numbers.")
         queries = index._view.metric.canonical(queries)
         request = index._request(queries, k, under, where, max_distance, recall)
@@ -602,7 +602,7 @@ class Index:
         """
         from cbir_dist.export.parquet import export
 
-        export(view := self._subset(where, using), folder, features, self._client, self._threads)
+        export(view := self._subset(where, using), folder, features, self._runner)
         return view.images
 
     def info(self, *, using: str | None = None) -> dict[str, Any]:
@@ -671,5 +671,5 @@ def _locations(queries: Iterable[Query]) -> set[bytes]:
 
 
 def _check_count(name: str, value: object) -> None:
-    if not isinstance(value, Integral) or value < 1:
+    if not isinstance(value, (int, Integral)) or value < 1:
         raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}.")

@@ -12,7 +12,6 @@ import numpy as np
 
 from cbir_dist.api.results import Hit, Query
 from cbir_dist.arrays import Array, Floats, Pixels
-from cbir_dist.cluster.threads import thread_pool
 from cbir_dist.descriptors import Extractor
 from cbir_dist.errors import BadImageError, SourceError, UsageError
 from cbir_dist.images.decode import Region, decode, decode_object
@@ -20,6 +19,7 @@ from cbir_dist.locations import absolute, redact
 from cbir_dist.search import Searcher
 from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.store.image_reader import ImageReader
+from cbir_dist.threads import thread_pool
 
 _BATCH = 16
 #: Only the first queries keep their pixels, for a gallery.

@@ -13,7 +13,7 @@ from cbir_dist.cli.rows import Output, row_options
 _TOLERATED = 0.01
 
 
-@click.command()
+@click.command(short_help="List faulty images, outliers and wrong labels.")
 @index_argument
 @click.option("--label", metavar="COLUMN|folder", help="Also look for wrong labels, in these.")
 @row_options("issues", "path", "issue", "score", "suggested")

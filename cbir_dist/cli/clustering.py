@@ -10,7 +10,7 @@ from cbir_dist.cli.output import say
 from cbir_dist.cli.rows import Output, row_options
 
 
-@click.command()
+@click.command(short_help="Sort the images into clusters of similar ones.")
 @index_argument
 @click.option("-k", type=int, metavar="N", help="The number of clusters. [default: up to 100]")
 @row_options("clusters", "path", "cluster", "distance", "id")

@@ -10,7 +10,7 @@ from cbir_dist.cli.output import print_json, say
 from cbir_dist.cli.storage_option import storage_option
 
 
-@click.command()
+@click.command(short_help="Run the re-index job in a TOML file.")
 @click.argument("config")
 @click.option("--report", metavar="FILE", help="Also write the JSON report to this file or URL.")
 @storage_option

@@ -10,7 +10,7 @@ from cbir_dist.cli.options import cluster_options, index_argument, json_option
 from cbir_dist.cli.output import print_json, print_table, say
 
 
-@click.command()
+@click.command(short_help="List, move or remove an index's sources.")
 @index_argument
 @click.argument("action", metavar="[move OLD NEW | remove SOURCE]", nargs=-1)
 @json_option

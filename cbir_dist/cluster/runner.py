@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cbir_dist.cluster.connect import Cluster
 from cbir_dist.cluster.tasks import gather, submit
-from cbir_dist.cluster.threads import thread_pool
+from cbir_dist.threads import map_on, thread_pool
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -31,17 +30,10 @@ class Runner:
         `shared` is for large arguments: they go to the cluster once, and not in each task.
         """
         if self.client is None:
-            return self._on_threads(partial(task, **shared), items)
+            return map_on(thread_pool(self.threads), partial(task, **shared), items)
         with Cluster(self.client).connect() as client:
             held = {name: submit(client, _as_it_is, value) for name, value in shared.items()}
             return gather(client, [submit(client, task, item, **held) for item in items])
-
-    def _on_threads(self, task: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        futures = [thread_pool(self.threads).submit(task, item) for item in items]
-        try:
-            return [future.result() for future in futures]
-        finally:  # after an error, no task may still be writing while the caller cleans up
-            wait([future for future in futures if not future.cancel()])
 
 
 def _as_it_is(value: T) -> T:

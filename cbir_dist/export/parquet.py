@@ -1,10 +1,7 @@
 """A snapshot's live rows as one plain Parquet data set."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +14,6 @@ from cbir_dist.metrics import Metric
 from cbir_dist.store import Partition, View
 from cbir_dist.store.store import parquet_bytes
 from cbir_dist.store.user_columns import metadata_types, to_user_columns
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 
 def image_table(partition: Partition, types: Mapping[str, str]) -> pa.Table:
@@ -35,9 +29,7 @@ def live_vectors(partition: Partition, metric: Metric) -> Floats:
     return metric.vectors(partition.block(), np.flatnonzero(partition.live))
 
 
-def export(
-    view: View, folder: PathLike, features: bool, client: Client | None, threads: int
-) -> None:
+def export(view: View, folder: PathLike, features: bool, runner: Runner) -> None:
     types = metadata_types(view.snapshot.sources)
     about = {
         "cbir_dist.model": view.record.model.id,
@@ -45,7 +37,7 @@ def export(
     }
     with new_data_set(folder, view.store.storage_options) as target:
         write = partial(_write, target, types, about, view.metric, features)
-        Runner(client, threads).map(write, list(enumerate(view.partitions)))
+        runner.map(write, list(enumerate(view.partitions)))
 
 
 def _write(

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cbir_dist.cluster import completed, fetch, submit
 from cbir_dist.cluster.limits import limits_of
-from cbir_dist.cluster.threads import thread_pool
 from cbir_dist.indexing.builder import Cells, SegmentBuilder
 from cbir_dist.indexing.compute import Described, Postponed, Wanted
 from cbir_dist.indexing.context import TaskContext
@@ -19,6 +18,7 @@ from cbir_dist.indexing.hash_index import HashIndex, hash_index_of
 from cbir_dist.indexing.isolation import Isolated
 from cbir_dist.store import Segment
 from cbir_dist.store.records import SIGNATURE
+from cbir_dist.threads import thread_pool
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from cbir_dist.cluster import Cluster, map_tasks
+from cbir_dist.cluster import Cluster, Runner
 from cbir_dist.errors import NotAnIndexError, SourceError, StorageError, UsageError
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.lists.upkeep import whole_layers, with_layers
@@ -151,11 +150,7 @@ def _rewritten(
 ) -> tuple[Segment, ...]:
     """The snapshot's segments, with a copy of its live rows in place of each that is due."""
     task = partial(_rewrite, store, latest.number, latest.descriptors, rename)
-    if client is None:
-        with ThreadPoolExecutor(_THREADS) as pool:
-            copies = list(pool.map(task, due))
-    else:
-        copies = map_tasks(client, task, due)
+    copies = Runner(client, _THREADS).map(task, due)
     copy_of = dict(zip((segment.folder for segment in due), copies, strict=True))
     return tuple(copy_of.get(segment.folder, segment) for segment in latest.segments)
 

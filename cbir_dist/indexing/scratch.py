@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cbir_dist.cluster.threads import thread_pool
 from cbir_dist.errors import StorageError
 from cbir_dist.store import Store
+from cbir_dist.threads import thread_pool
 
 _AT_ONCE = 32
 

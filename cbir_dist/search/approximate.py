@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats, Mask
+from cbir_dist.errors import DamagedIndexError
 from cbir_dist.metrics import Candidates
 from cbir_dist.metrics.base import read_only
 from cbir_dist.metrics.blocks import address_of
@@ -53,10 +54,13 @@ def probe_lists(
         found = _probe(plan.probed, read_only(request.queries[start:stop], np.float32), request)
         return found._replace(query=found.query + start) if start else found
 
-    with view.reading():
+    try:
         if (plan := session.plan(key)) is None:
             session.keep_plan(key, plan := _plan(view, share, request.row_filter, session))
         found = on_threads(probe, threads)
+    except DamagedIndexError:
+        with view.reading():  # entered only now, as that takes a share of a query's time
+            raise
     if request.max_distance < np.inf:
         found = found.take(np.flatnonzero(found.distance <= np.float64(request.max_distance)))
     if plan.scanned:

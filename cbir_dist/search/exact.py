@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from cbir_dist.cluster.threads import thread_pool
 from cbir_dist.metrics import Candidates
 from cbir_dist.metrics.blocks import BlockTable
 from cbir_dist.metrics.top_k import TopKBuffer
 from cbir_dist.search.partition_cache import CacheSession
 from cbir_dist.search.search_request import SearchRequest
 from cbir_dist.store import View
+from cbir_dist.threads import thread_pool
 
 #: Below this many distances, handing work to another thread costs more than it saves.
 _LEAST_PER_THREAD = 50_000

@@ -11,8 +11,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from cbir_dist.metrics.top_k import ranks
 from cbir_dist.search.group_column import GroupColumn
-from cbir_dist.search.nearest import SearchRequest, ranks
+from cbir_dist.search.search_request import SearchRequest
 from cbir_dist.search.searcher import Searcher
 
 #: A search asks for so many hits for each group that is wanted. A further one asks for at least

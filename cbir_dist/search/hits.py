@@ -37,12 +37,12 @@ class Hits:
     ) -> "Hits":
         """Each query's k nearest, in the order of query, distance and path."""
         query, distance = found.query, found.distance
-        if len(query) > k and (query[k:] == query[:-k]).any():  # ties, or several threads' finds
+        if len(query) > k and np.count_nonzero(query[k:] == query[:-k]):  # some query has more
             kth = np.arange(len(query)) - np.maximum(ranks(query) - (k - 1), 0)
             found = found.take(np.flatnonzero(distance <= distance[kth]))
             query, distance = found.query, found.distance
         rows = session.rows_at(view, set(found.block.tolist()))
-        if (is_tie := distance[1:] == distance[:-1]).any():
+        if np.count_nonzero(is_tie := distance[1:] == distance[:-1]):
             tied = np.flatnonzero(np.append(is_tie, False) | np.append(False, is_tie))
             order = np.arange(len(query))
             order[tied] = tied[_order(cls(found.take(tied), rows, _TIE_BREAKERS).table())]

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from cbir_dist.metrics.top_k import ranks as ranks
 from cbir_dist.search.approximate import probe_lists
 from cbir_dist.search.exact import scan_partitions
 from cbir_dist.search.hits import Hits
 from cbir_dist.search.partition_cache import PARTITION_CACHE
-from cbir_dist.search.search_request import SearchRequest as SearchRequest
+from cbir_dist.search.search_request import SearchRequest
 from cbir_dist.store import View
 
 

@@ -38,6 +38,8 @@ class RowFilter:
     @classmethod
     def of(cls, view: View, under: PathLike | None, where: str | None) -> "RowFilter":
         """Checked here, so that a mistake is reported before any scan."""
+        if under is None and where is None:
+            return _ALL
         prefix = None
         if under is not None:
             prefix = os.fsencode(join(absolute(under), ""))
@@ -96,6 +98,9 @@ class RowFilter:
             candidates = rows if chosen.all() else rows.filter(chosen)
             chosen[chosen.copy()] = condition.passes(candidates)
         return chosen
+
+
+_ALL = RowFilter()
 
 
 def _outside(

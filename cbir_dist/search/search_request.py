@@ -33,7 +33,7 @@ class SearchRequest:
 def checked_recall(view: View, recall: object) -> float:
     if recall is None:
         return 1.0
-    if not (isinstance(recall, float | Real) and 0 < float(recall) <= 1):
+    if not (isinstance(recall, (float, Real)) and 0 < float(recall) <= 1):
         raise UsageError(
             f"The recall is a share above 0 and up to 1, such as 0.95, not {recall!r}."
         )

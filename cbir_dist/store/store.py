@@ -3,10 +3,9 @@
 import io
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -29,6 +28,7 @@ from cbir_dist.errors import (
 from cbir_dist.locations import PathLike, StorageOptions, join, protocol_of, reason_of, recordable
 from cbir_dist.store.backends import SCRATCH, Backend
 from cbir_dist.store.records import Marker, Stored, StoredArray, decode, encode
+from cbir_dist.threads import map_on, thread_pool
 
 T = TypeVar("T")
 MARKER = "cbir-index.json"
@@ -37,6 +37,7 @@ _IGNORED_NAMES = {SCRATCH, ".DS_Store", "Thumbs.db", "lost+found"}
 #: The rows that one of an array's row checksums covers.
 _CHECKED_ROWS = 16
 _MOST_RANGES = 8
+_REQUESTS_AT_ONCE = 16
 #: Where each of a run of byte strings ends, and its checksum.
 _ENTRY = np.dtype([("end", ">u8"), ("checksum", ">u8")])
 
@@ -49,12 +50,6 @@ def parquet_bytes(table: pa.Table) -> memoryview:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", use_dictionary=False)
     return memoryview(sink.getvalue())
-
-
-@cache
-def _request_pool(_process: int) -> ThreadPoolExecutor:
-    """One for each process id, as a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(16, "cbir-store")
 
 
 def _row_checksums(array: Array) -> bytes:
@@ -101,12 +96,7 @@ class Store:
 
     def at_once(self, request: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
         """`map` on threads, for requests that wait on the storage. They must not call it again."""
-        pool = _request_pool(os.getpid())
-        futures = [pool.submit(request, *each) for each in zip(*arguments, strict=True)]
-        try:
-            return [future.result() for future in futures]
-        finally:  # after an error, leave none running
-            wait([future for future in futures if not future.cancel()])
+        return map_on(thread_pool(_REQUESTS_AT_ONCE, "storage"), request, *arguments)
 
     def read_if_present(self, name: str) -> memoryview | None:
         with self.access("read") as backend:
