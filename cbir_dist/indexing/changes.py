@@ -79,6 +79,11 @@ class Changes:
     def arrivals(self) -> Array:
         return _joined(hashes for _, hashes in self.arrived)
 
+    @property
+    def arrival_count(self) -> int:
+        """Without joining them, which for a first build would copy a hash of every image."""
+        return sum(len(hashes) for _, hashes in self.arrived)
+
     def departures(self, source: str | None = None) -> Array:
         return _joined(hashes for owner, hashes in self.departed if source in (owner, None))
 
@@ -87,12 +92,12 @@ class Changes:
 
     def pairs(self, except_in: Container[str] = ()) -> int:
         """Each image that went pairs off with at most one of the same content that came."""
+        if not len(self.departures()):
+            return 0
         departures, arrivals = (
             _joined(hashes for source, hashes in parts if source not in except_in)
             for parts in (self.departed, self.arrived)
         )
-        if not len(departures):
-            return 0
         came, came_counts = np.unique(arrivals, return_counts=True)
         went, went_counts = np.unique(departures, return_counts=True)
         _, i, j = np.intersect1d(came, went, assume_unique=True, return_indices=True)
@@ -101,7 +106,7 @@ class Changes:
     @cached_property
     def drift(self) -> int:
         """How many images a model fitted now would see differently."""
-        return len(self.arrivals()) + len(self.departures()) - 2 * self.pairs() + self.new_pixels
+        return self.arrival_count + len(self.departures()) - 2 * self.pairs() + self.new_pixels
 
 
 def keyed_sources(old: Iterable[Source], new: Iterable[Source]) -> set[str]:

@@ -123,7 +123,7 @@ def counts_of(
     total = sum(segment.live_images for segment in segments) + changes.expected
     before = start.head.sources if start.head else ()
     pairs = changes.pairs(keyed_sources(before, (listing.source for listing in listings)))
-    added = len(changes.arrivals()) + changes.expected - pairs
+    added = changes.arrival_count + changes.expected - pairs
     removed = sum(segment.live_images for segment in start.segments) + added - total
     # Stale rows that lack a column are removed too, although their files have not gone.
     stale = changes.stale - (removed + pairs - len(changes.departures()))
