@@ -61,10 +61,10 @@ def module(tmp_path, monkeypatch):
     """Kernels that no process has compiled, and no warm-ups."""
     monkeypatch.setattr(jit, "_warm_ups", [])
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-    (tmp_path / "kernels.py").write_text(KERNELS)
+    (tmp_path / "pair.py").write_text(KERNELS)  # an installed package is named `kernels`
     monkeypatch.syspath_prepend(tmp_path)
-    yield importlib.import_module("kernels")
-    del sys.modules["kernels"]
+    yield importlib.import_module("pair")
+    del sys.modules["pair"]
 
 
 def lock_of(compiled):
@@ -73,7 +73,7 @@ def lock_of(compiled):
 
 
 def test_a_waiting_process_warms_up_and_then_loads_what_the_other_compiled(module, tmp_path):
-    script = "import kernels, sys; sys.modules['cbir_dist.jit']._LOCK_SECONDS = 0; kernels.first(1)"
+    script = "import pair, sys; sys.modules['cbir_dist.jit']._LOCK_SECONDS = 0; pair.first(1)"
     lock = lock_of(module.first)
     jit.warm_up(lambda: 1 / 0)
     jit.warm_up(lambda: (module.second(1), module.first(1), module.second(1.5)))

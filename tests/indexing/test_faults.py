@@ -162,6 +162,12 @@ def key_writes(names):
     return sorted(chosen)
 
 
+def list_writes(names):
+    """The shuffle's file and its deletion, the lists and their directory, and the commit."""
+    first = next(at for at, name in enumerate(names) if "/lists/" in name)
+    return [*range(first - 1, first + 3), len(names) - 1]
+
+
 def cases(on_disk, on_s3):
     first, *others = [("disk", fault) for fault in on_disk] + [("s3", fault) for fault in on_s3]
     rows = [(*first, every_write), *((*pair, key_writes) for pair in others)]
@@ -279,8 +285,8 @@ def test_columns(client, storage, fault, choose, operation, tmp_path, build, upd
 @pytest.mark.parametrize(
     ("storage", "fault", "choose"),
     [
-        ("disk", "torn", every_write),
-        *(pytest.param("disk", f, every_write, marks=pytest.mark.exhaustive) for f in FAULTS[1:]),
+        ("disk", "torn", list_writes),
+        *(pytest.param("disk", f, every_write, marks=pytest.mark.exhaustive) for f in FAULTS),
         *(pytest.param("s3", f, every_write, marks=pytest.mark.exhaustive) for f in ON_S3),
     ],
     indirect=["storage"],
