@@ -35,17 +35,18 @@ from cbir_dist.metrics import Cosine
 from tests.s3 import new_bucket, running_server
 
 RECALL = 0.95
-#: Prints the peak resident MB, and the bytes that the process has taken from the index.
+#: Prints the seconds, the peak resident MB (ru_maxrss would be the parent's), and the bytes read.
 FIRST_QUERY = """
-import json, resource, sys, time, numpy, cbir_dist
+import json, sys, time, cbir_dist
 from cbir_dist.store.backends import Backend
 sizes, read = [], Backend.read
 Backend.read = lambda *a: (data := read(*a), sizes.append(len(data)))[0]
 start = time.perf_counter()
 index = cbir_dist.open_index(sys.argv[1], storage_options=json.loads(sys.argv[2]))
 list(index.search(json.loads(sys.argv[3]), recall=json.loads(sys.argv[4])))
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-print(json.dumps([time.perf_counter() - start, peak, sum(sizes)]))
+took = time.perf_counter() - start
+peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e3
+print(json.dumps([took, peak, sum(sizes)]))
 """
 
 

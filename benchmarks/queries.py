@@ -188,7 +188,7 @@ def fixed_costs(derived, count):
         view = View.open(Store.at(location))
         groups = [set(range(start, start + K)) for start in range(0, len(view.partitions) - K, K)]
         loads = [seconds(PARTITION_CACHE.session().rows_at, view, group) for group in groups]
-        row("a partition's first hit, of 12 at once", Sample(loads).map(lambda s: 1e3 * s / K))
+        row("a partition's first hit", Sample(loads).map(lambda s: 1e3 * s / K))
         one, two = (warm_index(location, threads, queries) for threads in (1, CORES))
         for name, times in race(queries, 20, one=one.search, two=two.search).items():
             row(f"{count:,} vectors on {name} of the threads", times)

@@ -150,7 +150,7 @@ class CacheSession:
         if (known := self.plan(key)) is None:
             self.keep_plan(key, known := {})
         if new := list(positions.difference(known)):
-            each = view.store.at_once if len(new) > 1 else map
+            each = map if view.store.is_local else view.store.at_once
             known.update(zip(new, each(self.rows, [view.partitions[p] for p in new]), strict=True))
         return {position: known[position] for position in positions}
 
