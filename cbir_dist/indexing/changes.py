@@ -129,4 +129,4 @@ def equal_or_both_null(left: pa.ChunkedArray, right: pa.ChunkedArray) -> Array:
 
 
 def row_addresses(rows: pa.Table) -> Array:
-    return np.column_stack([rows["segment"].to_numpy(), rows["row"].to_numpy()])
+    return np.column_stack([rows["segment"].to_numpy(), rows["row"].to_numpy()]).astype(np.int32)

@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from cbir_dist.arrays import Array
+from cbir_dist.arrays import Array, Mask
 from cbir_dist.images.formats import REVISION
 from cbir_dist.indexing.changes import Changes
 from cbir_dist.indexing.context import TaskContext
@@ -24,11 +24,10 @@ _KINDS_RECORDED = 20
 def surviving(start: StartState, changes: Changes) -> list[Segment]:
     """The snapshot's segments less the deleted rows, and the adopted rows of other segments."""
     segments = list(start.segments)
-    for position, rows in _by_segment(changes.deleted).items():
+    for position, rows in _by_segment(start, changes.deleted):
         segments[position] = segments[position].without(rows)
-    for position, rows in _by_segment(changes.adopted).items():
-        leftover = start.existing[position]
-        segments.append(leftover.without(np.setdiff1d(np.arange(leftover.rows), rows)))
+    for position, rows in _by_segment(start, changes.adopted):
+        segments.append(start.existing[position].without(~rows))
     return [segment for segment in segments if segment.live_rows]
 
 
@@ -79,8 +78,16 @@ def commit(
     return history.commit(context.store, start.number, state, "update", counts)
 
 
-def _by_segment(addresses: Sequence[Array]) -> dict[int, Array]:
-    pairs = np.concatenate([np.empty((0, 2), np.int64), *addresses])
-    pairs = pairs[np.argsort(pairs[:, 0])]
-    positions, starts = np.unique(pairs[:, 0], return_index=True)
-    return dict(zip(positions.tolist(), np.split(pairs[:, 1], starts[1:]), strict=False))
+def _by_segment(start: StartState, addresses: Sequence[Array]) -> list[tuple[int, Mask]]:
+    """Each segment's position and a mask of its rows. Joining the addresses would copy them all."""
+    masks: dict[int, Mask] = {}
+    for pairs in addresses:
+        pairs = pairs[np.argsort(pairs[:, 0])]
+        positions, starts = np.unique(pairs[:, 0], return_index=True)
+        for position, rows in zip(
+            positions.tolist(), np.split(pairs[:, 1], starts[1:]), strict=False
+        ):
+            if position not in masks:
+                masks[position] = np.zeros(start.existing[position].rows, np.bool_)
+            masks[position][rows] = True
+    return sorted(masks.items())
