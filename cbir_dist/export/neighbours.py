@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from cbir_dist.arrays import Array, Floats
+from cbir_dist.cluster.shuffle import rows_for
 from cbir_dist.metrics import Candidates
 from cbir_dist.metrics.list_scan import list_contents
 from cbir_dist.metrics.reach import GREATEST_RECALL
@@ -73,9 +74,8 @@ def _in_file(layer: Layer, file: int, view: View) -> _Images:
     ]
     places, vectors = map(np.concatenate, zip(*lists, strict=True))
     members, rows = places.T
-    positions, order = np.full(len(rows), -1), members.argsort(kind="stable")
-    edges = members[order].searchsorted(np.arange(layer.members + 1))
+    positions, by_member = np.full(len(rows), -1), rows_for(members, layer.members)
     for position, member in view.layers[layer].items():
-        own = order[edges[member] : edges[member + 1]]
+        own = by_member[member]
         positions[own[view.partitions[position].live[rows[own]]]] = position
     return positions[positions >= 0], rows[positions >= 0], vectors[positions >= 0]

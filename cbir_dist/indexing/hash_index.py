@@ -24,7 +24,6 @@ from cbir_dist.images.revisions import decoding_changed
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.existing import Placed, by_earlier_decoder, in_groups
 from cbir_dist.indexing.scratch import delete_scratch
-from cbir_dist.locations import protocol_of
 from cbir_dist.store import Segment, Store
 from cbir_dist.store.backends import SCRATCH
 from cbir_dist.store.segments import hash_words
@@ -78,9 +77,7 @@ class HashIndex:
     @property
     def is_remote(self) -> bool:
         """Whether a look-up waits for a request."""
-        return isinstance(shard := self.shards[0], _Stored) and bool(
-            protocol_of(shard.store.location)
-        )
+        return isinstance(shard := self.shards[0], _Stored) and not shard.store.is_local
 
     def find(self, sha256: bytes, data: bytes) -> tuple[Segment, int] | None:
         if not self.segments:

@@ -5,12 +5,9 @@ from contextlib import suppress
 
 from cbir_dist.errors import StorageError
 from cbir_dist.store import Store
-from cbir_dist.threads import thread_pool
-
-_AT_ONCE = 32
 
 
 def delete_scratch(store: Store, names: Sequence[str]) -> None:
     """Several at a time, as a large build has thousands."""
     with suppress(StorageError):  # a writer need not be allowed to delete; vacuum will
-        list(thread_pool(_AT_ONCE).map(store.delete, names))
+        store.at_once(store.delete, names)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import submit
+from cbir_dist.cluster.shuffle import rows_for
 from cbir_dist.indexing.lloyd import lloyd, moved, sums_by_centre
 
 if TYPE_CHECKING:
@@ -77,10 +77,7 @@ class Centroids:
 
     def nearest(self, vectors: Floats) -> Array:
         labels = self.pivots.nearest(vectors)
-        order = labels.argsort(kind="stable")
-        edges = labels[order].searchsorted(np.arange(len(self.candidates) + 1))
-        for near, (start, stop) in zip(self.candidates, pairwise(edges), strict=True):
-            rows = order[start:stop]
+        for near, rows in zip(self.candidates, rows_for(labels, len(self.candidates)), strict=True):
             labels[rows] = near[_Plain(self.vectors[near]).nearest(vectors[rows])]
         return labels
 

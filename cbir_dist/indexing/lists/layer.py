@@ -7,7 +7,6 @@ and a worker that dies loses none.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from itertools import pairwise
@@ -20,10 +19,11 @@ import numpy as np
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import gather, submit, tree_reduce
 from cbir_dist.cluster.progress import Progress
-from cbir_dist.errors import StorageError
+from cbir_dist.cluster.shuffle import rows_for
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.lists import calibration
 from cbir_dist.indexing.lists.centroids import STEPS, Centroids, fit_centroids, sample_size
+from cbir_dist.indexing.scratch import delete_scratch
 from cbir_dist.metrics import Cosine
 from cbir_dist.metrics.list_scan import list_block, list_bytes
 from cbir_dist.store import Segment, Store
@@ -108,8 +108,7 @@ def _build(
         finish = partial(submit, client, _finish, context, record.name, len(sizes))
         return gather(client, [finish(written=written, truth=truth, queries=queries)])[0]
     finally:
-        with suppress(StorageError):  # without the right to delete, they wait for a vacuum
-            store.at_once(store.delete, (file.name for file, _ in scattered))
+        delete_scratch(store, [file.name for file, _ in scattered])
 
 
 def _task_rows(record: DescriptorRecord) -> int:
@@ -162,8 +161,7 @@ def _scatter(
     records["list"] = centroids.nearest(records["vector"])
     before = np.cumsum(centroids.counts) - centroids.counts
     file_of = np.minimum(before * files // centroids.counts.sum(), files - 1)[records["list"]]
-    order = file_of.argsort(kind="stable")
-    shares = np.split(order, file_of[order].searchsorted(np.arange(1, files)))
+    shares = rows_for(file_of.astype(np.int64), files)
     return write_pieces(store, SCRATCH, ((len(r), records[r].tobytes()) for r in shares))
 
 

@@ -6,7 +6,7 @@ rows unlike the earlier ones are found as well as those. Small layers are built 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -70,12 +70,12 @@ def is_layer_due(snapshot: Snapshot) -> bool:
 
 def whole_layers(snapshot: Snapshot) -> tuple[Layer, ...]:
     """Those that hold no deleted row."""
-    return tuple(
-        layer
-        for record in _searchable(snapshot.descriptors)
-        for layer, live in _live_rows(snapshot.layers, snapshot.segments, record.name).items()
-        if layer and live == layer.rows
-    )
+    whole: list[Layer] = []
+    for record in _searchable(snapshot.descriptors):
+        members = members_of(snapshot.layers, snapshot.segments, record.name)
+        live = _live_rows(members, snapshot.segments)
+        whole += (layer for layer in members if layer and live[layer] == layer.rows)
+    return tuple(whole)
 
 
 def plan_layers(
@@ -85,10 +85,8 @@ def plan_layers(
 
     With `purge`, no layer that holds a deleted row is kept.
     """
-    members, live = (
-        members_of(layers, segments, descriptor),
-        _live_rows(layers, segments, descriptor),
-    )
+    members = members_of(layers, segments, descriptor)
+    live = _live_rows(members, segments)
     least = 1 if purge else 1 - _TOLERATED_DELETIONS
     kept = [layer for layer in members if layer and live[layer] >= least * layer.rows]
     kept.sort(key=lambda layer: -live[layer])
@@ -135,7 +133,6 @@ def _searchable(descriptors: Sequence[DescriptorRecord]) -> list[DescriptorRecor
 
 
 def _live_rows(
-    layers: Sequence[Layer], segments: Sequence[Segment], descriptor: str
+    members: Mapping[Layer | None, dict[int, int]], segments: Sequence[Segment]
 ) -> dict[Layer | None, int]:
-    members = members_of(layers, segments, descriptor).items()
-    return {layer: sum(segments[p].live_images for p in positions) for layer, positions in members}
+    return {layer: sum(segments[p].live_images for p in members[layer]) for layer in members}
