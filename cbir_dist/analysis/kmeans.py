@@ -1,24 +1,23 @@
 """k-means on the workers, under the index's own distance.
 
-The centres are fitted to the images with the least content hashes, which are a random sample that
-depends on neither workers nor partitions. They start from k-means++ (Arthur and Vassilvitskii,
-2007), and take Lloyd's steps. One pass then assigns every image.
+The centres are fitted to a sample that depends on neither workers nor partitions. They start from
+k-means++ (Arthur and Vassilvitskii, 2007), and take Lloyd's steps. One pass then assigns every
+image.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
-from cbir_dist.cluster import gather, submit, tree_reduce
+from cbir_dist.cluster import Runner, gather, submit
+from cbir_dist.indexing.hash_sample import joined_sample, sample_hashes, sampled_rows
 from cbir_dist.indexing.lloyd import lloyd
 from cbir_dist.metrics import Metric
 from cbir_dist.store import Partition, View
-from cbir_dist.store.segments import hash_words
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -57,15 +56,13 @@ class _Centres:
 def kmeans(client: Client, view: View, k: int) -> Array:
     """An `ASSIGNED` row for each image. There are at most k centres."""
     metric, partitions = view.metric, view.partitions
-    least = partial(_least, max(_FITTED, _FITTED_PER_CENTRE * k))
-    all_hashes = [submit(client, _hashes, partition) for partition in partitions]
-    hashes = least(gather(client, [tree_reduce(client, least, all_hashes)]))
+    hashes = sample_hashes(Runner(client), view, max(_FITTED, _FITTED_PER_CENTRE * k))
     samples = [submit(client, _sampled, metric, p, hashes[-1]) for p in partitions]
     fitted = submit(client, _in_hash_order, samples=samples)
     parts = [slice(i, i + _ROWS_PER_TASK) for i in range(0, len(hashes), _ROWS_PER_TASK)]
     shares = client.map(_share, parts, vectors=fitted, pure=False)
     centres = submit(client, _seeds, metric, k, vectors=fitted)
-    del all_hashes, samples, fitted  # so that workers drop each as soon as it has been used
+    del samples, fitted  # so that workers drop each as soon as it has been used
     centres = lloyd(client, shares, centres, _STEPS)
     assigned = [submit(client, _assigned, p, centres=centres) for p in partitions]
     return np.concatenate(gather(client, assigned))
@@ -94,24 +91,13 @@ def in_cluster_order(assigned: Array) -> Array:
     return numbered[np.lexsort([numbered[n] for n in ("id", "content", "distance", "centre")])]
 
 
-def _hashes(partition: Partition) -> Array:
-    table = partition.columns(["path", "sha256"])[: partition.segment.images]
-    return hash_words(table.filter(partition.live))[:, 0]
-
-
-def _least(count: int, hashes: list[Array]) -> Array:
-    return np.unique(np.concatenate(hashes))[:count]
-
-
-def _sampled(metric: Metric, partition: Partition, greatest: np.uint64) -> tuple[Array, Floats]:
-    hashes, firsts = np.unique(_hashes(partition), return_index=True)
-    rows = np.flatnonzero(partition.live)[firsts[hashes <= greatest]]
-    return hashes[: len(rows)], metric.vectors(partition.block(), rows)
+def _sampled(metric: Metric, partition: Partition, cutoff: np.uint64) -> tuple[Array, Floats]:
+    hashes, rows = sampled_rows(partition.segment, partition.hashes(), cutoff)
+    return hashes, metric.vectors(partition.block(), rows)
 
 
 def _in_hash_order(samples: list[tuple[Array, Floats]]) -> Floats:
-    hashes, vectors = map(np.concatenate, zip(*samples, strict=True))
-    return np.asarray(vectors[np.unique(hashes, return_index=True)[1]])
+    return joined_sample(samples)[1]
 
 
 def _share(rows: slice, vectors: Floats) -> Floats:
@@ -135,7 +121,7 @@ def _seeds(metric: Metric, k: int, vectors: Floats) -> _Centres:
 def _assigned(partition: Partition, centres: _Centres) -> Array:
     rows = np.flatnonzero(partition.live)
     result = np.empty(len(rows), ASSIGNED)
-    result["id"], result["content"] = partition.first_id + rows, _hashes(partition)
+    result["id"], result["content"] = partition.first_id + rows, partition.hashes()
     vectors = centres.metric.vectors(partition.block(), rows)
     result["centre"], result["distance"] = centres.nearest_and_distances(vectors)
     return result

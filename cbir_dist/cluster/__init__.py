@@ -2,7 +2,16 @@
 
 from cbir_dist.cluster.connect import Cluster
 from cbir_dist.cluster.runner import Runner
-from cbir_dist.cluster.tasks import completed, fetch, gather, map_tasks, submit, tree_reduce
+from cbir_dist.cluster.tasks import (
+    completed,
+    fetch,
+    gather,
+    map_reduce,
+    map_tasks,
+    submit,
+    thread_count,
+    tree_reduce,
+)
 
 __all__ = [
     "Cluster",
@@ -10,7 +19,9 @@ __all__ = [
     "completed",
     "fetch",
     "gather",
+    "map_reduce",
     "map_tasks",
     "submit",
+    "thread_count",
     "tree_reduce",
 ]

@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
+from cbir_dist.cluster.tasks import thread_count
 from cbir_dist.messages import COMPILING_TOPIC, in_notebook, progress_stream, say_compiling
 
 if TYPE_CHECKING:
@@ -108,9 +109,7 @@ def worker_progress(
         yield None
         return
     topic = f"cbir-progress-{uuid4().hex}"
-    forecast = Forecast(
-        files, max(min(sum(client.nthreads().values()), len(files_by_task)), 1), unit
-    )
+    forecast = Forecast(files, min(thread_count(client), len(files_by_task)), unit)
     with Progress(label, files, unit, shown) as progress:
 
         def receive(report: tuple[int, float | None]) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cbir_dist.cluster.connect import Cluster
-from cbir_dist.cluster.tasks import gather, submit
+from cbir_dist.cluster.tasks import gather, map_reduce, submit
 from cbir_dist.threads import map_on, thread_pool
 
 if TYPE_CHECKING:
@@ -34,6 +34,15 @@ class Runner:
         with Cluster(self.client).connect() as client:
             held = {name: submit(client, _as_it_is, value) for name, value in shared.items()}
             return gather(client, [submit(client, task, item, **held) for item in items])
+
+    def reduce(
+        self, task: Callable[[Any], T], merge: Callable[[list[T]], T], items: Sequence[Any]
+    ) -> T:
+        """`merge` of the results of `map`. On a cluster, only that comes to this process."""
+        if self.client is None:
+            return merge(self.map(task, items))
+        with Cluster(self.client).connect() as client:
+            return gather(client, [map_reduce(client, task, merge, items)])[0]
 
 
 def _as_it_is(value: T) -> T:

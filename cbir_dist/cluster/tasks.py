@@ -20,6 +20,8 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 _FAN_IN = 8
 _POLL_SECONDS = 2
+#: `map_reduce` gives a task several items, once that leaves enough tasks for each thread.
+_TASKS_PER_THREAD, _MOST_ITEMS_PER_TASK = 4, 16
 
 
 class WorkerWatch:
@@ -45,6 +47,11 @@ class WorkerWatch:
                 f"The Dask cluster has had no worker for {timeout}; start one, "
                 "or allow longer with DASK_CBIR__WORKER_TIMEOUT."
             )
+
+
+def thread_count(client: Client) -> int:
+    """At least 1, although an adaptive cluster may have no worker just now."""
+    return max(sum(client.nthreads().values()), 1)
 
 
 def completed(client: Client, futures: list[Future[Any]]) -> Iterator[Future[Any]]:
@@ -124,3 +131,16 @@ def tree_reduce(
         groups = [list(futures[i : i + _FAN_IN]) for i in range(0, len(futures), _FAN_IN)]
         futures = client.map(merge, groups, pure=False)
     return futures[0]
+
+
+def map_reduce(
+    client: Client, task: Callable[[Item], T], merge: Callable[[list[T]], T], items: Sequence[Item]
+) -> Future[T]:
+    """`task` for each item, with the results merged in order on the workers."""
+    step = min(len(items) // (_TASKS_PER_THREAD * thread_count(client)), _MOST_ITEMS_PER_TASK) or 1
+    groups = (items[start : start + step] for start in range(0, len(items), step))
+    return tree_reduce(client, merge, [submit(client, _merged, task, merge, g) for g in groups])
+
+
+def _merged(task: Callable[[Item], T], merge: Callable[[list[T]], T], items: Sequence[Item]) -> T:
+    return merge(list(map(task, items)))

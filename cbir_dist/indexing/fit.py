@@ -10,18 +10,24 @@ import numpy as np
 from msgspec.structs import replace
 
 from cbir_dist.arrays import Array
-from cbir_dist.cluster import gather, submit, tree_reduce
+from cbir_dist.cluster import gather, map_reduce, submit
 from cbir_dist.descriptors import Corpus
 from cbir_dist.descriptors.continuity import aligned
 from cbir_dist.descriptors.entropy import column_counts, entropies
 from cbir_dist.indexing.changes import Changes
 from cbir_dist.indexing.context import TaskContext
+from cbir_dist.indexing.hash_sample import (
+    joined_sample,
+    merge_hashes,
+    sampled_rows,
+    smallest_hashes,
+)
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.specs import FeatureSpec
 from cbir_dist.store import Segment, Store
 from cbir_dist.store.models import read_model, write_model
 from cbir_dist.store.records import DescriptorRecord, ModelRecord
-from cbir_dist.store.segments import hash_words
+from cbir_dist.store.segments import live_hashes
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -62,34 +68,20 @@ def fit_model(
     segments = [segment for segment in segments if segment.live_images]
     images = sum(segment.live_images for segment in segments)
     cutoff = np.uint64(2**64 - 1)
-    if 0 < size < images:  # the sample is the images with the smallest hashes
-        hashes = [submit(client, smallest_hashes, store, size, s) for s in segments]
-        (smallest,) = gather(client, [tree_reduce(client, partial(merge_hashes, size), hashes)])
-        cutoff = smallest[-1]
-    parts = [submit(client, summarise, store, spec, s, cutoff) for s in segments]
-    merged = tree_reduce(client, merge_statistics, parts)
-    del parts  # so that each is freed once it is merged
+    if 0 < size < images:
+        smallest, merge = partial(smallest_hashes, store, size), partial(merge_hashes, size)
+        cutoff = gather(client, [map_reduce(client, smallest, merge, segments)])[0][-1]
+    task = partial(summarise, store, spec, cutoff=cutoff)
+    merged = map_reduce(client, task, merge_statistics, segments)
     return gather(client, [submit(client, fit, context, spec, images, statistics=merged)])[0]
-
-
-def smallest_hashes(store: Store, size: int, segment: Segment) -> Array:
-    return merge_hashes(size, [_hashes(store, segment)[segment.live()[: segment.images]]])
-
-
-def merge_hashes(size: int, parts: list[Array]) -> Array:
-    return np.unique(np.concatenate(parts))[:size]
 
 
 def summarise(store: Store, spec: FeatureSpec, segment: Segment, cutoff: np.uint64) -> Statistics:
     features = store.read_array(segment.columns[spec.column])
-    live = segment.live()[: segment.images]
-    counts = column_counts(features[live]).astype(np.int64)
-    if not spec.descriptor.sample_size:
-        return Statistics(counts, [np.empty(0, np.uint64)], [features[:0].copy()])
-    hashes = _hashes(store, segment)
-    chosen = np.flatnonzero(live & (hashes <= cutoff))
-    hashes, first = np.unique(hashes[chosen], return_index=True)
-    return Statistics(counts, [hashes], [features[chosen[first]]])
+    counts = column_counts(features[segment.live()[: segment.images]]).astype(np.int64)
+    hashes = live_hashes(store, segment) if spec.descriptor.sample_size else np.empty(0, np.uint64)
+    hashes, rows = sampled_rows(segment, hashes, cutoff)
+    return Statistics(counts, [hashes], [features[rows]])
 
 
 def merge_statistics(parts: list[Statistics]) -> Statistics:
@@ -105,8 +97,8 @@ def fit(
 ) -> ModelRecord:
     assert spec.assets is not None
     store, lengths = context.checked_store(), set[int]()
-    _, first = np.unique(np.concatenate(statistics.sample_hashes), return_index=True)
-    sample = np.concatenate(statistics.sample)[first].astype(np.float32)
+    _, sample = joined_sample(list(zip(statistics.sample_hashes, statistics.sample, strict=True)))
+    sample = sample.astype(np.float32)
     corpus = Corpus(images, entropies(statistics.counts), sample)
     model = spec.descriptor.fit(corpus, store.read_bundle(spec.assets))
     if (previous := spec.model) is not None:
@@ -114,7 +106,3 @@ def fit(
         lengths = {*previous.earlier_dimensions, previous.dimensions}
     record = write_model(store, model, spec.fingerprint, corpus.entropies, images)
     return replace(record, earlier_dimensions=tuple(sorted(lengths)))
-
-
-def _hashes(store: Store, segment: Segment) -> Array:
-    return hash_words(store.read_table(segment.table, ["sha256"]))[: segment.images, 0]

@@ -156,5 +156,11 @@ def hash_words(table: pa.Table) -> Array:
     return words.reshape(-1, 4).astype(np.uint64)
 
 
+def live_hashes(store: Store, segment: Segment) -> Array:
+    """The first 64 bits of the content hash of each image that is not deleted."""
+    hashes = hash_words(store.read_table(segment.table, ["sha256"]))[: segment.images, 0]
+    return np.asarray(hashes[segment.live()[: segment.images]])
+
+
 def _folder_of_runs_from(base: int) -> str:
     return f"segments/{base:010d}"

@@ -35,7 +35,7 @@ from cbir_dist.store.records import (
     StoredArray,
     features_column,
 )
-from cbir_dist.store.segments import ROWS, read_table
+from cbir_dist.store.segments import ROWS, live_hashes, read_table
 from cbir_dist.store.store import Store
 from cbir_dist.store.thumbnail_reader import ThumbnailReader
 
@@ -125,6 +125,11 @@ class Partition:
         with _reading(self.store, self.snapshot):
             return self.store.read_array_rows(self.arrays["vectors"], rows)
 
+    def hashes(self) -> Array:
+        """The `live_hashes`. Unlike the other columns, it leaves out deleted images."""
+        with _reading(self.store, self.snapshot):
+            return live_hashes(self.store, self.segment)
+
     def keys(self) -> pa.Table:
         with _reading(self.store, self.snapshot):
             return read_table(self.store, self.segment, ["key"])[: self.segment.images]
@@ -138,6 +143,11 @@ class Partition:
         """Those of some sorted, absolute paths that fall in this partition's range."""
         first, last = self._prefix + self.segment.first_path, self._prefix + self.segment.last_path
         return paths[bisect_left(paths, first) : bisect_right(paths, last)]
+
+    def rows_with(self, column: pa.ChunkedArray, values: list[bytes]) -> list[tuple[bytes, int]]:
+        """The value and row of each live image that has one of these paths or keys in `column`."""
+        matches = pc.is_in(column[: self.segment.images], pa.array(values, pa.binary())).to_numpy()
+        return [(column[row].as_py(), row) for row in np.flatnonzero(matches & self.live).tolist()]
 
     @cached_property
     def _prefix(self) -> bytes:

@@ -11,6 +11,7 @@ from cbir_dist.cluster import Runner
 def test_threads_and_workers_give_the_same_results_in_order(client):
     for runner in (Runner(None, 2), Runner(client)):
         assert runner.map(int, ["11", "1", "10"], base=2) == [3, 1, 2]
+        assert runner.reduce(str, "".join, range(99)) == "".join(map(str, range(99)))
 
 
 def test_an_error_is_raised_only_once_no_thread_is_at_work():

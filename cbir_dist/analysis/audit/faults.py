@@ -10,9 +10,9 @@ import numpy as np
 from cbir_dist.arrays import Array, Floats, Mask
 from cbir_dist.attributes.quality import MEASURES
 
-#: The limit of sharpness, and the least that it can be.
+#: Sharpness below the first is blurry, and at the second the score reaches 1.
 _BLURRY, _SOFTEST = 0.48, 0.2
-#: Limits of highlights and of contrast.
+#: Highlights below the first are dark. Contrast below the second is blank.
 _DARK, _BLANK, _ONE_COLOUR = 0.4, 10 / 255, 4 / 255
 #: An image is tiny below both this side and this share of the collection's median side, and always
 #: below the last. A side is that of a square of the same area.

@@ -16,6 +16,7 @@ from cbir_dist.analysis.audit.wrong_labels import (
 )
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.cluster import Cluster, Runner
+from cbir_dist.indexing.hash_sample import joined_sample, sample_hashes, sampled_rows
 from cbir_dist.metrics import Metric
 from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.search.subset import rows_of
@@ -23,9 +24,9 @@ from cbir_dist.store import Partition, View
 from cbir_dist.store.segments import hash_words
 
 ISSUES = ("blurry", "dark", "overexposed", "blank", "tiny", "odd-shape", "outlier", "mislabelled")
-#: The sample is the images with the least content hashes, so it does not depend on partitions.
 _SAMPLE = 8192
-#: Local workers take a second to start. But on threads, BLAS's own compete with ours for the cores.
+#: From so many images, local worker processes are worth the second that they take to start: in one
+#: process, our threads compete for the cores with those of BLAS.
 _WORTH_PROCESSES = 50_000
 #: Each task that adds up classes returns a row for every class.
 _SUMMING_TASKS = 16
@@ -81,25 +82,16 @@ def find_issues(runner: Runner, view: View, label: GroupColumn | None) -> pa.Tab
 
 def _sample(runner: Runner, view: View) -> tuple[Reference, Array]:
     """The sample, and its widths and heights."""
-    hashes = np.concatenate(runner.map(_least_contents, view.partitions))
-    greatest = np.unique(hashes)[:_SAMPLE][-1]
-    space = space_of(view)
-    parts = runner.map(partial(_sampled, space, greatest), view.partitions)
-    contents, sizes, points = map(np.concatenate, zip(*parts, strict=True))
-    contents, firsts = np.unique(contents, return_index=True)
-    return Reference(space, points[firsts], contents), sizes[firsts]
+    space, cutoff = space_of(view), sample_hashes(runner, view, _SAMPLE)[-1]
+    parts = runner.map(partial(_sampled, space, cutoff), view.partitions)
+    hashes, sizes, points = joined_sample(parts)
+    return Reference(space, points, hashes), sizes
 
 
-def _least_contents(partition: Partition) -> Array:
-    return np.unique(_contents_and_sizes(partition)[0])[:_SAMPLE]
-
-
-def _sampled(space: Metric | None, greatest: np.uint64, partition: Partition) -> tuple[Array, ...]:
-    contents, sizes = _contents_and_sizes(partition)
-    distinct, firsts = np.unique(contents, return_index=True)
-    rows = firsts[distinct <= greatest]
-    stored = np.flatnonzero(partition.live)[rows]
-    return contents[rows], sizes[rows], points_of(partition, stored, space)
+def _sampled(space: Metric | None, cutoff: np.uint64, partition: Partition) -> tuple[Array, ...]:
+    hashes, sizes = _hashes_and_sizes(partition)
+    hashes, rows = sampled_rows(partition.segment, hashes[partition.live], cutoff)
+    return hashes, sizes[rows], points_of(partition, rows, space)
 
 
 def _labels(label: GroupColumn, partition: Partition) -> pa.DictionaryArray:
@@ -130,10 +122,10 @@ def _sums(metric: Metric, shape: tuple[int, int], shares: list[Share]) -> Array:
 def _judge(share: Share, norms: _Norms) -> Array:
     """A `_FOUND` row for each issue of each image."""
     partition, classes = share
-    contents, sizes = _contents_and_sizes(partition)
+    hashes, sizes = (column[partition.live] for column in _hashes_and_sizes(partition))
     vectors = _live_points(norms.metric, partition)
     points = vectors if norms.reference.metric else _live_points(None, partition)
-    scores = {"outlier": norms.reference.scores(points, contents, norms.outlier_limit)}
+    scores = {"outlier": norms.reference.scores(points, hashes, norms.outlier_limit)}
     if not partition.source.has_vectors:
         scores |= pixel_faults(partition.quality()[partition.live])
         scores |= size_faults(sizes, norms.sizes)
@@ -150,10 +142,9 @@ def _judge(share: Share, norms: _Norms) -> Array:
     return np.concatenate(parts)
 
 
-def _contents_and_sizes(partition: Partition) -> tuple[Array, Array]:
-    """The start of each live image's hash, and its width and height."""
+def _hashes_and_sizes(partition: Partition) -> tuple[Array, Array]:
+    """The first 64 bits of each image's content hash, and its width and height."""
     rows = partition.columns(["path", "sha256", "width", "height"])[: partition.segment.images]
-    rows = rows.filter(partition.live)
     sizes = [rows[name].fill_null(0).to_numpy() for name in ("width", "height")]
     return hash_words(rows)[:, 0], np.column_stack(sizes)
 

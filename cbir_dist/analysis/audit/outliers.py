@@ -13,15 +13,17 @@ from cbir_dist.arrays import Array, Floats
 from cbir_dist.metrics import Cosine, Metric
 from cbir_dist.store import Partition, View
 
-#: So a few stray images are found even if they are like each other.
+#: More than one, so that a few stray images are found even if they are like each other.
 _NEIGHBOURS = 10
 #: Fewer images do not show what is usual.
 _LEAST_IMAGES = 25
-#: The limit lies above the second of two percentiles of `_PROBES` isolations, by twice the gap
-#: between them. Those of search vectors are skewed either way, so their tail must set it.
+#: An outlier lies beyond a fence, as in a box plot: two percentiles are taken of the isolations of
+#: `_PROBES` images, and the fence is above the upper by twice the gap between them. Raw features
+#: use the quartiles. Isolations of search vectors are skewed, so they use the upper tail.
 _FOR_FEATURES, _FOR_VECTORS, _PROBES = (25, 75), (75, 90), 1024
 #: A projection that is fitted to fewer images evens out their distances, outliers' included.
 _FEW = 3000
+#: A smaller difference between distances may be only rounding.
 _ROUNDING = 1e-4
 _STEP, _DISTANCES_AT_ONCE = 256, 1 << 19
 
@@ -41,36 +43,36 @@ def points_of(partition: Partition, rows: Array, metric: Metric | None) -> Float
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """A sample of distinct images in random order, with the starts of their content hashes."""
+    """A sample of distinct images in random order, with 64 bits of each one's content hash."""
 
     #: From `space_of` and `points_of`.
     metric: Metric | None
     points: Floats
-    contents: Array
+    hashes: Array
 
     def limit(self) -> float:
         """The isolation beyond which an image is an outlier."""
         if len(self.points) < _LEAST_IMAGES:
             return np.inf
-        usual = self.isolations(self.points[:_PROBES], self.contents[:_PROBES])
+        usual = self.isolations(self.points[:_PROBES], self.hashes[:_PROBES])
         lower, upper = np.percentile(usual, _FOR_VECTORS if self.metric else _FOR_FEATURES)
         # Where all are about equally far apart, a little farther means nothing.
         return float(upper + max(2 * (upper - lower), 0.1 * upper, _ROUNDING))
 
-    def scores(self, points: Floats, contents: Array, limit: float) -> Array:
+    def scores(self, points: Floats, hashes: Array, limit: float) -> Array:
         """Above 0 for an outlier, and at most 1."""
         if limit == np.inf:
             return np.zeros(len(points))
         scores, rows = np.zeros(len(points)), self._with_few_near(points, limit)
-        isolations = self.isolations(points[rows], contents[rows])
+        isolations = self.isolations(points[rows], hashes[rows])
         scores[rows] = 1 - limit / np.maximum(isolations, limit)
         return scores
 
-    def isolations(self, points: Floats, contents: Array) -> Array:
+    def isolations(self, points: Floats, hashes: Array) -> Array:
         result, step = np.empty(len(points), np.float32), _DISTANCES_AT_ONCE // len(self.points)
         for rows in (slice(first, first + step) for first in range(0, len(points), step)):
             distances = self._distances(points[rows], self.points)
-            distances[contents[rows, None] == self.contents] = np.inf
+            distances[hashes[rows, None] == self.hashes] = np.inf
             result[rows] = np.partition(distances, _NEIGHBOURS - 1)[:, _NEIGHBOURS - 1]
         return result
 
