@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.arrays import Mask
-from cbir_dist.cluster import gather, submit
+from cbir_dist.cluster import gather, submit, thread_count
 from cbir_dist.indexing.changes import Changes, equal_or_both_null, flags, row_addresses
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.existing import extents, rows_by_range
@@ -80,7 +80,7 @@ def diff(
     files: Mapping[str, Sequence[Piece]],
     request: Request,
 ) -> Plan:
-    threads = max(sum(client.nthreads().values()), 1)
+    threads = thread_count(client)
     tasks = []
     for listing in listings:
         source, pieces = listing.source.id, [(p, p.extent) for p in files[listing.source.id]]

@@ -61,9 +61,8 @@ class _Stored(NamedTuple):
         if (page := int(self.firsts.searchsorted(leading, "right")) - 1) < 0:
             return np.empty((0, 3), np.uint64)
         start, stop = page * _RECORDS_PER_PAGE, min((page + 1) * _RECORDS_PER_PAGE, self.records)
-        data = self.store.read_range(self.name, start * _RECORD_BYTES, stop * _RECORD_BYTES)
-        if xxh3_64_intdigest(data) != int(self.checksums[page]):
-            raise self.store.damaged(self.name, "fails its checksum")
+        span = start * _RECORD_BYTES, stop * _RECORD_BYTES
+        data = self.store.read_checked_range(self.name, *span, int(self.checksums[page]))
         return np.frombuffer(data, "<u8").reshape(-1, 3)
 
 

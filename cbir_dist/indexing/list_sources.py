@@ -13,7 +13,7 @@ from uuid import uuid4
 import msgspec
 import pyarrow as pa
 
-from cbir_dist.cluster import completed, fetch, gather, submit
+from cbir_dist.cluster import completed, fetch, gather, submit, thread_count
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.errors import UnreadableSourceError, UsageError
 from cbir_dist.images.formats import EXTENSIONS
@@ -99,7 +99,7 @@ def list_sources(
     found = {source: [lister.begin()] for source, lister in listers.items()}
     check_listed_once([(source, found[source.id][0].files) for source in start.sources])
     pieces: dict[str, list[Piece]] = {source: [] for source in listers}
-    threads = max(sum(client.nthreads().values()), 1)
+    threads = thread_count(client)
     folders = [source for source in start.sources if source.kind == "folder"]
     on_workers = {
         source.id: (source, *folders)

@@ -21,7 +21,7 @@ import msgspec
 import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
-from cbir_dist.cluster import submit
+from cbir_dist.cluster import submit, thread_count
 from cbir_dist.cluster.progress import worker_progress
 from cbir_dist.errors import SourceError, UnreadableSourceError
 from cbir_dist.images.formats import REVISION
@@ -44,7 +44,6 @@ from cbir_dist.sources.containers.tar import is_compressed
 from cbir_dist.sources.metadata import merged_types
 from cbir_dist.sources.vectors import BadVectorError, table_beside
 from cbir_dist.store import Segment, Source, Store
-from cbir_dist.store.store import new_name, parquet_bytes
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -163,8 +162,7 @@ def _read(
     client: Client, context: TaskContext, start: StartState, due: list[ShardWork], shown: bool
 ) -> dict[str, list[PartResult]]:
     """By token, the results of each shard's parts."""
-    threads = max(sum(client.nthreads().values()), 1)
-    share = sum(work.shard.size for work in due) / (_PARTS_PER_THREAD * threads)
+    share = sum(work.shard.size for work in due) / (_PARTS_PER_THREAD * thread_count(client))
     most = _MOST_BYTES / max(100 * context.seconds_per_image, 1)  # a slow descriptor gets less
     existing = start.existing if start.attributes else ()  # vectors have nothing to reuse
     results: dict[str, list[PartResult]] = {}
@@ -220,10 +218,9 @@ def _summary(
         whole = sorted(known)
     source = msgspec.structs.replace(source, columns=merged_types(types))
     if context.identity is not None:
-        data = parquet_bytes(pa.table({"token": pa.array(whole, pa.string())}))
-        if source.shards is None or source.shards.checksum != xxh3_64_hexdigest(data):
-            file = context.store.write(new_name("catalogues", ".parquet"), data)
-            source = msgspec.structs.replace(source, shards=file)
+        tokens = pa.table({"token": pa.array(whole, pa.string())})
+        file = context.store.write_table_if_changed(source.shards, tokens)
+        source = msgspec.structs.replace(source, shards=file)
     ids = ShardIds(
         unchanged=[work.id for work in shards if work.token not in read],
         read=[work.id for work in shards if work.token in read and work.name not in errors],

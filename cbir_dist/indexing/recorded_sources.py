@@ -23,7 +23,6 @@ from cbir_dist.storage.files import read_statuses, relative_to
 from cbir_dist.store import Snapshot, Source, Store
 from cbir_dist.store.failures import resting_urls
 from cbir_dist.store.records import SourceKind, Stored
-from cbir_dist.store.store import new_name, parquet_bytes
 
 DATAFRAME = "dataframe:"
 #: The client reads a catalogue up to this size, so that the workers need not see it.
@@ -135,10 +134,7 @@ def _with_dataframe_copy(store: Store, source: Source, request: Request) -> Sour
     elif not request.dataframes:
         return source
     # Compared as bytes: a table with a NaN does not equal itself, and Parquet changes some types.
-    data = parquet_bytes(table.combine_chunks())
-    if source.copy and source.copy.checksum == xxh3_64_hexdigest(data):
-        return source
-    return replace(source, copy=store.write(new_name("catalogues", ".parquet"), data))
+    return replace(source, copy=store.write_table_if_changed(source.copy, table.combine_chunks()))
 
 
 def kind_of(location: str) -> SourceKind:

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from xxhash import xxh3_64_hexdigest
 
 from cbir_dist.locations import WEB_PROTOCOLS, protocol_of
 from cbir_dist.store.records import Stored
-from cbir_dist.store.store import Store, new_name, parquet_bytes
+from cbir_dist.store.store import Store
 
 FAILURES = pa.schema(
     [
@@ -47,7 +46,6 @@ def write_failures(store: Store, last: Stored | None, failures: Mapping[str, str
         elif protocol_of(location) in WEB_PROTOCOLS:
             tries, rest = tries + 1, 2 ** min(tries, _MOST_DOUBLINGS) - 1
         rows.append((path, reason.encode(errors="replace").decode(), tries, rest))
-    data = parquet_bytes(pa.table(list(map(list, zip(*rows, strict=True))), FAILURES))
-    if last and last.checksum == xxh3_64_hexdigest(data):
-        return last
-    return store.write(new_name("catalogues", ".parquet"), data)
+    return store.write_table_if_changed(
+        last, pa.table(list(map(list, zip(*rows, strict=True))), FAILURES)
+    )

@@ -8,8 +8,7 @@ from hashlib import sha256
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
 from cbir_dist.errors import UsageError
 from cbir_dist.locations import StorageOptions, join, reason_of
@@ -75,13 +74,14 @@ class ImageReader:
         return next((source.image_column for source in own), None)
 
     def _ranges(self, members: dict[str, Shard]) -> dict[bytes, dict[str, Any]]:
+        """By path, the indexed rows of those that can be read as a byte range of their tar."""
         paths, found = sorted(map(os.fsencode, members)), dict[bytes, dict[str, Any]]()
         for partition in self.partitions if members else ():
             if possible := partition.may_hold(paths):
                 rows = partition.columns(["path", "offset", "size", "sha256"])
-                wanted = pc.is_in(rows["path"], pa.array(possible, pa.binary()))
-                rows = rows.filter(wanted.to_numpy() & partition.segment.live())
-                found |= {row["path"]: row for row in rows.drop_null().to_pylist()}
+                wanted = [row for _, row in partition.rows_with(rows["path"], possible)]
+                rows = rows.take(np.array(wanted, np.int64)).drop_null()
+                found |= {row["path"]: row for row in rows.to_pylist()}
         return found
 
     def _read_member(

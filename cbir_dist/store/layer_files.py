@@ -57,10 +57,7 @@ def read_piece(
 ) -> memoryview:
     """`whole` is the file's content, if that is at hand."""
     start, stop = int(piece["start"]), int(piece["stop"])
-    data = store.read_range(name, start, stop) if whole is None else whole[start:stop]
-    if xxh3_64_intdigest(data) != piece["checksum"]:
-        raise store.damaged(name, "fails its checksum")
-    return data
+    return store.read_checked_range(name, start, stop, int(piece["checksum"]), whole)
 
 
 def members_of(

@@ -122,6 +122,15 @@ class Store:
             raise self.damaged(name, "is cut short")
         return data
 
+    def read_checked_range(
+        self, name: str, start: int, stop: int, expected: int, whole: memoryview | None = None
+    ) -> memoryview:
+        """Part of a file whose XXH3-64 is known. `whole` is the file's content, if at hand."""
+        data = self.read_range(name, start, stop) if whole is None else whole[start:stop]
+        if xxh3_64_intdigest(data) != expected:
+            raise self.damaged(name, "fails its checksum")
+        return data
+
     def write(self, name: str, data: bytes | memoryview) -> Stored:
         with self.access("write to") as backend:
             backend.write(name, data)
@@ -173,6 +182,13 @@ class Store:
     def write_table(self, name: str, table: pa.Table) -> Stored:
         return self.write(name, parquet_bytes(table))
 
+    def write_table_if_changed(self, last: Stored | None, table: pa.Table) -> Stored:
+        """A table that a snapshot's header names; or `last`, if that has the same bytes."""
+        data = parquet_bytes(table)
+        if last and last.checksum == checksum(data):
+            return last
+        return self.write(new_name("catalogues", ".parquet"), data)
+
     def read_table(self, file: Stored, columns: list[str] | None = None) -> pa.Table:
         parquet = pq.ParquetFile(pa.BufferReader(self.read(file)))
         return parquet.read(columns, use_threads=False)
@@ -203,19 +219,18 @@ class Store:
         runs, run_of_row = np.unique(rows // _CHECKED_ROWS, return_inverse=True)
         if file.row_checksums is None or len(runs) > _MOST_RANGES:
             return np.asarray(self.read_array(file)[rows])
-        (count, width), expected = file.shape, bytes(self.read(file.row_checksums))
+        (count, width), sums = file.shape, np.frombuffer(self.read(file.row_checksums), ">u8")
         row_bytes = width * np.dtype(file.dtype).itemsize
         found = np.empty((len(runs), _CHECKED_ROWS, width), file.dtype)
         for place, run in zip(found, runs.tolist(), strict=True):
             start, stop = run * _CHECKED_ROWS, min((run + 1) * _CHECKED_ROWS, count)
-            data = self.read_range(file.name, start * row_bytes, stop * row_bytes)
-            if xxh3_64_digest(data) != expected[8 * run : 8 * run + 8]:
-                raise self.damaged(file.name, "fails its checksum")
+            span = start * row_bytes, stop * row_bytes
+            data = self.read_checked_range(file.name, *span, int(sums[run]))
             place[: stop - start] = np.frombuffer(data, file.dtype).reshape(-1, width)
         return np.asarray(found[run_of_row, rows % _CHECKED_ROWS])
 
     def read_array(self, file: StoredArray, checked: set[Hashable] | None = None) -> Array:
-        """`checked` collects sound local files. While one is untouched, it is only mapped again."""
+        """`checked` remembers local files that passed their checksum, and skips it next time."""
         if checked is None or (stamp := self._stamp(file)) is None:
             data = self.read(file)
         else:
@@ -241,12 +256,10 @@ class Store:
         span = _ENTRY.itemsize * max(row - 1, 0), _ENTRY.itemsize * (row + 1)
         entries = np.frombuffer(self.read_range(file.row_checksums.name, *span), _ENTRY).tolist()
         start, (end, expected) = entries[0][0] if row else 0, entries[-1]
-        data = self.read_range(file.name, start, min(end, file.shape[0]))
-        if xxh3_64_intdigest(data) != expected:
-            raise self.damaged(file.name, "fails its checksum")
-        return bytes(data)
+        return bytes(self.read_checked_range(file.name, start, min(end, file.shape[0]), expected))
 
     def _stamp(self, file: Stored) -> Hashable | None:
+        """A value that changes whenever a local file does."""
         if self.is_local:
             with suppress(OSError):  # reading it will say what is wrong
                 status = os.stat(f"{self.location}/{file.name}")  # noqa: PTH116

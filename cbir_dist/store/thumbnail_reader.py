@@ -5,10 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from cbir_dist.store.image_reader import ImageReader
 
 if TYPE_CHECKING:
@@ -27,10 +23,8 @@ class ThumbnailReader(ImageReader):
         paths, found = sorted(map(os.fsencode, locations)), {}
         for partition in self.stored:
             if possible := partition.may_hold(paths):
-                held = partition.columns(["path"])["path"][: partition.segment.images]
-                is_wanted = pc.is_in(held, pa.array(possible, pa.binary())).to_numpy()
-                for row in np.flatnonzero(is_wanted & partition.live).tolist():
-                    found[os.fsdecode(held[row].as_py())] = partition, row
+                for path, row in partition.rows_with(partition.columns(["path"])["path"], possible):
+                    found[os.fsdecode(path)] = partition, row
         return found
 
     def thumbnail(self, image_id: int) -> bytes | None:
