@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cbir_dist.arrays import Mask
+from cbir_dist.display.row_text import values_of
 from cbir_dist.locations import redact
 from cbir_dist.store import View
 from cbir_dist.store.user_columns import path_text, to_user_columns
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 #: Draws stored rows with at most so many thumbnails: a page with that title, or a notebook's cell.
 Gallery = Callable[[pa.Table, int, str | None], str]
+BATCH_ROWS = 2**14
 
 
 def page_facts(view: View, options: Mapping[str, object]) -> dict[str, object]:
@@ -45,13 +47,8 @@ class ImageTable:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The `records`, without holding them all."""
-        for start in range(0, len(self), 4096):
-            rows = self._table.slice(start, 4096)
-            records = self._for_users(rows).to_pylist()
-            for name in self._path_columns:
-                for record, path in zip(records, _openable(rows[name]), strict=True):
-                    record[name] = path
-            yield from records
+        for batch in batches_of(self):
+            yield from records_of(batch)
 
     def __repr__(self) -> str:
         return f"<{self._title}: {len(self):,} images>"
@@ -76,16 +73,18 @@ class ImageTable:
 
     def to_pandas(self) -> pd.DataFrame:
         """The rows as a DataFrame, with the paths of `records`."""
-        import pandas as pd
-
-        frame = self.to_arrow().to_pandas()
-        for name in self._path_columns:
-            frame[name] = pd.Series(_openable(self._table[name]), dtype=object)
-        return frame
+        return frame_of(self._with_exact_paths(self._table))
 
     def to_html(self, limit: int = 1000) -> str:
         """One self-contained page with at most `limit` thumbnails."""
         return self._gallery(self._table, limit, self._title)
+
+    def _with_exact_paths(self, rows: pa.Table) -> pa.Table:
+        """The columns that users see, but with paths as bytes, as they may not be UTF-8."""
+        table = self._for_users(rows)
+        for name in self._path_columns:
+            table = table.set_column(table.schema.get_field_index(name), name, rows[name])
+        return table
 
     def _for_users(self, rows: pa.Table) -> pa.Table:
         table = to_user_columns(rows.drop_columns("metadata"), {})
@@ -102,5 +101,26 @@ class ImageTable:
         return table
 
 
-def _openable(paths: pa.ChunkedArray) -> list[str | None]:
-    return [None if path is None else os.fsdecode(path) for path in paths.to_pylist()]
+def batches_of(images: ImageTable, chosen: Mask | None = None) -> Iterator[pa.Table]:
+    """All the rows or the chosen ones, some thousands at a time, with paths as bytes."""
+    table = images._table if chosen is None else images._table.filter(chosen)
+    for start in range(0, len(table), BATCH_ROWS):
+        yield images._with_exact_paths(table.slice(start, BATCH_ROWS))
+
+
+def records_of(table: pa.Table) -> list[dict[str, Any]]:
+    names, rows = table.column_names, zip(*map(values_of, table.columns), strict=True)
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def frame_of(table: pa.Table) -> pd.DataFrame:
+    import pandas as pd
+
+    frame = table.to_pandas()
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.type == pa.binary():  # pandas' text type cannot hold a name that is not UTF-8
+            frame[name] = pd.Series(values_of(column), dtype=object)
+        elif column.type in nullable and column.null_count:  # floats would round a long number
+            frame[name] = column.to_pandas(types_mapper=nullable.get)
+    return frame

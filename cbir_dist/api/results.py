@@ -9,10 +9,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
-import numpy as np
 import pyarrow as pa
 
-from cbir_dist.api.image_table import page_facts
+from cbir_dist.api.image_table import BATCH_ROWS, frame_of, page_facts, records_of
 from cbir_dist.arrays import Pixels
 from cbir_dist.metrics.top_k import ranks
 from cbir_dist.search.hits import Hits, as_table
@@ -138,20 +137,17 @@ class Results(Sequence[Hit]):
 
     def records(self) -> list[dict[str, Any]]:
         """A flat dict for each hit. Paths can be opened even if they are not UTF-8."""
-        records: list[dict[str, Any]] = self._columns().to_pylist()
-        for record, path in zip(records, self.paths, strict=True):
-            record.update(query=self.queries[record["query"]].label, path=path)
+        records = records_of(self._with_exact_paths())
+        for record in records:
+            record["query"] = self.queries[record["query"]].label
         return records
 
     def to_pandas(self) -> pd.DataFrame:
         """Columns: query, rank, path, distance, the other fields of `Hit`, then metadata."""
         import pandas as pd
 
-        frame = self._columns().to_pandas()
-        labels = np.array([query.label for query in self.queries], object)[frame["query"]]
-        # pandas' own text type, like Arrow's, cannot hold a name that is not UTF-8.
-        frame["query"] = pd.Series(labels, dtype=object)
-        frame["path"] = pd.Series(self.paths, dtype=object)
+        frame = frame_of(self._with_exact_paths())
+        frame["query"] = pd.Series([self.queries[i].label for i in frame["query"]], dtype=object)
         return frame
 
     def to_arrow(self) -> pa.Table:
@@ -171,7 +167,12 @@ class Results(Sequence[Hit]):
         reader, about = self._view.reader, page_facts(self._view, self._options)
         return hits_gallery(self.queries, self._table, self.failed, reader, limit, title, about)
 
+    def _with_exact_paths(self) -> pa.Table:
+        """Paths are bytes, as they may not be UTF-8."""
+        return self._columns().set_column(_LEADING.index("path"), "path", self._table["path"])
+
     def _columns(self) -> pa.Table:
+        """The columns that users see, except that `query` is a position in `queries`."""
         table = to_user_columns(self._table, metadata_types(self._view.snapshot.sources))
         table = table.append_column("rank", pa.array(ranks(table["query"].to_numpy()) + 1))
         return table.select([*_LEADING, *(n for n in table.column_names if n not in _LEADING)])
@@ -188,3 +189,11 @@ class Results(Sequence[Hit]):
             Hit(metadata={name: record.pop(name) for name in names}, **record)
             for record in self.records()
         ]
+
+
+def batches_of_hits(results: Results) -> list[pa.Table]:
+    """Like `batches_of`, for queries that were paths or texts."""
+    labels = pa.array([os.fsencode(str(query.label)) for query in results.queries], pa.binary())
+    table = results._with_exact_paths()
+    table = table.set_column(0, "query", labels.take(table["query"]))
+    return [table.slice(start, BATCH_ROWS) for start in range(0, len(table), BATCH_ROWS)]

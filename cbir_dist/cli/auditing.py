@@ -6,7 +6,7 @@ import click
 
 import cbir_dist
 from cbir_dist.cli.options import cluster_options, index_argument, snapshot_option, using_option
-from cbir_dist.cli.output import say
+from cbir_dist.cli.output import counts_text, say
 from cbir_dist.cli.rows import Output, row_options
 
 #: As in an update, the work is incomplete if it missed a larger share of the images.
@@ -29,7 +29,6 @@ def audit(index: str, label: str | None, where: str | None, output: Output, **op
     with cbir_dist.open_index(index, **options) as opened:
         found = opened.audit(label, where=where)
     output.write(found, ["issue", "score", *["suggested"] * (label is not None), "path"])
-    counts = ", ".join(f"{count:,} {issue}" for issue, count in found.counts.items())
-    say(f"Audited {found.images:,} images: {counts or 'no issue'}.")
+    say(f"Audited {found.images:,} images: {counts_text(found.counts) or 'no issue'}.")
     if found.unmeasured > _TOLERATED * found.images:
         raise click.exceptions.Exit(1)

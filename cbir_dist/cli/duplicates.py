@@ -7,7 +7,7 @@ import click
 import cbir_dist
 from cbir_dist.cli.options import cluster_options, index_argument, snapshot_option
 from cbir_dist.cli.output import say
-from cbir_dist.cli.rows import Output, row_options
+from cbir_dist.cli.rows import Output, columns_named, row_options
 
 if TYPE_CHECKING:
     from cbir_dist.api.duplicates import Duplicates
@@ -52,10 +52,7 @@ def duplicates(
             against, threshold, prefer, spare=spare, across=across, where=where
         )
     columns = ["group", "keep", "kind", "distance", "reason", *["index"] * bool(against)]
-    if across:
-        spellings = (across.lower(), f"meta_{across.lower()}")
-        columns += [name for name in found.column_names if name.lower() in spellings][-1:]
-    output.write(found, list(dict.fromkeys([*columns, "path"])))
+    output.write(found, [*columns, *columns_named(found, [across] if across else []), "path"])
     _summarise(found)
 
 

@@ -8,7 +8,7 @@ import click
 
 import cbir_dist
 from cbir_dist.cli.options import cluster_options, index_argument, json_option, together
-from cbir_dist.cli.output import print_json, say
+from cbir_dist.cli.output import counts_text, print_json, say
 from cbir_dist.cli.storage_option import storage_option
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ def index(sources: tuple[str, ...], to: str, as_json: bool, **options: Any) -> N
     A SOURCE is a folder, a catalogue or shards, on a disk or at a URL. If the index exists, the
     sources are added to its own and it is updated.
     """
-    print_report(cbir_dist.build(sources, to, **options), as_json)
+    _print_report(cbir_dist.build(sources, to, **options), as_json)
 
 
 @click.command()
@@ -141,22 +141,22 @@ def index(sources: tuple[str, ...], to: str, as_json: bool, **options: Any) -> N
 @_run_options
 def update(index: str, as_json: bool, **options: Any) -> None:
     """Bring an index up to date with its sources."""
-    print_report(cbir_dist.update(index, **options), as_json)
+    _print_report(cbir_dist.update(index, **options), as_json)
 
 
-def print_report(report: Report, as_json: bool) -> None:
+def _print_report(report: Report, as_json: bool) -> None:
     """Exits 1 after an incomplete run."""
     if as_json:
         print_json([report.to_dict()])
     else:
         names = ("added", "changed", "moved", "removed", "unchanged", "skipped", "failed")
-        counts = _counts_text({name: getattr(report, name) for name in names})
+        counts = counts_text({name: getattr(report, name) for name in names})
         subject = "Would hold" if report.dry_run else f"Snapshot {report.snapshot} holds"
         click.echo(f"{subject} {report.total:,} images: {counts}. Took {report.seconds:.1f} s.")
         if report.refitted and report.snapshot > 1:
             say("The model was fitted again, so distances have changed.")
         if report.ignored:
-            say(f"Left out: {_counts_text(report.ignored)}.")
+            say(f"Left out: {counts_text(report.ignored)}.")
         if report.skipped:
             say("`cbir info INDEX --skipped` lists the skipped files and why.")
     for place, reason in report.failures.items():
@@ -165,7 +165,3 @@ def print_report(report: Report, as_json: bool) -> None:
         say("`cbir info INDEX --failed` lists every failure.")
     if not report.complete:
         raise click.exceptions.Exit(1)
-
-
-def _counts_text(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)

@@ -15,8 +15,8 @@ from cbir_dist.cli.options import (
     using_option,
     where_option,
 )
-from cbir_dist.cli.output import cell, print_json, print_table, say
-from cbir_dist.cli.rows import Output, row_options
+from cbir_dist.cli.output import cell, counts_text, print_json, print_table, say
+from cbir_dist.cli.rows import Output, columns_named, row_options
 
 _HISTORY = ["snapshot", "time", "operation", "total", "added", "changed", "moved", "removed"]
 
@@ -36,8 +36,10 @@ def info(
     """Describe an index."""
     at_most_one(skipped=skipped, failed=failed, history=history)
     opened = cbir_dist.open_index(index, **options)
-    listed = opened.skipped if skipped else opened.failed if failed else opened.history
-    records = listed() if skipped or failed or history else [opened.info()]
+    if skipped or failed:
+        records = opened.skipped() if skipped else opened.failed()
+    else:
+        records = opened.history() if history else [opened.info()]
     if as_json:
         print_json(records)
     elif not records:
@@ -60,12 +62,10 @@ def diff(
     """List the images that differ between two snapshots. By default, those of the last update."""
     with cbir_dist.open_index(index, **options) as opened:
         found = opened.diff(old, new, where=where)
-        keys = [source["key"].lower() for source in opened.info()["sources"] if source["key"]]
-    spelled = {name.lower(): name for name in found.column_names}
-    named = filter(None, (spelled.get(f"meta_{key}") or spelled.get(key) for key in keys))
-    output.write(found, [*dict.fromkeys(["change", *named, "path", "old_path", "changed_columns"])])
-    counts = ", ".join(f"{count:,} {change}" for change, count in found.counts.items())
-    say(f"From snapshot {found.old} to {found.new}: {counts or 'no change'}.")
+        keys = [source["key"] for source in opened.info()["sources"] if source["key"]]
+    shown = ["change", *columns_named(found, keys), "path", "old_path", "changed_columns"]
+    output.write(found, shown)
+    say(f"From snapshot {found.old} to {found.new}: {counts_text(found.counts) or 'no change'}.")
 
 
 @click.command()

@@ -1,13 +1,12 @@
 """Printing. Data goes to stdout and messages to stderr; a file name stays text in both."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import click
 
 from cbir_dist.cli.storage_option import given_storage_options
-from cbir_dist.display.csv_text import csv_chunks, in_batches
+from cbir_dist.display.text import to_json
 from cbir_dist.storage.output_file import FileKind, save_output
 
 Record = Mapping[str, Any]
@@ -25,14 +24,12 @@ def say(message: str) -> None:
 
 
 def print_json(records: Iterable[Record]) -> None:
-    encode = json.JSONEncoder(default=lambda value: value.isoformat()).encode
-    for batch in in_batches(records):
-        click.echo("\n".join(map(encode, batch)))
+    click.echo("".join(f"{to_json(record)}\n" for record in records), nl=False)
 
 
-def print_csv(records: Iterable[Record], columns: Sequence[str]) -> None:
-    for chunk in csv_chunks(records, columns):
-        click.echo(chunk, nl=False)
+def counts_text(counts: Mapping[str, int]) -> str:
+    """Such as "1,200 added, 3 moved". Zeros are left out."""
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
 def print_table(records: Sequence[Record], columns: Sequence[str]) -> None:

@@ -19,12 +19,14 @@ from cbir_dist.cli.options import (
     together,
     where_option,
 )
-from cbir_dist.cli.output import print_csv, print_json, print_table, save
+from cbir_dist.cli.output import print_table, save
 from cbir_dist.cli.storage_option import given_storage_options
 from cbir_dist.locations import absolute
 from cbir_dist.storage.output_file import FileKind
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from cbir_dist import ImageTable, Results
 
 _PARQUET = (".parquet", ".parq", ".pq")
@@ -46,25 +48,45 @@ class Output:
             save(self.out, bytes(parquet_bytes(rows.to_arrow())), self.kind)
         elif self.html:
             save(self.html, rows.to_html().encode())
-        elif self.as_json:
-            print_json(_records(rows))
-        elif self.as_csv:
-            print_csv(_records(rows), rows.column_names)
+        elif self.as_json or self.as_csv:
+            from cbir_dist.display.row_text import csv_chunks, json_chunks
+
+            chunks_of = json_chunks if self.as_json else csv_chunks
+            for chunk in chunks_of(rows.column_names, _batches(rows)):
+                click.echo(chunk, nl=False)
         else:
-            print_table([{n: _word(n, r[n]) for n in shown} for r in _records(rows)], shown)
+            _print_table(rows, list(dict.fromkeys(shown)))
 
 
-def _records(rows: Results | ImageTable) -> Iterable[dict[str, Any]]:
-    return rows.records() if isinstance(rows, cbir_dist.Results) else rows
+def _batches(rows: Results | ImageTable) -> Iterable[pa.Table]:
+    from cbir_dist.api.image_table import batches_of
+    from cbir_dist.api.results import batches_of_hits
+
+    return batches_of_hits(rows) if isinstance(rows, cbir_dist.Results) else batches_of(rows)
 
 
-def _word(name: str, value: Any) -> Any:
-    """In a printed table, the files to keep stand out."""
-    return name * value if name == "keep" else value
+def _print_table(rows: Results | ImageTable, names: list[str]) -> None:
+    from cbir_dist.api.image_table import records_of
+
+    records = [record for batch in _batches(rows) for record in records_of(batch.select(names))]
+    if isinstance(rows, cbir_dist.Duplicates):  # so that the files to keep stand out
+        for record in records:
+            record["keep"] = "keep" if record["keep"] else ""
+    print_table(records, names)
+
+
+def columns_named(rows: ImageTable, names: Iterable[str]) -> list[str]:
+    """What the rows call some metadata columns, which may have another letter case or a prefix."""
+    spelled = {name.lower(): name for name in rows.column_names}
+    found = (spelled.get(f"meta_{name}") or spelled.get(name) for name in map(str.lower, names))
+    return list(filter(None, found))
 
 
 def row_options(what: str, *leading: str) -> Callable[[Command], Command]:
-    """Gives a command `where` and `output`. --out replaces only a table that starts so."""
+    """Gives a command the arguments `where` and `output`.
+
+    --out replaces an existing file only if it is a table whose first columns are `leading`.
+    """
     kind = FileKind(f"table of {what}", _PARQUET, partial(_starts_with, leading))
 
     def with_output(command: Command) -> Command:

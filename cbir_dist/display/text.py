@@ -1,9 +1,11 @@
-"""File names as text that can be shown."""
+"""File names, sizes and other values as text."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import takewhile
+from typing import Any
 
 #: Control characters, marks that reorder the text around them, and bytes that are not UTF-8.
 _HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -51,6 +53,11 @@ def byte_size(count: float) -> str:
 
 def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def to_json(value: Any, separator: str = ", ") -> str:
+    """Dates and times are written in ISO 8601."""
+    return json.dumps(value, default=lambda time: time.isoformat(), separators=(separator, ": "))
 
 
 def _shared_start(lists: Iterable[list[str]]) -> int:

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cbir_dist.api.image_table import ImageTable
+from cbir_dist.api.image_table import ImageTable, batches_of
 from cbir_dist.arrays import Array, Mask
-from cbir_dist.display.csv_text import csv_chunks
 from cbir_dist.display.gallery import copy_badge
+from cbir_dist.display.row_text import csv_chunks
 from cbir_dist.web.service import OpenSnapshot, Record
 
 #: For each method of `Index`, the columns that a page shows. The first names a row's group.
@@ -40,11 +40,12 @@ class Selection(msgspec.Struct, forbid_unknown_fields=True):
 class GroupedRows:
     def __init__(self, snapshot: OpenSnapshot, name: str, found: ImageTable) -> None:
         """The rows of a group are adjacent in `found`."""
-        self.snapshot, self._name, self._table = snapshot, name, found.to_arrow()
+        self.snapshot, self._name, self._found = snapshot, name, found
+        self._table = found.to_arrow().select(["id", "path", *_COLUMNS[name]])
         self._by = _COLUMNS[name][0]
         self._facts = {fact: getattr(found, fact) for fact in _FACTS.get(name, ())}
         groups = self._table[self._by].combine_chunks().dictionary_encode()
-        #: Each group's number, each row's group by that number, and each group's rows.
+        # Groups are numbered in order. `_owners` has that number for each row.
         self._numbers = {str(name): n for n, name in enumerate(groups.dictionary.to_pylist())}
         self._owners = groups.indices.to_numpy()
         self._sizes = np.bincount(self._owners)
@@ -56,15 +57,13 @@ class GroupedRows:
         if group is not None:
             listed &= self._in_groups([group])
         positions = np.flatnonzero(listed)[offset:][:limit]
-        shown = (
-            self._table.select(["id", "path", *_COLUMNS[self._name]]).take(positions).to_pylist()
-        )
+        shown = self._table.take(positions).to_pylist()
         hits = self.snapshot.index.find([row.pop("id") for row in shown])
         files = []
         for owner in np.unique(self._owners[positions]):
             own = np.flatnonzero(self._owners[positions] == owner).tolist()
             size, are_copies = int(self._sizes[owner]), self._name == "duplicates"
-            # A copy's folder must be told from those of all its group, on any page.
+            # A copy's short folder must differ from those of its whole group, across pages.
             among = self._table["path"].slice(self._starts[owner], size * are_copies).to_pylist()
             records = self.snapshot.records([hits[i] for i in own], among)
             for row, record in zip((shown[i] for i in own), records, strict=True):
@@ -79,13 +78,14 @@ class GroupedRows:
 
         Clusters are numbered anew in each snapshot, so only images that were added carry over.
         """
-        lasts = self._by != "cluster"
-        numbers = {name: self._numbers.get(str(name)) for name in selection.groups if lasts}
+        same_names = self._by != "cluster"
+        groups, removed = (selection.groups, selection.remove) if same_names else ([], [])
+        numbers = {name: self._numbers.get(str(name)) for name in groups}
         return {
             "run": self.snapshot.version["run"],
             "groups": [(name, int(self._sizes[n])) for name, n in numbers.items() if n is not None],
             "add": list(self._rows_at(self._find(selection.add))),
-            "remove": list(self._rows_at(self._find(selection.remove if lasts else []))),
+            "remove": list(self._rows_at(self._find(removed))),
         }
 
     def csv(self, selection: Selection) -> Iterator[bytes]:
@@ -93,14 +93,7 @@ class GroupedRows:
         chosen = self._in_groups(selection.groups)
         chosen[self._find(selection.add)] = True
         chosen[self._find(selection.remove)] = False
-        return csv_chunks(self._records(chosen), self._table.column_names)
-
-    def _records(self, chosen: Mask) -> Iterator[Record]:
-        for batch in self._table.filter(chosen).to_batches(4096):
-            for record in batch.to_pylist():
-                if "\\x" in record["path"]:  # perhaps a byte that the table had to spell out
-                    record["path"] = self.snapshot.index.find(record["id"]).paths[0]
-                yield record
+        return csv_chunks(self._found.column_names, batches_of(self._found, chosen))
 
     def _in_groups(self, names: list[Group]) -> Mask:
         return np.isin(self._owners, [self._numbers.get(str(name), -1) for name in names])

@@ -1,13 +1,12 @@
 """What every request passes through: the checks, the headers, and errors as JSON."""
 
-import json
 from typing import Any
 
 from tornado.http1connection import HTTP1Connection
 from tornado.log import app_log
 from tornado.web import HTTPError, RequestHandler, stream_request_body
 
-from cbir_dist.display.text import visible
+from cbir_dist.display.text import to_json, visible
 from cbir_dist.errors import BadImageError, CbirError, UsageError
 from cbir_dist.web.access import Access, is_cross_site
 from cbir_dist.web.image_ids import GoneError
@@ -78,7 +77,7 @@ class Guarded(RequestHandler):
 
     def answer(self, record: dict[str, Any]) -> None:
         self.set_header("Content-Type", "application/json")
-        self.finish(json.dumps(record, default=lambda value: value.isoformat()))
+        self.finish(to_json(record))
 
     def write_error(self, status_code: int, **details: Any) -> None:
         error = details["exc_info"][1] if "exc_info" in details else None
