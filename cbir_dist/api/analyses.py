@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.api.image_table import ImageTable, page_facts
+from cbir_dist.api.image_table import ImageTable
+from cbir_dist.api.inputs import check_count
 from cbir_dist.arrays import Array
 from cbir_dist.cluster import Cluster, Runner
 from cbir_dist.errors import UsageError
@@ -99,7 +100,7 @@ def diff(runner: Runner, view: View, old: int | None, new: int | None, where: st
 def clusters(cluster: Cluster, view: View, k: int | None, where: str | None) -> ImageTable:
     from cbir_dist.analysis.kmeans import in_cluster_order, kmeans
 
-    k = _checked(k or min(math.ceil(math.sqrt(view.images / 2)), 100))
+    k = min(math.ceil(math.sqrt(view.images / 2)), 100) if k is None else _cluster_count("k", k)
     with cluster.connect() as client:
         found = in_cluster_order(kmeans(client, view, k))
         rows = rows_of(Runner(client), view, found["id"])
@@ -111,7 +112,7 @@ def clusters(cluster: Cluster, view: View, k: int | None, where: str | None) -> 
 def sample(cluster: Cluster, view: View, n: int, where: str | None) -> ImageTable:
     from cbir_dist.analysis.kmeans import in_cluster_order, kmeans, representatives
 
-    n = _checked(n)
+    n = _cluster_count("n", n)
     with cluster.connect() as client:
         found = in_cluster_order(kmeans(client, view, n))
         chosen = representatives(found, n)
@@ -124,9 +125,10 @@ def _counts(column: pa.ChunkedArray) -> dict[str, int]:
     return {row["values"]: row["counts"] for row in column.value_counts().to_pylist()}
 
 
-def _checked(count: int) -> int:
+def _cluster_count(name: str, count: int) -> int:
     from cbir_dist.analysis.kmeans import MAX_CENTRES
 
+    check_count(name, count)
     if count > MAX_CENTRES:
         raise UsageError(f"{count:,} is too many; ask for at most {MAX_CENTRES:,}.")
     return int(count)
@@ -147,6 +149,7 @@ def _gallery(
     limit: int,
     title: str | None,
 ) -> str:
-    from cbir_dist.display.row_gallery import rows_gallery
+    from cbir_dist.display.gallery import rows_gallery
+    from cbir_dist.display.rendering import page_facts
 
     return rows_gallery(rows, by, view.reader, limit, title, page_facts(view, options))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from cbir_dist.api.image_table import ImageTable, page_facts
+from cbir_dist.api.image_table import ImageTable
 from cbir_dist.cluster import Cluster, Runner
 from cbir_dist.locations import PathLike
 from cbir_dist.search.group_column import GroupColumn
@@ -27,7 +27,7 @@ class Duplicates(ImageTable):
     def __init__(
         self, copies: pa.Table, view: View, against: View | None, options: dict[str, object]
     ) -> None:
-        self._about = page_facts(view, options)
+        self._view, self._options = view, options
         views = {"this": view} | ({"against": against} if against else {})
         self._readers = {side: view.reader for side, view in views.items()}
         types = metadata_types(s for view in views.values() for s in view.snapshot.sources)
@@ -43,8 +43,10 @@ class Duplicates(ImageTable):
 
     def _draw(self, copies: pa.Table, limit: int, title: str | None) -> str:
         from cbir_dist.display.gallery import duplicates_gallery
+        from cbir_dist.display.rendering import page_facts
 
-        return duplicates_gallery(copies, self._readers, limit, title, self._about)
+        about = page_facts(self._view, self._options)
+        return duplicates_gallery(copies, self._readers, limit, title, about)
 
 
 def find_copies(

@@ -10,8 +10,6 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Mask
 from cbir_dist.display.row_text import values_of
-from cbir_dist.locations import redact
-from cbir_dist.store import View
 from cbir_dist.store.user_columns import path_text, to_user_columns
 
 if TYPE_CHECKING:
@@ -19,13 +17,9 @@ if TYPE_CHECKING:
 
 #: Draws stored rows with at most so many thumbnails: a page with that title, or a notebook's cell.
 Gallery = Callable[[pa.Table, int, str | None], str]
+#: The most thumbnails in a notebook's cell.
+CELL_LIMIT = 130
 BATCH_ROWS = 2**14
-
-
-def page_facts(view: View, options: Mapping[str, object]) -> dict[str, object]:
-    """What a written page states: its index, its snapshot, and the options that were given."""
-    facts = {"index": view.store.location, "snapshot": view.snapshot.number, **options}
-    return {n: redact(str(v)) for n, v in facts.items() if v is not None and v is not False}
 
 
 class ImageTable:
@@ -54,8 +48,6 @@ class ImageTable:
         return f"<{self._title}: {len(self):,} images>"
 
     def _repr_html_(self) -> str:
-        from cbir_dist.display.gallery import CELL_LIMIT
-
         return self._gallery(self._table, CELL_LIMIT, None)
 
     @property
@@ -87,6 +79,7 @@ class ImageTable:
         return table
 
     def _for_users(self, rows: pa.Table) -> pa.Table:
+        """Stored rows with their paths and hashes as text, and their metadata as columns."""
         table = to_user_columns(rows.drop_columns("metadata"), {})
         for name in set(self._path_columns) - {"path"}:  # these have nulls
             texts = pc.if_else(rows[name].is_valid(), path_text(rows[name].fill_null(b"")), None)

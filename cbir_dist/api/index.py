@@ -1,4 +1,4 @@
-"""A read-only handle on one snapshot of an index."""
+"""`Index` and the documentation of its methods. Each hands its work to another module."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import os
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,23 +14,27 @@ import pyarrow as pa
 from cbir_dist.api import analyses, info
 from cbir_dist.api.duplicates import Duplicates, find_copies
 from cbir_dist.api.image_table import ImageTable
-from cbir_dist.api.inputs import Embedder, as_list
+from cbir_dist.api.inputs import (
+    Embedder,
+    as_list,
+    as_vectors,
+    check_count,
+    ids_of,
+    indexed_queries,
+    path_resolver,
+)
 from cbir_dist.api.results import Hit, Query, Results
+from cbir_dist.api.search_options import SearchOptions
 from cbir_dist.api.text_queries import as_texts, embed_texts, text_descriptor, with_texts
 from cbir_dist.arrays import Floats
 from cbir_dist.cluster import Cluster, Runner
 from cbir_dist.cluster.connect import connect_to_scheduler
-from cbir_dist.descriptors.continuity import with_length
 from cbir_dist.errors import UsageError
 from cbir_dist.images.decode import Region
 from cbir_dist.locations import PathLike, StorageOptions, absolute
-from cbir_dist.search import RowFilter, Searcher, SearchRequest, feedback
-from cbir_dist.search.group_by import best_of_groups
-from cbir_dist.search.group_column import GroupColumn
-from cbir_dist.search.hits import Hits
+from cbir_dist.search import Searcher, feedback
 from cbir_dist.search.search_request import checked_recall
 from cbir_dist.search.subset import subset
-from cbir_dist.sources.path_resolver import PathResolver
 from cbir_dist.store import Store, View
 from cbir_dist.store.view import cached_view
 
@@ -245,11 +248,12 @@ class Index:
             vectors = feedback.steer_texts(metric, words, given.vectors, *marks)
         rejected = _locations(unliked.queries)
         excluded = [rejected | _locations([q] if exclude_self else []) for q in given.queries]
-        request = index._request(vectors, k, under, where, max_distance, recall)
+        search = SearchOptions(k, under, where, max_distance, recall, group_by)
+        request = search.request(index._view, vectors)
         if expand:
             wider = feedback.expand(index._searcher, request, excluded, texts is not None)
             request = replace(request, queries=wider)
-        hits = index._hits(request, group_by, excluded)
+        hits = search.hits(index._searcher, request, excluded)
         options = {
             "descriptor": index._view.record.name,
             "under": under,
@@ -299,31 +303,10 @@ class Index:
         5
         """
         index = self._using(using)
-        record = index._view.record.model
-        if model is not None and model != record.id:
-            raise UsageError(
-                f"The vectors come from model {model}, and snapshot {self.snapshot} has model "
-                f"{record.id}; make them again with embed(), or open the snapshot that they "
-                "came from."
-            )
-        dimensions = record.dimensions
-        try:
-            queries = np.array(vectors, np.float32, ndmin=2, order="C")
-        except (TypeError, ValueError):
-            raise UsageError("Search vectors are numbers; use query() for an image.") from None
-        if queries.ndim == 2 and queries.shape[1] in record.earlier_dimensions:
-            queries = with_length(queries, dimensions)
-        if queries.shape[1:] != (dimensions,):
-            raise UsageError(
-                f"Search vectors must have shape (n, {dimensions}), not {queries.shape}; "
-                "embed() makes them, and using= names their descriptor."
-            )
-        if np.count_nonzero(np.isfinite(queries)) < queries.size:
-            raise UsageError("A search vector holds NaN or infinity; give finite numbers.")
-        queries = index._view.metric.canonical(queries)
-        request = index._request(queries, k, under, where, max_distance, recall)
-        labels = [Query(position) for position in range(len(queries))]
-        return Results(self._view, labels, index._hits(request, group_by))
+        queries = as_vectors(index._view, vectors, model)
+        search = SearchOptions(k, under, where, max_distance, recall, group_by)
+        hits = search.hits(index._searcher, search.request(index._view, queries))
+        return Results(self._view, [Query(position) for position in range(len(queries))], hits)
 
     def embed(
         self,
@@ -358,19 +341,13 @@ class Index:
         Results
             Each image as its own only hit.
         """
-        items = [item.path if isinstance(item, Hit) else item for item in as_list(images)]
+        ids = ids_of(self._searcher, as_list(images), path_resolver(self._view))
         if key is not None:
-            items += self._searcher.ids_by_key(as_list(key))
-        resolver = self._resolver()
-        paths = [resolver.file(item) for item in items if not isinstance(item, Integral)]
-        by_path = iter(self._searcher.ids(paths))
-        rows = self._searcher.rows(
-            [int(i) if isinstance(i, Integral) else next(by_path) for i in items]
-        )
-        queries = [Query(path, path) for path in map(os.fsdecode, rows["path"].to_pylist())]
+            ids += self._searcher.ids_by_key(as_list(key))
+        rows = self._searcher.rows(ids)
         rows = rows.append_column("query", pa.array(np.arange(len(rows))))
         rows = rows.append_column("distance", pa.array(np.zeros(len(rows), np.float32)))
-        return Results(self._view, queries, rows)
+        return Results(self._view, indexed_queries(rows), rows)
 
     def read(self, image: PathLike | int | Hit) -> bytes:
         """The bytes of an image's file, or of its member of a shard, as they are now.
@@ -427,8 +404,8 @@ class Index:
         """
         from cbir_dist.analysis.evaluation import evaluate
 
-        _check_count("k", k)
-        _check_count("The number of queries", max_queries)
+        check_count("k", k)
+        check_count("The number of queries", max_queries)
         searcher, chosen = self._using(using)._searcher, self._subset(where, using)
         return evaluate(searcher, chosen, labels, k, count_query, expand, max_queries, progress)
 
@@ -470,9 +447,7 @@ class Index:
         -------
         Duplicates
         """
-        if against is not None and not isinstance(against, Index):
-            against = open_index(against, storage_options=self._view.store.storage_options)
-        other = None if against is None else against._view
+        other = None if against is None else view_of(against, self._view.store.storage_options)
         return find_copies(
             self._cluster, self._runner, self._view, other, across, where, threshold, prefer, spare
         )
@@ -512,13 +487,10 @@ class Index:
         >>> sorted({row["cluster"] for row in index.clusters(3)})
         [1, 2, 3]
         """
-        if k is not None:
-            _check_count("k", k)
         return analyses.clusters(self._cluster, self._subset(where, using), k, where)
 
     def sample(self, n: int, *, where: str | None = None, using: str | None = None) -> ImageTable:
         """Choose n images that cover the collection: the most central one of each of n clusters."""
-        _check_count("n", n)
         return analyses.sample(self._cluster, self._subset(where, using), n, where)
 
     def diff(
@@ -577,7 +549,7 @@ class Index:
         """
         from cbir_dist.export import collections
 
-        _check_count("k", k)
+        check_count("k", k)
         view = self._subset(where, using)
         return collections.neighbours(view, k, checked_recall(view, recall))
 
@@ -621,36 +593,8 @@ class Index:
         """The snapshots that can still be opened, oldest first."""
         return info.snapshots(self._view.store)
 
-    def _request(
-        self,
-        vectors: Floats,
-        k: int,
-        under: PathLike | None,
-        where: str | None,
-        max_distance: float | None,
-        recall: float | None,
-    ) -> SearchRequest:
-        _check_count("k", k)
-        if max_distance is not None and not max_distance >= 0:
-            raise UsageError(f"The greatest distance must be 0 or more, not {max_distance}.")
-        limit = float("inf") if max_distance is None else float(max_distance)
-        folder = None if under is None else self._resolver().folder(under)
-        row_filter = RowFilter.of(self._view, folder, where)
-        return SearchRequest(vectors, int(k), limit, row_filter, checked_recall(self._view, recall))
-
-    def _hits(
-        self, request: SearchRequest, group_by: str | None, excluded: Sequence[set[bytes]] = ()
-    ) -> Hits | pa.Table:
-        if group_by is None:
-            return self._searcher.hits(request, excluded)
-        column = GroupColumn.of(self._view, group_by)
-        return best_of_groups(self._searcher, request, column, excluded)
-
     def _subset(self, where: str | None, using: str | None = None) -> View:
         return subset(self._runner, self._using(using)._view, where)
-
-    def _resolver(self) -> PathResolver:
-        return PathResolver(source.root for source in self._view.snapshot.sources)
 
 
 def _reopened(store: Store, number: int, run: str, using: str | None) -> Index:
@@ -668,8 +612,3 @@ def view_of(index: Index | PathLike, storage_options: StorageOptions = None) -> 
 
 def _locations(queries: Iterable[Query]) -> set[bytes]:
     return {os.fsencode(query.location) for query in queries if query.location}
-
-
-def _check_count(name: str, value: object) -> None:
-    if not isinstance(value, (int, Integral)) or value < 1:
-        raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}.")

@@ -64,7 +64,7 @@ def _descriptor(view: View) -> dict[str, Any]:
 
 
 def _lists(view: View) -> dict[str, Any]:
-    """What was measured is the mean over the layers, weighted by their rows."""
+    """The inverted lists. Each measurement is the mean over their layers, weighted by rows."""
     layers = [layer for layer in view.layers if layer]
     measured = [[astuple(each) for each in layer.measured] for layer in layers]
     means = np.average(measured, 0, [layer.rows for layer in layers]).round(6) if layers else ()

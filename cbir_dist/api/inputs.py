@@ -1,4 +1,4 @@
-"""Query images, in any form that a caller has them, as search vectors."""
+"""What a caller gives as a query, in any form, checked and turned into search vectors."""
 
 import io
 import os
@@ -9,21 +9,26 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from cbir_dist.api.results import Hit, Query
 from cbir_dist.arrays import Array, Floats, Pixels
 from cbir_dist.descriptors import Extractor
+from cbir_dist.descriptors.continuity import with_length
 from cbir_dist.errors import BadImageError, SourceError, UsageError
 from cbir_dist.images.decode import Region, decode, decode_object
 from cbir_dist.locations import absolute, redact
 from cbir_dist.search import Searcher
 from cbir_dist.sources.path_resolver import PathResolver
+from cbir_dist.store import View
 from cbir_dist.store.image_reader import ImageReader
 from cbir_dist.threads import thread_pool
 
 _BATCH = 16
 #: Only the first queries keep their pixels, for a gallery.
 _PREVIEWS = 50
+#: Forms that name an indexed image. Booleans are here so that `ids_of` refuses them.
+_INDEXED = Hit, Integral, np.bool_
 
 
 def as_list(images: Any) -> list[Any]:
@@ -34,6 +39,60 @@ def as_list(images: Any) -> list[Any]:
         return list(images) if images.ndim == 4 else [images]
     is_one = isinstance(images, str | bytes | bytearray | memoryview) or hasattr(images, "read")
     return list(images) if isinstance(images, Iterable) and not is_one else [images]
+
+
+def check_count(name: str, value: object) -> None:
+    if not isinstance(value, (int, Integral)) or value < 1:
+        raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+def as_vectors(view: View, vectors: Any, model: str | None) -> Floats:
+    """The arguments of `Index.search`, as vectors that the view's metric can compare."""
+    record = view.record.model
+    if model is not None and model != record.id:
+        raise UsageError(
+            f"The vectors come from model {model}, and snapshot {view.snapshot.number} has model "
+            f"{record.id}; make them again with embed(), or open the snapshot that they came from."
+        )
+    try:
+        queries = np.array(vectors, np.float32, ndmin=2, order="C")
+    except (TypeError, ValueError):
+        raise UsageError("Search vectors are numbers; use query() for an image.") from None
+    if queries.ndim == 2 and queries.shape[1] in record.earlier_dimensions:
+        queries = with_length(queries, record.dimensions)
+    if queries.shape[1:] != (record.dimensions,):
+        raise UsageError(
+            f"Search vectors must have shape (n, {record.dimensions}), not {queries.shape}; "
+            "embed() makes them, and using= names their descriptor."
+        )
+    if np.count_nonzero(np.isfinite(queries)) < queries.size:
+        raise UsageError("A search vector holds NaN or infinity; give finite numbers.")
+    return view.metric.canonical(queries)
+
+
+def path_resolver(view: View) -> PathResolver:
+    return PathResolver(source.root for source in view.snapshot.sources)
+
+
+def ids_of(searcher: Searcher, images: Sequence[Any], resolver: PathResolver) -> list[int]:
+    """The ids of indexed images, each given as a path, an id or a `Hit`."""
+    paths = []
+    for image in images:
+        if isinstance(image, Hit):  # by its path, as its id may belong to another snapshot
+            paths.append(image.path)
+        elif isinstance(image, str | os.PathLike):
+            paths.append(resolver.file(image))
+        elif isinstance(image, bool | np.bool_):  # it would pass for the id 0 or 1
+            raise UsageError("True and False are not images; use the mask to choose ids or paths.")
+        elif not isinstance(image, Integral):
+            kind = type(image).__name__
+            raise UsageError(f"A {kind} names no indexed image; give a path, an id or a Hit.")
+    by_path = iter(searcher.ids(paths))
+    return [int(image) if isinstance(image, Integral) else next(by_path) for image in images]
+
+
+def indexed_queries(rows: pa.Table) -> list[Query]:
+    return [Query(path, path) for path in map(os.fsdecode, rows["path"].to_pylist())]
 
 
 def load_pixels(
@@ -92,23 +151,19 @@ class Embedder:
         self, images: Any, region: Region | None = None, skip_bad: bool = False
     ) -> Embedded:
         """Hits and ids are indexed images: their vectors are looked up, and nothing is read."""
-        items = as_list(images)
-        if any(isinstance(item, bool) for item in items):  # it would pass for the id 0 or 1
-            raise UsageError("True and False are not images; use the mask to choose ids or paths.")
-        indexed = {i: item for i, item in enumerate(items) if isinstance(item, Hit | Integral)}
-        if region is not None:  # a part of an indexed image has to come from its file
-            items = [self._path_of(item) if i in indexed else item for i, item in enumerate(items)]
-            indexed = {}
+        items, resolver = as_list(images), path_resolver(self._view)
         vectors = np.empty((len(items), self._view.record.model.dimensions), np.float32)
         queries: dict[int, Query] = {}
         failed: dict[str | int, str] = {}
-        if indexed:
-            ids = self._ids(list(indexed.values()))
-            vectors[list(indexed)] = self._searcher.vectors(ids)
-            paths = map(os.fsdecode, self._searcher.rows(ids)["path"].to_pylist())
-            queries.update((i, Query(path, path)) for i, path in zip(indexed, paths, strict=True))
-
-        resolver = PathResolver(source.root for source in self._view.snapshot.sources)
+        if indexed := [i for i, item in enumerate(items) if isinstance(item, _INDEXED)]:
+            ids = ids_of(self._searcher, [items[i] for i in indexed], resolver)
+            found = zip(indexed, indexed_queries(self._searcher.rows(ids)), strict=True)
+            if region is None:
+                vectors[indexed] = self._searcher.vectors(ids)
+                queries.update(found)
+            else:  # a part of an indexed image has to come from its file
+                for i, query in found:
+                    items[i] = query.location
 
         def describe(positions: list[int]) -> None:
             loaded = {}
@@ -125,7 +180,7 @@ class Embedder:
                 (i, _query(i, items[i], pixels, resolver)) for i, pixels in loaded.items()
             )
 
-        rest = [i for i in range(len(items)) if i not in indexed]
+        rest = [i for i in range(len(items)) if i not in queries]
         batches = [rest[start : start + _BATCH] for start in range(0, len(rest), _BATCH)]
         if batches:
             describe(batches[0])  # alone, so that the model and kernels load only once
@@ -141,14 +196,6 @@ class Embedder:
         if self._extractor is None:
             self._extractor = self._view.descriptor.extractor(self._view.assets)
         return self._extractor(list(images))
-
-    def _ids(self, items: list[Any]) -> list[int]:
-        """A hit is looked up by its path, as its id may belong to another snapshot."""
-        by_path = iter(self._searcher.ids([item.path for item in items if isinstance(item, Hit)]))
-        return [next(by_path) if isinstance(item, Hit) else int(item) for item in items]
-
-    def _path_of(self, item: Any) -> str:
-        return os.fsdecode(self._searcher.rows(self._ids([item]))["path"][0].as_py())
 
 
 def _label(position: int, image: Any) -> str | int:

@@ -108,7 +108,7 @@ def run_job(
     try:
         job = load_config(config, storage_options)
         outcome.index, storage_options = job.index, job.storage_options
-        # If this process is killed, the last run's "ok" must not pass for its own.
+        # Saved as "running" now, so that a killed process does not leave the last run's "ok".
         _save(outcome, report, storage_options)
         cluster = Cluster(None, job.scheduler, job.workers) if given == Cluster() else given
         _perform(job, cluster, outcome)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import pyarrow as pa
 
-from cbir_dist.api.image_table import BATCH_ROWS, frame_of, page_facts, records_of
+from cbir_dist.api.image_table import BATCH_ROWS, CELL_LIMIT, frame_of, records_of
 from cbir_dist.arrays import Pixels
 from cbir_dist.metrics.top_k import ranks
 from cbir_dist.search.hits import Hits, as_table
@@ -119,8 +119,6 @@ class Results(Sequence[Hit]):
         return "\n".join([f"<{len(self)} hits for {len(self.queries)} queries>", *lines])
 
     def _repr_html_(self) -> str:
-        from cbir_dist.display.gallery import CELL_LIMIT
-
         return self._gallery(CELL_LIMIT, None)
 
     @property
@@ -163,6 +161,7 @@ class Results(Sequence[Hit]):
 
     def _gallery(self, limit: int, title: str | None) -> str:
         from cbir_dist.display.gallery import hits_gallery
+        from cbir_dist.display.rendering import page_facts
 
         reader, about = self._view.reader, page_facts(self._view, self._options)
         return hits_gallery(self.queries, self._table, self.failed, reader, limit, title, about)

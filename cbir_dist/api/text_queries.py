@@ -60,7 +60,7 @@ def as_texts(text: Any) -> list[str]:
 
 
 def embed_texts(view: View, texts: Sequence[str]) -> Floats:
-    """The model's centre and projection are fitted to images, so text passes them by."""
+    """The model's centring and projection are fitted to images, so they are not applied to text."""
     if not texts:
         return np.empty((0, view.record.model.dimensions), np.float32)
     vectors = view.descriptor.embed_text(texts, view.assets)

@@ -187,10 +187,11 @@ def _run(sources: Any, index: PathLike, is_update: bool = False, **options: Any)
 
         store = Store.at(index, options.pop("storage_options"))
         exclude, other = options.pop("exclude"), options.pop("model_from")
-        is_old = frames and history.latest_number(store)
-        if not (
-            options["vector_column"] or (is_old and not history.salvaged_head(store).attributes)
-        ):
+        # Rows of ready-made vectors need no paths. An index of them has no image attributes.
+        has_vectors = options["vector_column"] or (
+            frames and history.latest_number(store) and not history.salvaged_head(store).attributes
+        )
+        if not has_vectors:
             frames = {name: load_catalogue(frame, for_index=True) for name, frame in frames.items()}
         request = Request(
             sources=tuple(locations),
@@ -207,8 +208,14 @@ def _run(sources: Any, index: PathLike, is_update: bool = False, **options: Any)
                 raise history.no_index(store)
             store.check_unused()
         report = pipeline.run(connect(), store, request)
+    _warn_about(report)
+    return replace(report, seconds=round(time.monotonic() - started, 3))
+
+
+def _warn_about(report: Report) -> None:
+    log = logging.getLogger("cbir_dist")
     for change in report.columns:
-        logging.getLogger("cbir_dist").warning(
+        log.warning(
             "The column %r of %r %s; check the filters that use it.",
             change["column"],
             change["source"],
@@ -216,13 +223,12 @@ def _run(sources: Any, index: PathLike, is_update: bool = False, **options: Any)
         )
     if not report.complete:
         place, reason = next(iter(report.failures.items()))
-        logging.getLogger("cbir_dist").warning(
+        log.warning(
             "The run is incomplete: %s could not be listed or read (%s). "
             "Nothing unseen was removed, and the next run tries again.",
             ascii(place),
             reason,
         )
-    return replace(report, seconds=round(time.monotonic() - started, 3))
 
 
 def _locations_and_frames(sources: Any) -> tuple[list[str], dict[str, Any]]:

@@ -1,27 +1,32 @@
-"""Hits and groups of copies as rows of thumbnails, with a bound on how many are read."""
+"""Galleries of hits, of groups of copies, and of any other rows of images.
+
+Each reads at most `limit` thumbnails. Its `title` and `about` are as for `render`.
+"""
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from numbers import Integral
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from cbir_dist.arrays import Array, Pixels
+from cbir_dist.arrays import Pixels
+from cbir_dist.attributes.thumbnail import jpeg_of_pixels
+from cbir_dist.display.cards import (
+    Card,
+    Row,
+    Section,
+    details_of,
+    first_rows,
+    sizes_of,
+    whole_sections,
+)
 from cbir_dist.display.rendering import render
-from cbir_dist.display.text import byte_size, counted, short_folders, split_path
-from cbir_dist.display.thumbnails import Thumbnail, data_url, jpeg_of_pixels, read_thumbnails
-from cbir_dist.errors import UsageError
+from cbir_dist.display.text import counted, split_path
+from cbir_dist.display.thumbnails import Thumbnail, data_url, read_thumbnails
 from cbir_dist.store.image_reader import ImageReader
 
-#: The most thumbnails in a notebook's cell.
-CELL_LIMIT = 130
-#: However many sections there are, each one that is shown may have this many thumbnails.
-_LEAST_SHARE = 25
 _FAILURES_SHOWN = 20
 #: The badge of a file that is kept only because it is not as it was indexed, by its reason.
 _STALE_BADGES = {
@@ -42,48 +47,18 @@ class Query(Protocol):
     def text(self) -> str | None: ...
 
 
-@dataclass(frozen=True)
-class Card:
-    badge: str
-    value: str
-    path: str
-    thumbnail: Thumbnail
-    details: str = ""
-    stands_out: bool = False
-    note: str = ""
-    #: The text of a query in words.
-    words: str | None = None
-
-    @property
-    def name(self) -> str:
-        return split_path(self.path)[1]
-
-
-@dataclass(frozen=True)
-class Section:
-    cards: list[Card]
-    left_out: int
-    heading: str = ""
-    query: Card | None = None
-
-    @cached_property
-    def folders(self) -> dict[str, str]:
-        """The short form of each card's folder, by its path."""
-        return short_folders(card.path for card in (self.query, *self.cards) if card)
-
-
 def hits_gallery(
     queries: Sequence[Query],
     hits: pa.Table,
     failed: Mapping[str | int, str],
     reader: ImageReader,
     limit: int,
-    title: str | None = None,
-    about: Mapping[str, object] | None = None,
+    title: str | None,
+    about: Mapping[str, str],
 ) -> str:
-    """`hits` is in the order of query and rank. `about` is as for `render`."""
+    """`hits` is in the order of query and rank."""
     counts = np.bincount(hits["query"].to_numpy(), minlength=len(queries))
-    runs = list(_first_rows(hits, counts, limit))
+    runs = first_rows(hits, counts, limit, least_share=25, extra=1)
     files: dict[str, int | None] = {
         query.location: None
         for query in queries[: len(runs)]
@@ -92,17 +67,7 @@ def hits_gallery(
     thumbnails = read_thumbnails(files | sizes_of(runs), reader)
     sections = [
         Section(
-            [
-                Card(
-                    f"#{rank}",
-                    f"{r['distance']:.4f}",
-                    r["path"],
-                    thumbnails[r["path"]],
-                    details_of(r),
-                    note=_metadata_note(r, about, "group by"),
-                )
-                for rank, r in enumerate(rows, 1)
-            ],
+            [_hit_card(rank, r, thumbnails[r["path"]], about) for rank, r in enumerate(rows, 1)],
             int(count) - len(rows),
             query=_query_card(query, thumbnails),
         )
@@ -125,15 +90,15 @@ def duplicates_gallery(
     copies: pa.Table,
     readers: Mapping[str, ImageReader],
     limit: int,
-    title: str | None = None,
-    about: Mapping[str, object] | None = None,
+    title: str | None,
+    about: Mapping[str, str],
 ) -> str:
     """`copies` is in the order of its groups, which are numbered from 1.
 
     Each index's files are read with its own reader.
     """
     counts = np.bincount(copies["group"].to_numpy())[1:]
-    runs = _whole_groups(copies, counts, limit)
+    runs = whole_sections(copies, counts, limit)
     thumbnails = {
         side: read_thumbnails(
             sizes_of([r for r in rows if _side(r) == side] for rows in runs), reader
@@ -162,64 +127,53 @@ def duplicates_gallery(
     )
 
 
-def _first_rows(table: pa.Table, counts: Array, limit: int) -> Iterator[list[dict[str, Any]]]:
-    """The first hits of each query, up to `limit` thumbnails. The query has one too."""
-    check_limit(limit)
-    fits = counts.sum() + len(counts) <= limit
-    share = limit if fits else min(max(limit // len(counts), _LEAST_SHARE), limit)
-    start, budget = 0, limit
-    for count in counts:
-        taken = min(count, share - 1)
-        budget -= taken + 1
-        if budget < 0:
-            return
-        yield rows_of(table, start, taken)
-        start += count
+def rows_gallery(
+    rows: pa.Table,
+    by: str | None,
+    reader: ImageReader,
+    limit: int,
+    title: str | None,
+    about: Mapping[str, str],
+) -> str:
+    """A section for each value of the column `by`. Rows with the same value must be adjacent."""
+    labels = rows[by].combine_chunks().dictionary_encode().indices if by else [0] * len(rows)
+    counts = np.bincount(np.asarray(labels, np.int64))
+    runs = first_rows(rows, counts, limit, least_share=6)
+    thumbnails = read_thumbnails(sizes_of(runs), reader)
+    sections = [
+        Section(
+            [_row_card(row, thumbnails[row["path"]]) for row in run],
+            int(count) - len(run),
+            heading=f"{by.title()}: {run[0][by]} · {counted(count, 'image')}" if by else "",
+        )
+        for run, count in zip(runs, counts, strict=False)
+    ]
+    return render(
+        "rows.html", title, about, sections=sections, rows=len(rows), shown=sum(map(len, runs))
+    )
 
 
-def _whole_groups(copies: pa.Table, counts: Array, limit: int) -> list[list[dict[str, Any]]]:
-    """Each group that still fits within `limit` thumbnails. If none does, the first one's start."""
-    check_limit(limit)
-    runs, start, budget = [], 0, limit
-    for count in counts.tolist():
-        if count <= budget:
-            runs.append(rows_of(copies, start, count))
-            budget -= count
-        start += count
-    return runs if runs or not len(copies) else [rows_of(copies, 0, limit)]
+def copy_badge(row: Mapping[str, Any]) -> str:
+    """In a word or two, what a row of `Duplicates` says of its file."""
+    return _STALE_BADGES.get(row["reason"], "keep" if row["keep"] else f"{row['kind']} copy")
 
 
-def check_limit(limit: object) -> None:
-    if not isinstance(limit, Integral) or limit < 2:
-        raise UsageError(f"The limit must be a whole number of at least 2, not {limit!r}.")
-
-
-def rows_of(table: pa.Table, start: int, count: int) -> list[dict[str, Any]]:
-    rows = table.slice(start, count).to_pylist()
-    return [row | {"path": os.fsdecode(row["path"])} for row in rows]
-
-
-def _side(row: dict[str, Any]) -> str:
+def _side(row: Row) -> str:
     return str(row.get("index", "this"))
 
 
-def sizes_of(runs: Iterable[list[dict[str, Any]]]) -> dict[str, int]:
-    return {row["path"]: row["size"] for rows in runs for row in rows}
-
-
-def details_of(row: dict[str, Any]) -> str:
-    if row["size"] is None:  # a ready-made vector
+def _metadata_note(row: Row, column: str | None) -> str:
+    """The row's value in a metadata column, such as "split: test"."""
+    if not column:
         return ""
-    return f"{row['width']}×{row['height']} · {byte_size(row['size'])}"
-
-
-def _metadata_note(row: dict[str, Any], about: Mapping[str, object] | None, option: str) -> str:
-    """The row's value in the column that an option names, such as "split: test"."""
-    if not (column := (about or {}).get(option)):
-        return ""
-    spellings = str(column).lower(), f"meta_{column}".lower()
+    spellings = column.lower(), f"meta_{column}".lower()
     metadata = json.loads(row["metadata"] or "{}")
     return next((f"{column}: {v}" for name, v in metadata.items() if name.lower() in spellings), "")
+
+
+def _hit_card(rank: int, row: Row, thumbnail: Thumbnail, about: Mapping[str, str]) -> Card:
+    distance, note = f"{row['distance']:.4f}", _metadata_note(row, about.get("group by"))
+    return Card(f"#{rank}", distance, row["path"], thumbnail, details_of(row), note=note)
 
 
 def _query_card(query: Query, thumbnails: Mapping[str, Thumbnail]) -> Card:
@@ -235,18 +189,24 @@ def _query_card(query: Query, thumbnails: Mapping[str, Thumbnail]) -> Card:
     return Card("query", "", label, thumbnail, stands_out=True, words=query.text)
 
 
-def copy_badge(row: Mapping[str, Any]) -> str:
-    """In a word or two, what a row of `Duplicates` says of its file."""
-    return _STALE_BADGES.get(row["reason"], "keep" if row["keep"] else f"{row['kind']} copy")
-
-
-def _copy_card(
-    row: dict[str, Any], thumbnail: Thumbnail, about: Mapping[str, object] | None
-) -> Card:
+def _copy_card(row: Row, thumbnail: Thumbnail, about: Mapping[str, str]) -> Card:
     badge = copy_badge(row)
     value = f"{row['distance']:.4f}" if row["kind"] == "near" and not row["keep"] else ""
     side = " · other index" if _side(row) == "against" else ""
     original = f": {split_path(os.fsdecode(row['copy_of']))[1]}" if row["copy_of"] else ""
-    notes = _metadata_note(row, about, "across"), row["reason"] + original
+    notes = _metadata_note(row, about.get("across")), row["reason"] + original
     details, note = details_of(row) + side, "; ".join(filter(None, notes))
     return Card(badge, value, row["path"], thumbnail, details, badge == "keep", note)
+
+
+def _row_card(row: Row, thumbnail: Thumbnail) -> Card:
+    """For a row of an audit, a diff, clusters or a sample."""
+    badge = row.get("change") or row.get("issue", "")
+    value = next((f"{row[name]:.4f}" for name in ("distance", "score") if name in row), "")
+    notes = (
+        row.get("old_path") and f"was {os.fsdecode(row['old_path'])}",
+        row.get("suggested") and f"looks like {row['suggested']}",
+        row.get("changed_columns"),
+    )
+    note = "; ".join(filter(None, notes))
+    return Card(badge, value, row["path"], thumbnail, details_of(row), note=note)

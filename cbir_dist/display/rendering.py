@@ -7,21 +7,25 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cbir_dist.display.text import byte_size, counted, visible
+from cbir_dist.locations import redact
+from cbir_dist.store import View
+
+
+def page_facts(view: View, options: Mapping[str, object]) -> dict[str, str]:
+    """What a written page states: its index, its snapshot, and the options that were given."""
+    facts = {"index": view.store.location, "snapshot": view.snapshot.number, **options}
+    return {n: redact(str(v)) for n, v in facts.items() if v is not None and v is not False}
 
 
 def render(
     template: str,
     title: str | None = None,
-    about: Mapping[str, object] | None = None,
+    about: Mapping[str, str] | None = None,
     **values: Any,
 ) -> str:
-    """A piece for a notebook's cell; or, with a `title`, a whole page.
-
-    A page lists what `about` holds, such as its index, snapshot and options, less what is None.
-    """
-    facts = {name: str(value) for name, value in (about or {}).items() if value is not None}
+    """A piece for a notebook's cell; or, with a `title`, a whole page that lists `about`."""
     frame = _environment().get_template("page.html" if title else "piece.html")
-    return frame.render(content=template, title=title, about=facts, **values)
+    return frame.render(content=template, title=title, about=about, **values)
 
 
 @cache

@@ -1,14 +1,12 @@
 """Small JPEGs of image files, as the index stores them or decoded as it saw them."""
 
 import base64
-from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from cbir_dist.attributes.thumbnail import SIDE, working_pixels
-from cbir_dist.attributes.thumbnail import jpeg_of_pixels as jpeg_of_pixels
+from cbir_dist.attributes.thumbnail import SIDE, jpeg_of_pixels, working_pixels
 from cbir_dist.errors import BadImageError, DamagedIndexError
 from cbir_dist.images.decode import decode
 from cbir_dist.storage.files import ReadFailure
@@ -38,7 +36,8 @@ def data_url(jpeg: bytes) -> str:
 def read_thumbnails(sizes: Mapping[str, int | None], reader: ImageReader) -> dict[str, Thumbnail]:
     """A thumbnail for each location in `sizes`: the stored one if there is one, or else a new one.
 
-    A location with no size is a query's, whose file may be newer than the index, so it comes first.
+    A location with no size is a query's. Its file may have changed since it was indexed, so the
+    stored thumbnail serves only if the file cannot be used.
     """
     found = _stored([place for place, size in sizes.items() if size is not None], reader)
     made = _made({place: size for place, size in sizes.items() if place not in found}, reader)
@@ -63,13 +62,11 @@ def _stored(locations: Iterable[str], reader: ImageReader) -> dict[str, Thumbnai
 def _made(sizes: Mapping[str, int | None], reader: ImageReader) -> dict[str, Thumbnail]:
     """Reads overlap each other and the decoding."""
     made: list[Future[Thumbnail]] = []
-    waiting: deque[Future[Thumbnail]] = deque()
     with ThreadPoolExecutor(_DECODERS) as pool:
         for outcome in reader.read_many(list(sizes), list(sizes.values())):
             made.append(pool.submit(_thumbnail, outcome))
-            waiting.append(made[-1])
-            if len(waiting) > _DECODERS:  # or whole files would pile up in memory
-                waiting.popleft().result()
+            if len(made) > _DECODERS:  # wait, or whole files would pile up in memory
+                made[-1 - _DECODERS].result()
     return {location: future.result() for location, future in zip(sizes, made, strict=True)}
 
 

@@ -108,22 +108,17 @@ def test_a_bad_query_names_the_file(index, photos, tmp_path):
     assert [(hit.query, hit.path) for hit in hits] == [(str(photos / "red/000.jpg"),) * 2]
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda index: index.query(picture(0), k=0),
-        lambda index: index.query(picture(0), k=1.5),
-        lambda index: index.query(picture(0), max_distance=float("nan")),
-        lambda index: index.query(None),
-        lambda index: index.query(index.embed(picture(0))[0]),
-        lambda index: index.search(np.zeros((2, 3))),
-        lambda index: index.search("cat.jpg"),
-        lambda index: index.search(index.embed(picture(0)) * np.nan),
-    ],
-)
-def test_wrong_arguments(index, call):
-    with pytest.raises(UsageError):
-        call(index)
+def test_wrong_arguments(index):
+    image = picture(0)
+    for options in ({"k": 0}, {"k": 1.5}, {"max_distance": float("nan")}):
+        with pytest.raises(UsageError):
+            index.query(image, **options)
+    for no_image in (None, index.embed(image)[0]):
+        with pytest.raises(UsageError):
+            index.query(no_image)
+    for no_vectors in (np.zeros((2, 3)), "cat.jpg", index.embed(image) * np.nan):
+        with pytest.raises(UsageError):
+            index.search(no_vectors)
 
 
 def test_a_handle_stays_on_its_snapshot_until_refreshed(index, photos, update):
@@ -191,7 +186,14 @@ def test_mistaken_queries_are_named(index, photos):
         index.query([file, b"text"])
     with pytest.raises(UsageError, match="column of paths"):
         index.query(hits.to_pandas())
-    with pytest.raises(UsageError, match="True and False"):
-        index.query(file, like=[True, False])
+    for mask in ([True, False], np.array([True, False])):
+        for call in (index.find, index.query, lambda images: index.query(file, like=images)):
+            with pytest.raises(UsageError, match="True and False"):
+                call(mask)
+    for call in (index.find, index.read):
+        with pytest.raises(UsageError, match="float names no indexed image"):
+            call(3.0)
+    region = {"k": 3, "region": (0, 0, 30, 20)}
+    assert index.query(hits[0].id, **region).records() == index.query(file, **region).records()
     with file.open() as text, pytest.raises(UsageError, match='"rb"'):
         index.query(text)

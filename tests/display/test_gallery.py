@@ -168,7 +168,7 @@ def test_a_page_of_duplicates_holds_whole_groups_and_says_what_it_is_about(tmp_p
     assert "Group 3 · 4 files" in page(60).text
     assert "27 more" in page(3).text  # no group fits
     assert "Title index <i> threshold 0 .cbir" in re.sub(
-        r"/\*.*?\*/ ", "", page(2, index="<i>", prefer=None, threshold=0).text
+        r"/\*.*?\*/ ", "", page(2, index="<i>", threshold="0").text
     )
 
 
