@@ -37,7 +37,7 @@ class Background:
     def rows(
         self, latest: OpenSnapshot, name: str, options: dict[str, Any], renew: bool
     ) -> GroupedRows | str:
-        """What the method `name` of the index gives; until then, the name of the task that runs.
+        """The result of the index's method `name`; or, until it is ready, the running task's name.
 
         `renew` starts again on a newer snapshot, but only once the last result has been seen:
         otherwise an index that is updated often would never show one.
@@ -46,8 +46,8 @@ class Background:
         with self._lock:
             task = self._tasks.pop(key, None)
             has_failed = task and task.rows.done() and task.rows.exception()
-            may_go = task and (has_failed or (renew and task.delivered))
-            if task is None or (may_go and task.snapshot is not latest):
+            may_restart = task and (has_failed or (renew and task.delivered))
+            if task is None or (may_restart and task.snapshot is not latest):
                 if running := [other for other in self._tasks.values() if not other.rows.done()]:
                     return running[0].name
                 task = _Task(latest, name, options)

@@ -17,7 +17,7 @@ from cbir_dist.api.results import Hit
 from cbir_dist.arrays import Array
 from cbir_dist.errors import CbirError, UsageError
 from cbir_dist.store import Partition
-from cbir_dist.store.segments import read_table
+from cbir_dist.store.segments import hash_words, read_table
 
 _CONTENT_DIGITS = 16
 _ID = re.compile(r"[0-9]{1,10}-([0-9]{1,15})-([0-9a-f]{16,24})")
@@ -77,7 +77,5 @@ def _digest(hit: Hit) -> str:
 
 def _hash_starts(partition: Partition) -> Array:
     """The first 8 bytes of each image's SHA-256, as a number."""
-    images = partition.segment.images
-    hashes = read_table(partition.store, partition.segment, ["sha256"])["sha256"].combine_chunks()
-    words = np.frombuffer(hashes.buffers()[1], ">u8", 4 * images, 32 * hashes.offset)
-    return words[::4].astype(np.uint64)
+    hashes = read_table(partition.store, partition.segment, ["sha256"])
+    return hash_words(hashes)[: partition.segment.images, 0].copy()

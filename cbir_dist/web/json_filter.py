@@ -55,7 +55,7 @@ def sql_of(text: str, types: Mapping[str, str]) -> str | None:
     if not isinstance(given, dict):
         raise UsageError(f"A filter is a JSON object, such as {_EXAMPLE}.")
     terms = []
-    for name in sorted(given):  # one filter is then one entry in the search's cache
+    for name in sorted(given):  # so that equal filters share an entry in the search's cache
         if name not in types:
             fix = f"use {', '.join(types)}" if types else "start the server with --filterable"
             raise UsageError(f"{name[:40]!r} is not a filterable column; {fix}.")

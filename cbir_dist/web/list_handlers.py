@@ -25,7 +25,7 @@ class _Analysis(ApiHandler):
         super().prepare()
 
     async def rows(self, renew: bool) -> GroupedRows | None:
-        """None if it has answered that they are not there yet."""
+        """If they are not ready, this answers 202 and returns None."""
         snapshot = await self.compute(self.service.latest)
         given = self.single("filter") or "{}"
         options: dict[str, Any] = {"where": self.service.where(snapshot, given)}
@@ -36,7 +36,7 @@ class _Analysis(ApiHandler):
         background: Background = self.settings["background"]
         try:
             rows = background.rows(snapshot, self.route, options, renew)
-        except UsageError as error:  # the user never saw the SQL
+        except UsageError as error:  # quote the user's JSON filter, not our SQL for it
             if options["where"] is None:
                 raise
             raise UsageError(str(error).replace(repr(options["where"]), given)) from error

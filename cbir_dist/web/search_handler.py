@@ -35,7 +35,7 @@ class SearchHandler(ApiHandler):
     async def post(self) -> None:
         body, kind = bytes(self.upload), self.request.headers.get("Content-Type", "")
         self.upload.clear()
-        if _FIELDS.match(body):  # the type cannot tell, as curl gives a file that of a form
+        if _FIELDS.match(body):  # not by Content-Type, as curl labels a raw file as a form
             raise UsageError(
                 "The body must be an image or multipart/form-data; put parameters in the URL."
             )

@@ -1,6 +1,7 @@
 """A search in two steps: each request prepares its own, and those that wait share a scan.
 
-A scan is bound by the speed of memory, so eight queries in one cost what three do apart.
+A scan is bound by the speed of memory, so one scan for eight queries costs about as much as three
+scans for one query each.
 """
 
 from collections import defaultdict

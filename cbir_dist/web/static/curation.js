@@ -28,6 +28,10 @@ const AUDIT = {
     (rows ? `${counted(rows, "issue")}, the worst first.` : "no issue."),
 };
 
+for (const { name } of [CLUSTERS, AUDIT]) {
+  byId(name).querySelector(".list").before(byId("selection").content.cloneNode(true));
+}
+
 export const showClusters = (...given) => showGroups(CLUSTERS, ...given);
 
 export function showAudit(parameters, signal, info) {
@@ -47,8 +51,9 @@ async function showGroups(view, parameters, signal, info) {
   const send = (form) =>
     patiently(`${name}/${form}`, options, { signal, method: "POST", body: body() }, say);
   const body = () => JSON.stringify(selection.request);
-  /** Each card's row, in the order of the page; and the place of the last one that was pressed. */
+  /** [element, row] for each card, in the order of the page. */
   let cards = [];
+  /** The place of the card that was pressed last, from which Shift selects a range. */
   let anchor;
 
   function paintCard([made, row]) {
@@ -89,7 +94,8 @@ async function showGroups(view, parameters, signal, info) {
     const open = isCut && element("a", { className: "button", href }, "Show all");
     const top = element("div", { className: "title" }, heading, open, all);
     const made = element("div", { className: "panel" }, top, element("div", { className: "grid" }));
-    Object.assign(made.dataset, { group: id, size: Math.min(size, PER_GROUP) });
+    made.dataset.group = id;
+    if (group === null) made.dataset.size = Math.min(size, PER_GROUP);
     return made;
   }
 
@@ -152,8 +158,6 @@ async function showGroups(view, parameters, signal, info) {
       if (group === null) return view.describe(page);
       return page.total ? firstOnly(shown).trim() : "That group is not in this snapshot.";
     },
-    lacking: ({ lastChild: last }) =>
-      group === null && last ? last.dataset.size - last.querySelectorAll(".card").length : 0,
   });
   suggest(answer.files ?? []);
   return answer;

@@ -38,8 +38,6 @@ export async function showDuplicates(parameters, signal, info) {
       }
       list.lastChild.append(copyCard(file));
     },
-    lacking: ({ lastChild: group }) =>
-      group ? group.dataset.size - group.querySelectorAll(".card").length : 0,
   });
   suggest(answer.files ?? []);
   return answer;

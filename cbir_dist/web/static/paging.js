@@ -34,12 +34,16 @@ export async function patiently(name, parameters, options, say) {
   }
 }
 
+/** The cards that would complete the list's last group, if that states its size. */
+const lacking = ({ lastChild: group }) =>
+  group?.dataset.size ? group.dataset.size - group.querySelectorAll(".card").length : 0;
+
 /**
- * Fills the section `name`, and returns the last answer. `start` is awaited before a first page is
- * shown, and `lacking` counts the files that would complete the list's last group.
+ * Fills the section `name`, and returns the last answer. `view.start` is awaited before a first
+ * page is shown, `view.append` adds one file, and `view.describe` gives the status line.
  */
 export async function showList(name, parameters, signal, { limits }, view) {
-  const { describe, append, start = () => {}, lacking = () => 0 } = view;
+  const { describe, append, start = () => {} } = view;
   const section = byId(name);
   const [status, list, more] = [".title [role=status]", ".list", ".more"].map((selector) =>
     section.querySelector(selector),
