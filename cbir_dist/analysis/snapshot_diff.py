@@ -61,7 +61,7 @@ def differences(
     runner: Runner, old: View, new: View, where: str | None, types: dict[str, str]
 ) -> pa.Table:
     """The columns path, change, old_path and changed_columns, then the rest of `IMAGES`."""
-    # In a filter, as in every other, a metadata column keeps its name.
+    # As in any filter, a metadata column keeps its name, and hides our column of that name.
     taken = set(map(str.lower, types))
     own = {name: "string" for name in _OWN_COLUMNS if name not in taken}
     test = None if where is None else filter_for(new, where, tuple((types | own).items()))
@@ -86,6 +86,7 @@ def differences(
         _described(rows_of(runner, old, removed), CHANGES.index("removed")),
         _described(rows_of(runner, new, after["id"][edited]), change[edited], were),
     ]
+    # Metadata can differ as text and yet have the same values: see `_same`.
     is_metadata = pc.equal(parts[2]["change"], CHANGES.index("metadata"))
     parts[2] = parts[2].filter(
         pc.or_(pc.invert(is_metadata), parts[2]["changed_columns"].is_valid())
@@ -106,7 +107,7 @@ def _with_names(rows: pa.Table) -> pa.Table:
 def _passes(
     test: Filter, view: View, rows: pa.Table, types: dict[str, str], own: Container[str]
 ) -> Mask:
-    """`rows` are from one snapshot, so their ids differ."""
+    """Which rows pass the filter. All are from `view`, in which their ids find their measures."""
     rows, paths = _with_names(rows), rows["old_path"]
     columns = dict(zip(rows.column_names, rows.columns, strict=True))
     columns["old_path"] = pc.if_else(paths.is_valid(), path_text(paths.fill_null(b"")), None)
@@ -174,6 +175,7 @@ def _counterparts(before: Array, after: Array) -> Array:
 
 
 def _described(rows: pa.Table, change: Array | int, were: pa.Table | None = None) -> pa.Table:
+    """The rows with the columns that say what changed. `were` has their earlier versions."""
     old_paths, columns = pa.nulls(len(rows), pa.binary()), pa.nulls(len(rows), pa.string())
     if were is not None:
         old_paths = pc.if_else(pc.equal(were["path"], rows["path"]), None, were["path"])
@@ -198,7 +200,7 @@ def _changed_columns(old: str | None, new: str | None) -> str | None:
 
 
 def _same(one: object, other: object) -> bool:
-    """One odd cell changes a whole column's type, but not the others' values: 15, 15.0 or "15"."""
+    """15, 15.0 and "15" are the same, since one odd cell can change its whole column's type."""
     if isinstance(one, str) != isinstance(other, str) and None not in (one, other):
         with suppress(ValueError, RecursionError):
             one, other = (json.loads(v) if isinstance(v, str) else v for v in (one, other))

@@ -15,7 +15,7 @@ _TEXT_KEY = re.compile(r"(?i)key|secret|token|pass|user|name|profile|headers\.")
 def _parse(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for number, text in enumerate(texts, 1):
-        if not (match := _OPTION.fullmatch(text)):  # it may be a secret, so it is not repeated
+        if not (match := _OPTION.fullmatch(text)):  # it may be a secret, so errors never quote it
             raise click.BadParameter(f"number {number} is not [LOCATION:]KEY=VALUE.")
         location, key, value = match.groups()
         with suppress(ValueError):

@@ -15,7 +15,7 @@ _MAX_LINKS = 40
 
 
 class _Entry(NamedTuple):
-    """A name in a folder. Devices are left out, as two mounts of one share differ in them."""
+    """A directory entry. It has no device number, which differs between mounts of one share."""
 
     inode: int | None
     folder_inode: int | None
@@ -27,7 +27,8 @@ def needed(paths: Sequence[str], keep: Sequence[bool]) -> list[bool]:
     """Which paths are kept, or name a file or symbolic link that a kept path goes through."""
     routes = [list(_route(path)) for path in paths]
     used = {entry for route, kept in zip(routes, keep, strict=True) if kept for entry in route}
-    # With more names than hard links, some are one name: a mounted file, or another letter case.
+    # If a file has more names than hard links, two of the names are one directory entry, reached
+    # through a bind mount or in another letter case.
     names = Counter(entry.inode for entry in {entry for route in routes for entry in route})
     aliased = {e.inode for e in used if e.inode is not None and names[e.inode] > e.hard_links}
     return [not route or route[0] in used or route[0].inode in aliased for route in routes]

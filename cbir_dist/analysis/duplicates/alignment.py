@@ -16,9 +16,10 @@ ORIENTATIONS = 8
 _MAX_INSET = 0.11
 #: The outermost cells average a lopsided patch, so comparisons stay this far inside.
 _MARGIN = 2 / LUMA_SIDE
-#: One entry a step. Most pairs are not copies, and drop out after the first two.
+#: The correlation that a pair needs at each Gauss-Newton step. Most drop out in the first two.
 _LEAST_CORRELATION = (0.3, 0.75, 0.85, 0.85, 0.85, 0.85)
-_SETTLED = 0.0015
+#: The search has converged once no inset moves farther than this.
+_CONVERGED = 0.0015
 
 
 def _pull() -> Floats:
@@ -149,6 +150,6 @@ def align(first: Floats, second: Floats) -> tuple[Array, bool]:
         for edge in range(4):
             moved = min(max(insets[edge] + change[edge], -_MAX_INSET), _MAX_INSET)
             largest, insets[edge] = max(largest, abs(moved - insets[edge])), moved
-        if largest < _SETTLED:
+        if largest < _CONVERGED:
             break
     return insets, True

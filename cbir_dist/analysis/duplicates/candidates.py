@@ -22,6 +22,7 @@ from cbir_dist.jit import kernel
 
 ROUNDS = 64
 SLOTS = 5
+#: Each key is compared with so many of the next in sorted order.
 _WINDOW = 24
 _BITS = 48
 _SIMILAR = int(0.8 * ALIKE)
@@ -31,10 +32,10 @@ _ROWS_AT_ONCE = 2048
 
 
 class Keyed(NamedTuple):
-    """Some contents, with the candidates that they have so far."""
+    """Some distinct contents: their keys, their rows, and their candidates so far."""
 
     keys: Array
-    #: What the table's entries name them by.
+    #: The numbers by which `table` refers to contents.
     numbers: Array
     rows: Array
     table: Array
@@ -58,7 +59,7 @@ def search(contents: Keyed, rounds: Iterable[int]) -> Array:
 
 
 def places(contents: Keyed, round_: int) -> Array:
-    """Words that sort as a round's hashes do, and tell equal keys apart by their numbers."""
+    """Each content's sort key in a round: its hash, then its number to break ties."""
     hashes = _hashed(contents.keys, round_, 32, np.empty_like(contents.keys))
     return np.asarray(hashes >> 32 << 32 | contents.numbers)
 
@@ -77,10 +78,11 @@ def entries_of(table: Array) -> tuple[Array, Array]:
 
 
 def _hashed(keys: Array, round_: int, position_bits: int, turned: Array) -> Array:
-    """A word for each key: its hash, then its position. Fills `turned` with the turned keys."""
+    """A uint64 for each key: its hash, then its position. Fills `turned` with the turned keys."""
     # Unlike NumPy's generators, a hash gives the same planes in every release.
     noise = hashlib.shake_128(f"round {round_}".encode()).digest((_BITS + 1) * KEY_BYTES)
     planes = np.frombuffer(noise, np.int8).reshape(-1, KEY_BYTES).T + np.float32(0.5)
+    # A key's standard orientation is the one that scores highest against the first plane.
     compass = np.zeros((KEY_BYTES, len(SIGNS)), np.float32)
     np.put_along_axis(compass, ORIGINS.T, SIGNS.T * planes[:, :1], axis=0)
     entries = np.empty(len(keys), np.uint64)
@@ -142,6 +144,7 @@ def _similarity(keys: Array, first: int, second: int) -> int:
 
 @kernel
 def _offer(table: Array, row: int, entry: int) -> None:
+    """Insert an entry into a row's top-k slots, where each content appears once at most."""
     if entry >> 32 >= _CLOSE:
         table[row, SLOTS - 1] = max(table[row, SLOTS - 1], entry & _LOW_HALF)
     slot = SLOTS - 2

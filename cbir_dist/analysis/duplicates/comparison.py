@@ -25,7 +25,7 @@ _WINDOW = 48
 _BASE_CONTRAST = 100
 #: A picture that spans fewer levels, such as a night sky, gets tighter limits in proportion.
 _FULL_RANGE = 64
-#: How much of the kept frame, in pixels a side, is searched for signs that it is the copy.
+#: The side, in pixels, of the middle part that is tested for whether the kept frame is the copy.
 _MIDDLE = 1024
 #: Aliasing and compression give a copy at most this multiple of its original's fine detail.
 _SHARPER = 1.5
@@ -140,32 +140,32 @@ def _planes(frame: Image.Image) -> list[Image.Image]:
 def _local_difference(first: list[Image.Image], second: list[Image.Image]) -> Reason | None:
     span = max(int(np.ptp(plane.getextrema())) for plane in second)
     strictness = min(span / _FULL_RANGE, 1)
-    ground = _ground(second[0])
+    paper = _paper_tone(second[0])
     for check in _CHECKS:
         for planes in zip(first[check.planes], second[check.planes], strict=True):
             peaks, contrasts = _tiles(*(np.asarray(p.reduce(check.reduction)) for p in planes))
             scale = maximum_filter(contrasts, 3) + _BASE_CONTRAST
-            share = check.multiple * _usual((peaks / scale)[_busy(contrasts)], ground)
-            ceiling = check.ceiling_on_paper if ground and ground > 127 else check.ceiling
+            share = check.multiple * _usual_error((peaks / scale)[_busy(contrasts)], paper)
+            ceiling = check.ceiling_on_paper if paper and paper > 127 else check.ceiling
             limits = check.floor + min(share, ceiling) * scale
-            if ground is not None and check.reduction == 1:  # a scan's grain, in its empty tiles
+            if paper is not None and check.reduction == 1:  # a scan's grain, in its empty tiles
                 limits += min(np.quantile(peaks, 0.25), check.floor)
             if (peaks > strictness * limits).any():
                 return check.reason
     return None
 
 
-def _ground(luma: Image.Image) -> int | None:
-    """The tone of a page: one that covers most of the frame, with very different marks on it."""
+def _paper_tone(luma: Image.Image) -> int | None:
+    """The background tone, if the frame is a page: mostly that tone, with marks far from it."""
     counts = np.array(luma.histogram())
     offsets = np.abs(np.arange(256) - counts.argmax())
     is_page = counts[offsets <= 12].sum() > 0.6 * counts.sum() and counts[offsets > 64].any()
     return int(counts.argmax()) if is_page else None
 
 
-def _usual(errors: Array, ground: int | None) -> float:
+def _usual_error(errors: Array, paper: int | None) -> float:
     """The error that compression leaves in the detailed tiles of a page or a photograph."""
-    if ground is not None:  # most may hold ruled lines, which compress better than type
+    if paper is not None:  # most tiles may hold ruled lines, which compress better than type
         return float(0.8 * np.quantile(errors, 0.9))
     # The worst of a photograph's varied tiles grows with their number.
     return float(np.quantile(errors, 0.75) * (1 + 0.17 * np.log(max(len(errors) / 200, 1))))
@@ -209,7 +209,7 @@ def _luma(frame: Image.Image) -> Image.Image:
 
 
 def _middle(frame: Image.Image, share: float) -> Image.Image:
-    """This share of each side, cut between JPEG's blocks."""
+    """The centre, with this share of each side. The crop keeps to JPEG's grid of blocks."""
     left, top = (int(side * max(1 - share, 0) / 2) // _TILE * _TILE for side in frame.size)
     return frame.crop((left, top, frame.width - left, frame.height - top))
 

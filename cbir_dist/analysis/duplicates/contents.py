@@ -45,7 +45,7 @@ class Contents(NamedTuple):
 
 
 class Families(NamedTuple):
-    """The plain contents by row. Each shares its label with any that may have its pixels."""
+    """The plain contents, sorted by row. Those that might be the same picture share a label."""
 
     rows: Array
     labels: Array

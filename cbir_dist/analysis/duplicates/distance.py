@@ -53,9 +53,10 @@ def distances(signatures: Array, keys: Array, pairs: Array) -> Array:
 
 @kernel
 def detail_of(signatures: Array) -> Array:
-    """About how many of each image's patches have detail. From 1, it is a copy of itself."""
+    """About how many of each image's patches have detail. With under 1, it can match nothing."""
     result, no_insets = np.empty(len(signatures)), np.zeros(4)
     for row in range(len(signatures)):
+        # `row & 0`, unlike the literal 0, needs no second compiled form of `oriented`.
         luma = window(oriented(signatures[row], LUMA_SIDE, row & 0), no_insets, 1.0)
         result[row] = _detailed_patches(_patch_slopes(luma.ravel()))
     return result
@@ -135,7 +136,7 @@ def _detail_difference(a: Floats, b: Floats, clipped: Floats) -> float:
             weight = 1 / ((own[y, x] + _NOISE) * (1 + (lost / 6) ** 2))
             share += weight * unexplained[y, x]
             evidence += weight * own[y, x]
-    # With all their detail outside the shared part, two images would agree for want of any.
+    # If the shared part has no detail, that the two agree there is no evidence of a copy.
     return math.sqrt(share / evidence) if _detailed_patches(own) >= 1 else math.inf
 
 

@@ -38,13 +38,13 @@ if TYPE_CHECKING:
 
     Futures = list[Future[Any]]
 
-#: With their candidates, 60 MB. The search is approximate, so a change can change its result.
+#: Their keys and candidates take 60 MB. The search is approximate, so this affects its result.
 ROWS_PER_SHARD = 2**19
 #: The rows whose signatures, 46 MB, go to one task or in one wave.
 ROWS_PER_TASK = 2**16
-#: At most one signature is on its way for so many rows: about what their keys took.
+#: A wave moves one signature for so many rows at most, and so about as many bytes as their keys.
 _ROWS_PER_SIGNATURE = 8
-#: Even a small collection is read by several tasks.
+#: The least and the most tasks that read a collection with few shards.
 _READERS = 8, 32
 #: About the most files that one task reads, unless one group has more.
 _FILES_PER_TASK = 512
@@ -94,7 +94,7 @@ class _Graph:
 
     @property
     def shards(self) -> int:
-        """Also the number of blocks that send signatures."""
+        """The number of shards of keys, and also of the blocks of rows that send signatures."""
         return math.ceil(self.rows / ROWS_PER_SHARD)
 
     @property
@@ -111,7 +111,7 @@ class _Graph:
         return set().union(*gather(self.client, self.map(_matched, range(self.readers), **inputs)))
 
     def groups(self, threshold: float, prefer: list[str]) -> Futures:
-        """Tables of whole groups, as the index alone gives them."""
+        """Tables of whole groups, found from the index alone, before any file is read."""
         pairs, exact_copies, families = self.candidates()
         inputs = {"collection": self.collection, "threshold": threshold}
         is_small = self.rows <= ROWS_PER_TASK  # and so not worth waiting for the count
@@ -132,7 +132,7 @@ class _Graph:
         )
 
     def candidates(self) -> tuple[Futures, Futures, Future[contents.Families]]:
-        """Candidate pairs for each block, and what is known to be alike without a search."""
+        """Candidate pairs for each block; pairs of exact copies; and families of plain images."""
         client, count, collection = self.client, self.shards, self.collection
         sizes = {"blocks": self.readers, "shards": count}
         sent = self.map(contents.summarise, range(self.readers), collection=collection, **sizes)
@@ -153,7 +153,7 @@ class _Graph:
         return pairs, exact_copies, families
 
     def waves(self, signatures: int) -> tuple[int, int]:
-        """How many it takes to move so many signatures, and the receivers in each."""
+        """The number of waves that move so many signatures, and of receiving tasks in each."""
         tasks = math.ceil(max(signatures, self.rows) / ROWS_PER_TASK)
         waves = min(tasks, max(math.ceil(signatures * _ROWS_PER_SIGNATURE / self.rows), 1))
         return waves, max(math.ceil(tasks / waves), min(self.threads, 8))

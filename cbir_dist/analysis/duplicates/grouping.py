@@ -13,7 +13,7 @@ from cbir_dist.analysis.duplicates.distance import distance
 from cbir_dist.arrays import Array, Mask
 from cbir_dist.jit import kernel
 
-#: A search for leaks puts each row in a numbered split. This stands for several.
+#: In a search for leaks, each row has its split's number. This marks rows from several splits.
 MIXED = -1
 
 

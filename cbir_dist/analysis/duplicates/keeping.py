@@ -12,7 +12,7 @@ from cbir_dist.locations import join
 
 #: These need about half of a JPEG's bytes for the same quality, so their bytes count double.
 _COMPACT_FORMATS = r"\.(avif|heic|heif|hif)$"
-#: A screenshot or a scan is often smaller in one of these than its JPEG copy is.
+#: These rank before size, as a screenshot or a scan is often smaller in them than as a JPEG.
 _LOSSLESS_FORMATS = r"\.(png|tiff?|bmp)$"
 
 

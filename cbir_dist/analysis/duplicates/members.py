@@ -21,9 +21,9 @@ class Members(NamedTuple):
     """In ascending order of row."""
 
     rows: Array
-    #: The row that stands for each one's content.
+    #: For each, the first row that has the same SHA-256.
     contents: Array
-    #: -1 unless it is plain.
+    #: The label of each one's family of plain images, or -1.
     families: Array
     #: Which task groups it. A bundle is a run of whole components.
     bundles: Array
@@ -31,7 +31,7 @@ class Members(NamedTuple):
 
 class Sent(NamedTuple):
     images: pa.Table
-    #: Those of the rows that stand for a content.
+    #: Only of the rows that are the first with their SHA-256.
     signatures: Array
     pairs: Array
 

@@ -103,7 +103,7 @@ def _thumbnail(frame: Image.Image) -> Array:
 
 
 def _jpeg_options(data: bytes) -> dict[str, Any] | None:
-    """Those with which Pillow would compress as this file was."""
+    """The options with which Pillow would compress an image as this file was compressed."""
     with suppress(Exception):  # Pillow parses fewer files than `frames` reads
         header = JpegImageFile(io.BytesIO(data))
         tables = list(header.quantization.values())
@@ -139,7 +139,7 @@ def _beyond_pages(data: bytes) -> Reason | None:
 
 
 def _second_fraction(data: bytes) -> float | None:
-    """Of the capture time. JPEG and HEIF files introduce their EXIF block alike."""
+    """The capture time's fraction of a second. One pattern finds EXIF in both JPEG and HEIF."""
     with suppress(Exception):  # a damaged block has no time
         if found := _EXIF.search(data, 0, _HEADER_BYTES):
             exif = Image.Exif()

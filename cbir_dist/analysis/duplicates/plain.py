@@ -53,7 +53,10 @@ def families(levels: Floats, plain: Mask) -> Array:
 
 @kernel
 def _lack_corners(signatures: Array, strength: int) -> Mask:
-    """Which images are flat, striped or shaded. Rounding alone makes corners of strength 2."""
+    """Which images are flat, striped or shaded.
+
+    A corner's strength is the mixed second difference of 2x2 cells. Rounding alone gives up to 2.
+    """
     result = np.empty(len(signatures), np.bool_)
     for row in range(len(signatures)):
         luma, corners = signatures[row], 0

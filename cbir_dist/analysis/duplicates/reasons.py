@@ -33,5 +33,5 @@ STALE = frozenset({Reason.CHANGED, Reason.MISREAD, Reason.UNREADABLE})
 
 class Verdict(NamedTuple):
     reason: Reason
-    #: The row of a kept file with this picture, which for a kept file is mostly its own.
+    #: The row of the kept file that shows this picture. For a kept file, usually its own row.
     like: int

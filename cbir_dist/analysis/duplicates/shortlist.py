@@ -31,7 +31,7 @@ class Shortlist(Generic[T]):
             self._files.append(file)
 
     def nearest(self, picture: Picture) -> list[T]:
-        """The nearest files in the style of the best, then the nearest in a few other styles.
+        """The nearest files saved like the best-ranked one, then those of a few other styles.
 
         Blur and compression move a thumbnail more than one digit does. So of many similar
         pages, the nearest would all be those saved like this one, and not its original.

@@ -33,7 +33,7 @@ GROUPS = pa.schema(
 def groups_among(
     images: pa.Table, signatures: Array, pairs: Array, threshold: float, prefer: Sequence[str]
 ) -> pa.Table:
-    """The groups among whole components, with the columns that `members.read` gives them.
+    """The groups among `images`: whole connected components, as `members.read` sends them.
 
     `signatures` are those of their contents, in ascending order. Each group is contiguous and
     best first. Its label is the `row` of its first file.

@@ -18,7 +18,7 @@ from cbir_dist.cluster.shuffle import Inbox, joined, received, rows_for, split
 
 
 class Candidates(NamedTuple):
-    """Pairs of a row and a content's number, which only that content's shard can make a row."""
+    """Pairs of a row and a content's number. Only that content's shard knows its row."""
 
     rows: Array
     numbers: Array

@@ -76,7 +76,10 @@ def _images(view: View, column: GroupColumn | None = None) -> Iterator[tuple[str
 
 
 def _column_named(view: View, labels: Any) -> GroupColumn | None:
-    """Text names a column if there is no such file, and it is one or looks unlike a location."""
+    """The column that `labels` names, if any. An existing file of that name comes first.
+
+    A bare word that is neither gets the error for an unknown column, not for a missing file.
+    """
     if not isinstance(labels, str) or Path(labels).is_file():
         return None
     is_column = labels.lower() in map(str.lower, metadata_types(view.snapshot.sources))

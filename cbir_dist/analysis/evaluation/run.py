@@ -23,15 +23,15 @@ _QUERIES_AT_ONCE = 1024
 def evaluate(
     searcher: Searcher,
     view: View,
-    source: Any,
+    given_labels: Any,
     k: int,
     count_query: bool,
     expand: bool,
     max_queries: int,
-    shown: bool,
+    show_progress: bool,
 ) -> Evaluation:
     """`view` is the searcher's, or a subset of it to which queries and results are limited."""
-    labels = load_labels(searcher.view, view, source)
+    labels = load_labels(searcher.view, view, given_labels)
     segments = {segment.folder: segment for segment in view.snapshot.segments}
     only = RowFilter(chosen=None if view is searcher.view else segments)
     if len(labels.names) < 2 and len(labels.ids) == view.images:
@@ -56,7 +56,7 @@ def evaluate(
     class_of = np.full(_id_limit(view), -1)
     class_of[labels.ids] = labels.classes
     correct = np.empty((len(ids), depth), np.bool_)
-    with Progress("Evaluating", len(ids), "queries", shown) as progress:
+    with Progress("Evaluating", len(ids), "queries", show_progress) as progress:
         for start in range(0, len(ids), _QUERIES_AT_ONCE):
             batch = slice(start, start + _QUERIES_AT_ONCE)
             paths = [labels.paths[position] for position in chosen[batch]]
