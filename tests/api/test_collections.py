@@ -7,17 +7,26 @@ import pytest
 
 import cbir_dist
 from cbir_dist.errors import UsageError
+from tests.support import write_collection
 
 
-@pytest.fixture
-def index(photos, tmp_path, build):
-    """With deleted rows, a skipped file, and metadata that has a gap."""
+@pytest.fixture(scope="module")
+def folder(_cluster, tmp_path_factory):
+    """Its index has deleted rows, a skipped file, and metadata with a gap."""
+    folder = tmp_path_factory.mktemp("collections")
+    photos = write_collection(folder / "photos", 24)
     (photos / "bad.jpg").write_text("no")
     paths = sorted(map(str, photos.rglob("*.jpg")))
     frame = pd.DataFrame({"path": paths, "stars": pd.array([*range(24), None], "Int64")})
-    build(frame, tmp_path / "index", partition_size=13)
-    build(frame.drop(index=[5]), tmp_path / "index")
-    return cbir_dist.open_index(tmp_path / "index")
+    options = {"descriptor": "fusion", "client": _cluster, "progress": False}
+    cbir_dist.build(frame, folder / "index", partition_size=13, **options)
+    cbir_dist.build(frame.drop(index=[5]), folder / "index", **options)
+    return folder
+
+
+@pytest.fixture
+def index(folder):
+    return cbir_dist.open_index(folder / "index")
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
@@ -40,7 +49,7 @@ def test_neighbours_are_queries_that_leave_themselves_out(index, client):
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
-def test_duckdb_reads_an_export(index, tmp_path, client, on_cluster):
+def test_duckdb_reads_an_export(index, folder, tmp_path, client, on_cluster):
     index = cbir_dist.open_index(index.location, client=client if on_cluster else None)
     index.export(tmp_path / "out", features=True)
     table = duckdb.read_parquet(f"{tmp_path}/out/*.parquet").order("id").df()
@@ -48,7 +57,7 @@ def test_duckdb_reads_an_export(index, tmp_path, client, on_cluster):
     assert np.array_equal(np.stack(table["vector"]), index.embed(table["path"]))
     assert np.array_equal(np.stack(table["features"]), cbir_dist.describe(table["path"]))
     assert table["stars"].sum() == sum(range(24)) - 5
-    for taken in (tmp_path / "out", tmp_path / "photos/bad.jpg"):
+    for taken in (tmp_path / "out", folder / "photos/bad.jpg"):
         with pytest.raises(UsageError, match="not an empty folder"):
             index.export(taken)
 

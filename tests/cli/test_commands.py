@@ -2,6 +2,7 @@ import csv
 import io
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support import COMMAND, encoded, picture, run_command, write_image
+import cbir_dist
+from tests.support import COMMAND, encoded, picture, run_command, write_collection, write_image
 
 
 @pytest.fixture
@@ -58,6 +60,27 @@ def test_help_and_import_load_no_heavy_library():
     assert not {"numpy", "numba", "dask", "pyarrow", "PIL", "fsspec"} & set(modules.split())
 
 
+@pytest.fixture(scope="module")
+def _built(tmp_path_factory, _cluster):
+    folder = tmp_path_factory.mktemp("mistakes")
+    photos = write_collection(folder / "photos", 3)
+    cbir_dist.build(photos, folder / "index", descriptor="fusion", client=_cluster, progress=False)
+    for name, text in (("papers/a.pdf", "%PDF"), ("broken/a.jpg", "")):
+        (folder / name).parent.mkdir()
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.fixture
+def unchanged(_built, monkeypatch):
+    """The working directory, whose index and papers a mistake must leave as they are."""
+    monkeypatch.chdir(_built)
+    shutil.rmtree("new", ignore_errors=True)
+    yield
+    assert [path.name for path in Path("papers").iterdir()] == ["a.pdf"]
+    assert cbir_dist.open_index("index").snapshot == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -92,11 +115,7 @@ def test_help_and_import_load_no_heavy_library():
         ("vacuum index --keep-days -1", 2, "0 or more"),
     ],
 )
-def test_a_mistake_is_one_line(index, tmp_path, cbir, monkeypatch, arguments, status, message):
-    monkeypatch.chdir(tmp_path)
-    for name, text in (("papers/a.pdf", "%PDF"), ("broken/a.jpg", "")):
-        (tmp_path / name).parent.mkdir()
-        (tmp_path / name).write_text(text)
+def test_a_mistake_is_one_line(unchanged, cbir, arguments, status, message):
     finished = cbir(*arguments.split())
     progress = "Listing:", "Indexing:"
     (error,) = [line for line in finished.err.splitlines() if not line.startswith(progress)]
@@ -104,7 +123,6 @@ def test_a_mistake_is_one_line(index, tmp_path, cbir, monkeypatch, arguments, st
     assert error.startswith("Error: ")
     assert message in error
     assert "secret" not in error
-    assert [path.name for path in (tmp_path / "papers").iterdir()] == ["a.pdf"]
 
 
 def test_names_stay_text_in_terminals_and_spreadsheets(tmp_path, cbir, monkeypatch):

@@ -155,8 +155,8 @@ def test_no_copies_give_an_empty_table(client, tmp_path, count):
     assert (len(table), table.column_names[:2]) == (0, ["group", "path"])
 
 
-@pytest.mark.parametrize("threshold", [-0.1, 10, float("nan")])
-def test_a_threshold_out_of_range_is_refused(client, tmp_path, threshold):
+@pytest.mark.parametrize("threshold", [-0.1, 10, float("nan"), "0.2", [0.2]])
+def test_a_threshold_must_be_a_number_from_0_to_1(client, tmp_path, threshold):
     with pytest.raises(UsageError, match="from 0 to 1"):
         find_duplicates(client, view_of(tmp_path, fade(2)), threshold=threshold)
 

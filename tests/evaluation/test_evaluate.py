@@ -17,19 +17,26 @@ def test_scores_worked_out_by_hand():
     assert scores.map == pytest.approx(((1 + 2 / 3) / 2 + (1 / 2) / 4) / 2)
 
 
-@pytest.fixture
-def index(tmp_path, build):
+@pytest.fixture(scope="module")
+def folder(_cluster, tmp_path_factory):
     """Classes that only partly follow the images' colours."""
+    folder = tmp_path_factory.mktemp("labelled")
     for seed in range(30):
-        write_image(tmp_path / f"photos/{'ab'[seed % 3 == 0 or seed > 24]}/{seed}.jpg", seed)
-    build(tmp_path / "photos", tmp_path / "index", partition_size=7)
-    return cbir_dist.open_index(tmp_path / "index")
+        write_image(folder / f"photos/{'ab'[seed % 3 == 0 or seed > 24]}/{seed}.jpg", seed)
+    options = {"descriptor": "fusion", "partition_size": 7, "client": _cluster, "progress": False}
+    cbir_dist.build(folder / "photos", folder / "index", **options)
+    return folder
+
+
+@pytest.fixture
+def index(folder):
+    return cbir_dist.open_index(folder / "index")
 
 
 @pytest.mark.parametrize("expand", [False, True])
 @pytest.mark.parametrize("count_query", [False, True])
-def test_it_agrees_with_counting_the_results_of_queries(index, tmp_path, count_query, expand):
-    files = sorted(tmp_path.glob("photos/*/*"))
+def test_it_agrees_with_counting_the_results_of_queries(index, folder, count_query, expand):
+    files = sorted(folder.glob("photos/*/*"))
     right = {
         file: sum(
             f"/{file.parent.name}/" in hit.path
@@ -57,13 +64,13 @@ def test_it_agrees_with_counting_the_results_of_queries(index, tmp_path, count_q
         ("path,label\n", "photos/{label}/{file.name},{label}\n"),
     ],
 )
-def test_labels_from_a_table(index, tmp_path, header, row):
-    rows = [row.format(file=file, label=file.parent.name) for file in tmp_path.glob("photos/*/*")]
-    (tmp_path / "labels.csv").write_text(header + "".join(rows))
-    assert index.evaluate(tmp_path / "labels.csv") == index.evaluate("folder")
+def test_labels_from_a_table(index, folder, header, row):
+    rows = [row.format(file=file, label=file.parent.name) for file in folder.glob("photos/*/*")]
+    (folder / "labels.csv").write_text(header + "".join(rows))
+    assert index.evaluate(folder / "labels.csv") == index.evaluate("folder")
 
 
-def test_partial_and_wrong_labels(index, tmp_path):
+def test_partial_and_wrong_labels(index):
     result = index.evaluate({"a/1.jpg": "x", "a/4.jpg": "x", "b/0.jpg": "y", "gone.jpg": "x"}, k=29)
     assert (result.queries, result.unlabelled, result.unmatched) == (2, 27, 1)
     assert result.precision == pytest.approx(1 / 29)
@@ -76,11 +83,11 @@ def test_partial_and_wrong_labels(index, tmp_path):
         index.evaluate({"a/1.jpg": "x", "a/2.jpg": "y"})
 
 
-def test_missing_labels_are_not_a_class(index, tmp_path):
+def test_missing_labels_are_not_a_class(index, folder):
     labels = {"a/1.jpg": 1.0, "a/4.jpg": 1.0, "b/0.jpg": np.nan, "b/3.jpg": np.nan, "b/6.jpg": None}
     frame = pd.DataFrame(labels.items(), columns=["path", "label"])
-    frame.to_parquet(tmp_path / "labels.parquet")
-    for form in (labels, pd.Series(labels), frame, tmp_path / "labels.parquet"):
+    frame.to_parquet(folder / "labels.parquet")
+    for form in (labels, pd.Series(labels), frame, folder / "labels.parquet"):
         result = index.evaluate(form)
         assert (result.queries, result.unlabelled, result.unmatched) == (2, 28, 0)
     for wrong in (None, frame[["path"]]):

@@ -1,4 +1,4 @@
-"""A real server on a free loopback port, in a thread."""
+"""A real server on a free loopback port, in a thread, and ways to use it."""
 
 import asyncio
 import json
@@ -62,6 +62,10 @@ class Site(NamedTuple):
     def metrics(self):
         lines = self.request("/metrics").body.decode().splitlines()
         return {line.split()[0]: float(line.split()[1]) for line in lines if line[0] != "#"}
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
 
 
 @contextmanager

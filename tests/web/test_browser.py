@@ -12,7 +12,7 @@ from cbir_dist.web.guard import MAX_UPLOAD_BYTES
 from tests.display.support import AWKWARD, IMAGES, MARKUP
 from tests.s3 import free_port
 from tests.support import encoded, picture, write_collection, write_image
-from tests.web.serving import serving
+from tests.web.serving import button, serving
 
 GIVE_FILE = """([kind, bytes]) => {
   const transfer = new DataTransfer();
@@ -33,10 +33,6 @@ def click_image(page, name):
 
 def hit_names(site, body=None, **parameters):
     return [hit["name"] for hit in site.api("search", body, k=60, **parameters)["hits"]]
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def mark(page, name, kind):
@@ -218,6 +214,7 @@ def test_duplicates_and_skipped_files(site, page):
     expect(names(page).first).to_have_text("001.jpg")
 
 
+@pytest.mark.usefixtures("quick_polling")
 def test_an_open_page_follows_the_index(changing, photos, update, page, tmp_path):
     (photos / "red" / "003.jpg").unlink()
     page.goto(changing.link)
@@ -276,6 +273,7 @@ def test_an_open_page_follows_the_index(changing, photos, update, page, tmp_path
     assert page.evaluate("scrollY") == place
 
 
+@pytest.mark.usefixtures("quick_polling")
 def test_a_bookmark_outlasts_vacuum_moves_and_deletions(changing, photos, update, client, page):
     index, note = photos.parent / "index", page.locator("#note")
 
@@ -318,6 +316,7 @@ def test_a_bookmark_outlasts_vacuum_moves_and_deletions(changing, photos, update
     expect(note).to_contain_text("searches by the first image marked good")
 
 
+@pytest.mark.usefixtures("quick_polling")
 def test_an_index_rebuilt_in_place_is_noticed(changing, build, page, tmp_path):
     go_to(page, changing, "000.jpg")
     build(write_collection(tmp_path / "others", 25, first_seed=50), tmp_path / "new")

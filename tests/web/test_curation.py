@@ -14,7 +14,7 @@ import cbir_dist
 from tests.deploy.support import ROOT
 from tests.s3 import free_port
 from tests.support import CLASSES, picture, write_image
-from tests.web.serving import serving
+from tests.web.serving import button, serving
 
 COUNT = 120
 OLDER = ROOT / "tests/store/format1"
@@ -41,10 +41,6 @@ def curated(folder, _cluster):
 
 def ready(site, name, **parameters):
     return site.until(name, lambda page: "files" in page, **parameters)
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
 
 
 def open_view(page, site, name):
@@ -202,6 +198,7 @@ def test_the_audit_of_an_older_index_names_the_update(page):
         expect(open_view(page, site, "Audit").get_by_text("update INDEX --quality")).to_be_visible()
 
 
+@pytest.mark.usefixtures("quick_polling")
 def test_a_selection_outlasts_a_restart_and_an_update(photos, build, update, client, page):
     index, port = photos.parent / "index", free_port()
     build(photos, index)
