@@ -26,6 +26,8 @@ from cbir_dist.indexing.existing import Placed, by_earlier_decoder, in_groups
 from cbir_dist.indexing.scratch import delete_scratch
 from cbir_dist.store import Segment, Store
 from cbir_dist.store.backends import SCRATCH
+from cbir_dist.store.history import read_segment_list, write_segment_list
+from cbir_dist.store.records import Stored
 from cbir_dist.store.segments import hash_words
 from cbir_dist.store.store import new_name
 
@@ -48,14 +50,20 @@ class _InMemory(NamedTuple):
         return self.records
 
 
-class _Stored(NamedTuple):
-    """A file of sorted records, with the first word and the checksum of each page."""
+class _ShardFiles(NamedTuple):
+    """A file of sorted records, and one with the first word and the checksum of each page."""
 
-    store: Store
     name: str
     records: int
-    firsts: Array
-    checksums: Array
+    pages: Stored
+
+
+class _Paged:
+    def __init__(self, store: Store, files: _ShardFiles) -> None:
+        self.store, self.name, self.records = store, files.name, files.records
+        self.firsts, self.checksums = (
+            np.frombuffer(store.read(files.pages), "<u8").reshape(2, -1).copy()
+        )
 
     def page(self, leading: np.uint64) -> Array:
         if (page := int(self.firsts.searchsorted(leading, "right")) - 1) < 0:
@@ -71,12 +79,12 @@ class HashIndex:
     """Deleted rows are as good to reuse as any."""
 
     segments: Sequence[Segment]
-    shards: Sequence[_InMemory | _Stored]
+    shards: Sequence[_InMemory | _Paged]
 
     @property
     def is_remote(self) -> bool:
         """Whether a look-up waits for a request."""
-        return isinstance(shard := self.shards[0], _Stored) and not shard.store.is_local
+        return isinstance(shard := self.shards[0], _Paged) and not shard.store.is_local
 
     def find(self, sha256: bytes, data: bytes) -> tuple[Segment, int] | None:
         if not self.segments:
@@ -113,10 +121,13 @@ def hash_index_of(
     # By way of the client, so that the loss of a worker does not have them written again.
     shards = gather(client, stored)
     del stored
+    # In the task itself, the segments and pages of 100 million rows would be a graph of over 10 MB.
+    listed = write_segment_list(context.store, new_name(SCRATCH), segments)
     try:
-        yield submit(client, HashIndex, segments, shards)
+        yield submit(client, _open, context, listed, shards)
     finally:
-        delete_scratch(context.store, [shard.name for shard in shards])
+        names = [name for shard in shards for name in (shard.name, shard.pages.name)]
+        delete_scratch(context.store, [listed.name, *names])
 
 
 def load_hashes(context: TaskContext, placed: Sequence[Placed]) -> Array:
@@ -154,10 +165,16 @@ def _by_shard(
     return [records[rows] for rows in rows_for(_shard_of(records[:, 0], count), count)]
 
 
-def _store(context: TaskContext, inbox: Inbox[Array]) -> _Stored:
+def _store(context: TaskContext, inbox: Inbox[Array]) -> _ShardFiles:
     store, records = context.checked_store(), _best_sorted(received(inbox)).astype("<u8")
     name = store.write(new_name(SCRATCH), records.reshape(-1).view(np.uint8).data).name
     starts = range(0, len(records), _RECORDS_PER_PAGE)
     sums = [xxh3_64_intdigest(records[start : start + _RECORDS_PER_PAGE].data) for start in starts]
-    firsts = records[::_RECORDS_PER_PAGE, 0].copy()
-    return _Stored(store, name, len(records), firsts, np.array(sums, np.uint64))
+    pages = np.array([records[::_RECORDS_PER_PAGE, 0], np.array(sums, np.uint64)], "<u8")
+    return _ShardFiles(name, len(records), store.write(new_name(SCRATCH), pages.tobytes()))
+
+
+def _open(context: TaskContext, segments: Stored, shards: list[_ShardFiles]) -> HashIndex:
+    store = context.checked_store()
+    paged = store.at_once(partial(_Paged, store), shards)
+    return HashIndex(read_segment_list(store, segments), paged)

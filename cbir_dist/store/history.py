@@ -4,7 +4,7 @@ import gzip
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from numbers import Integral
 from typing import TypeVar
@@ -22,7 +22,7 @@ from cbir_dist.errors import (
     UsageError,
 )
 from cbir_dist.store import format1
-from cbir_dist.store.records import Header, Segment, Snapshot, decode, encode
+from cbir_dist.store.records import Header, Segment, Snapshot, Stored, decode, encode
 from cbir_dist.store.store import MARKER, Store, new_name
 
 T = TypeVar("T")
@@ -57,11 +57,18 @@ def read_snapshot(store: Store, number: int) -> Snapshot:
     if snapshot.segment_list is None:
         return snapshot
     try:
-        listed = gzip.decompress(store.read(snapshot.segment_list))
+        return replace(snapshot, segments=read_segment_list(store, snapshot.segment_list))
     except DamagedIndexError:
         read_header(store, number)  # which says so, if it has just expired
         raise
-    return replace(snapshot, segments=msgspec.json.decode(listed, type=tuple[Segment, ...]))
+
+
+def write_segment_list(store: Store, name: str, segments: Sequence[Segment]) -> Stored:
+    return store.write(name, gzip.compress(msgspec.json.encode(segments), 4))
+
+
+def read_segment_list(store: Store, file: Stored) -> tuple[Segment, ...]:
+    return msgspec.json.decode(gzip.decompress(store.read(file)), type=tuple[Segment, ...])
 
 
 def _read(store: Store, number: int, kind: type[H]) -> H:
@@ -149,7 +156,7 @@ def commit(
 ) -> Snapshot:
     """Make `state` the snapshot after `parent`, or raise LostRaceError."""
     store.initialise()
-    listed = gzip.compress(msgspec.json.encode(state.segments), 4)
+    list_name = new_name(f"{SEGMENT_LISTS}/{parent + 1:010d}", ".json.gz")
     snapshot = replace(
         state,
         number=parent + 1,
@@ -159,9 +166,7 @@ def commit(
         counts=counts or {},
         to_delete=to_delete,
         total=state.images,
-        segment_list=store.write(
-            new_name(f"{SEGMENT_LISTS}/{parent + 1:010d}", ".json.gz"), listed
-        ),
+        segment_list=write_segment_list(store, list_name, state.segments),
     )
     header = Header(**{name: getattr(snapshot, name) for name in Header.__struct_fields__})
     name, data = snapshot_name(snapshot.number), encode(header)

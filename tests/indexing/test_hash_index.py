@@ -51,7 +51,7 @@ def test_each_hash_finds_its_row_and_a_damaged_page_is_an_error(client, index):
                 assert hashes.find(digest[:8] + bytes(24), b"") is None
         assert hashes.find(bytes(32), b"") is hashes.find(b"\xff" * 32, b"") is None
         files = list((index / "scratch").iterdir())
-        assert len(files) == 4
+        assert len(files) == 1 + 2 * len(hashes.shards) == 9
         for file in files:
             file.write_bytes(bytes(file.stat().st_size))
         with pytest.raises(DamagedIndexError, match="checksum"):
