@@ -28,11 +28,12 @@ class Changes:
     expected: int = 0
     read: int = 0
     decoded: int = 0
-    #: Rows that this run read from shards, and then adopted from itself.
-    from_shards: int = 0
-    #: Rows to delete, and rows to take from uncommitted segments, as arrays of addresses.
+    #: Rows taken from uncommitted segments.
+    adopted: int = 0
+    #: Rows to leave out, of the snapshot and of uncommitted segments, as arrays of `row_addresses`.
     deleted: tuple[Array, ...] = ()
-    adopted: tuple[Array, ...] = ()
+    #: Images at a path or key that had none.
+    arrival_count: int = 0
     #: The first 64 bits of the hashes of a source's images that came and went, to recognise moves.
     arrived: tuple[tuple[str, Array], ...] = ()
     departed: tuple[tuple[str, Array], ...] = ()
@@ -58,31 +59,32 @@ class Changes:
         return cls(deleted=(row_addresses(old),), departed=((source, hashes),))
 
     @classmethod
-    def replacing(cls, source: str, new: pa.Table, old: pa.Table) -> "Changes":
-        """The effect of new rows. `old` has the row that each replaces, or nulls."""
+    def replacing(
+        cls, source: str, new: pa.Table, old: pa.Table, is_first_build: bool = False
+    ) -> "Changes":
+        """The effect of new rows. `old` has the row that each replaces, or nulls.
+
+        In a first build no image can have moved, so the client is spared a hash of each.
+        """
         is_image, was_image = flags(new["is_image"]), flags(old["is_image"])
         same_bytes, same_path = (flags(pc.equal(new[n], old[n])) for n in ("sha256", "path"))
         new_pixels = ~same_bytes | flags(old["misread"])
         same = flags(old["current"]) & equal_or_both_null(new["metadata"], old["metadata"])
         same &= same_path
-        bad = new["path"].filter(was_image & ~is_image)
+        bad, has_arrived = new["path"].filter(was_image & ~is_image), is_image & ~was_image
         return cls(
             turned_bad=((source, len(bad), bad[0].as_py()),) if len(bad) else (),
             changed=int((is_image & was_image & (new_pixels | ~same)).sum()),
             new_pixels=int((is_image & was_image & new_pixels).sum()),
             renamed=int((is_image & was_image & same_bytes & ~same_path).sum()),
             deleted=(row_addresses(old.filter(old["row"].is_valid())),),
-            arrived=((source, hash_words(new)[is_image & ~was_image, 0]),),
+            arrival_count=int(has_arrived.sum()),
+            arrived=() if is_first_build else ((source, hash_words(new)[has_arrived, 0]),),
             departed=((source, hash_words(old)[was_image & ~is_image, 0]),),
         )
 
     def arrivals(self) -> Array:
         return _joined(hashes for _, hashes in self.arrived)
-
-    @property
-    def arrival_count(self) -> int:
-        """Without joining them, which for a first build would copy a hash of every image."""
-        return sum(len(hashes) for _, hashes in self.arrived)
 
     def departures(self, source: str | None = None) -> Array:
         return _joined(hashes for owner, hashes in self.departed if source in (owner, None))
@@ -129,4 +131,5 @@ def equal_or_both_null(left: pa.ChunkedArray, right: pa.ChunkedArray) -> Array:
 
 
 def row_addresses(rows: pa.Table) -> Array:
+    """For each row, its segment's position in `StartState.existing`, and its number in that."""
     return np.column_stack([rows["segment"].to_numpy(), rows["row"].to_numpy()]).astype(np.int32)

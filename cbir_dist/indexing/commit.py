@@ -22,13 +22,12 @@ _KINDS_RECORDED = 20
 
 
 def surviving(start: StartState, changes: Changes) -> list[Segment]:
-    """The snapshot's segments less the deleted rows, and the adopted rows of other segments."""
-    segments = list(start.segments)
-    for position, rows in _by_segment(start, changes.deleted):
+    """The existing segments, committed or not, less the rows that the run leaves out."""
+    segments, sources = list(start.existing), {source.id for source in start.sources}
+    for position, rows in _by_segment(start, changes.deleted).items():
         segments[position] = segments[position].without(rows)
-    for position, rows in _by_segment(start, changes.adopted):
-        segments.append(start.existing[position].without(~rows))
-    return [segment for segment in segments if segment.live_rows]
+    # A killed run may have left segments of a source that this run does not have.
+    return [segment for segment in segments if segment.live_rows and segment.source in sources]
 
 
 def is_unchanged(
@@ -78,8 +77,8 @@ def commit(
     return history.commit(context.store, start.number, state, "update", counts)
 
 
-def _by_segment(start: StartState, addresses: Sequence[Array]) -> list[tuple[int, Mask]]:
-    """Each segment's position and a mask of its rows. Joining the addresses would copy them all."""
+def _by_segment(start: StartState, addresses: Sequence[Array]) -> dict[int, Mask]:
+    """By position, a mask of each segment's rows. Joining the addresses would copy them all."""
     masks: dict[int, Mask] = {}
     for pairs in addresses:
         pairs = pairs[np.argsort(pairs[:, 0])]
@@ -90,4 +89,4 @@ def _by_segment(start: StartState, addresses: Sequence[Array]) -> list[tuple[int
             if position not in masks:
                 masks[position] = np.zeros(start.existing[position].rows, np.bool_)
             masks[position][rows] = True
-    return sorted(masks.items())
+    return masks

@@ -28,6 +28,14 @@ class TaskContext:
     client_version: str = __version__
 
     @property
+    def is_dry_run(self) -> bool:
+        return self.identity is None
+
+    @property
+    def is_first_build(self) -> bool:
+        return not self.base
+
+    @property
     def seconds_per_image(self) -> float:
         return sum(spec.descriptor.seconds_per_image for spec in self.specs)
 

@@ -20,9 +20,9 @@ from cbir_dist.arrays import Mask
 from cbir_dist.cluster import gather, submit, thread_count
 from cbir_dist.indexing.changes import Changes, equal_or_both_null, flags, row_addresses
 from cbir_dist.indexing.context import TaskContext
-from cbir_dist.indexing.existing import extents, rows_by_range
+from cbir_dist.indexing.existing import cut_ranges, rows_by_range
 from cbir_dist.indexing.list_sources import Piece, SourceListing, listing_in
-from cbir_dist.indexing.ranges import PathRange, by_range, cut
+from cbir_dist.indexing.ranges import PathRange, by_range
 from cbir_dist.indexing.repeats import check_unchanged_shards, in_shards, without_repeats
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
@@ -65,8 +65,10 @@ class Plan(NamedTuple):
 class _Rules:
     context: TaskContext
     listing: SourceListing
-    #: Segments at this position and later are leftovers.
+    #: Positions in `StartState.existing`: where the snapshot's segments end, and where those that
+    #: this run has written from shards begin.
     committed: int
+    from_shards: int
     #: This range's share of the cluster's threads.
     threads: int
     partition_size: int | None
@@ -81,12 +83,14 @@ def diff(
     request: Request,
 ) -> Plan:
     threads = thread_count(client)
-    tasks = []
+    from_shards, tasks = len(start.existing) - len(start.from_shards), []
     for listing in listings:
         source, pieces = listing.source.id, [(p, p.extent) for p in files[listing.source.id]]
-        ranges = cut([e for _, e in pieces], [e for _, e in extents(start, source)])
+        ranges = cut_ranges(client, context, start, source, [extent for _, extent in pieces])
         share = math.ceil(threads / len(ranges))
-        rules = _Rules(context, listing, len(start.segments), share, request.partition_size)
+        rules = _Rules(
+            context, listing, len(start.segments), from_shards, share, request.partition_size
+        )
         met = by_range(ranges, pieces), rows_by_range(client, context, start, source, ranges)
         for paths, touching, (read_rows, more_rows) in zip(ranges, *met, strict=True):
             listed = [
@@ -109,10 +113,12 @@ def diff_range(
 ) -> Plan:
     """Decide, for one range of paths, what to remove, adopt, copy and read."""
     rows, source = pa.concat_tables([read_rows(), *more]), rules.listing.source
-    files, repeated = without_repeats(source, pa.concat_tables(listed or [FILES.empty_table()]))
+    files, repeated = without_repeats(
+        source, pa.concat_tables(listed or [_from_shards(rules, rows)])
+    )
     is_committed = pc.less(rows["segment"], rules.committed)
     committed = rows.filter(is_committed).combine_chunks()
-    leftovers = rows.filter(pc.and_not(rows["current"], pc.or_(is_committed, rows["misread"])))
+    uncommitted = rows.filter(pc.invert(is_committed))
 
     matches = pc.index_in(identities(files), identities(committed))
     is_missing = np.ones(len(committed), np.bool_)
@@ -130,13 +136,11 @@ def diff_range(
     files = files.append_column("metadata_only", pa.array(same_file)).filter(differs)
     old = old.filter(differs)
 
-    finished = leftovers.take(pc.index_in(_state(files), _state(leftovers)))
-    adopt = flags(finished["row"].is_valid())
-    changes.append(Changes.replacing(source.id, finished.filter(adopt), old.filter(adopt)))
-    changes.append(Changes(adopted=(row_addresses(finished.filter(adopt)),)))
+    adopt, adoption = _adopting(rules, files, old, uncommitted)
+    changes += adoption
 
     files, old, work = files.filter(~adopt), old.filter(~adopt), []
-    if rules.context.identity is None:
+    if rules.context.is_dry_run:
         replaced = int(flags(old["is_image"]).sum())
         changes.append(Changes(changed=replaced, expected=len(files) - replaced))
     elif len(files):
@@ -146,6 +150,31 @@ def diff_range(
             table = store.write_table(new_name(SCRATCH), files[first:stop])
             work.append(WorkItem(source, table, stop - first))
     return Plan(tuple(work), Changes.total(changes))
+
+
+def _from_shards(rules: _Rules, rows: pa.Table) -> pa.Table:
+    """The rows that this run has read from shards, as a listing. They are never read as files."""
+    rows = rows.filter(pc.greater_equal(rows["segment"], rules.from_shards))
+    return rows.append_column("size", pa.nulls(len(rows), pa.int64())).select(FILES.names)
+
+
+def _adopting(
+    rules: _Rules, files: pa.Table, old: pa.Table, uncommitted: pa.Table
+) -> tuple[Mask, list[Changes]]:
+    """Which files have a finished row in an uncommitted segment, and the effect of taking those.
+
+    Nearly all uncommitted rows are taken, so it is the others whose addresses go to the client.
+    """
+    usable = np.flatnonzero(flags(uncommitted["current"]) & ~flags(uncommitted["misread"]))
+    matches = pc.index_in(_state(files), _state(uncommitted).take(usable))
+    adopt, taken = flags(matches.is_valid()), usable[matches.drop_null().to_numpy()]
+    is_left = np.ones(len(uncommitted), np.bool_)
+    is_left[taken] = False
+    source, new = rules.listing.source.id, uncommitted.take(taken)
+    return adopt, [
+        Changes.replacing(source, new, old.filter(adopt), rules.context.is_first_build),
+        Changes(adopted=len(taken), deleted=(row_addresses(uncommitted.filter(is_left)),)),
+    ]
 
 
 def _of_missing(listing: SourceListing, missing: pa.Table) -> list[Changes]:

@@ -13,14 +13,23 @@ import pyarrow.compute as pc
 
 from cbir_dist.arrays import Mask
 from cbir_dist.attributes.signature import LUMA_BYTES
-from cbir_dist.cluster import submit
+from cbir_dist.cluster import map_tasks, submit
 from cbir_dist.images.formats import REVISION, decoder_version
 from cbir_dist.images.revisions import may_have_changed
 from cbir_dist.indexing.changes import flags
 from cbir_dist.indexing.context import TaskContext
-from cbir_dist.indexing.ranges import ALL_PATHS, Extent, PathRange, by_range
+from cbir_dist.indexing.ranges import (
+    ALL_PATHS,
+    Extent,
+    PathRange,
+    by_range,
+    cut,
+    is_crowded,
+    sample_step,
+)
 from cbir_dist.indexing.start import StartState
-from cbir_dist.store import Segment
+from cbir_dist.sources.listing import identities
+from cbir_dist.store import Segment, Store
 from cbir_dist.store.records import SIGNATURE
 from cbir_dist.store.segments import ROWS, read_table
 
@@ -39,12 +48,38 @@ EXISTING = pa.schema(
     ]
 )
 _ROWS_PER_TASK = 200_000
+#: A segment that meets more ranges than this is not read by each of them.
 _MOST_READS = 3
 #: A segment, after its position in `StartState.existing`.
 Placed = tuple[int, Segment]
 
 
-def extents(start: StartState, source: str) -> list[tuple[Placed, Extent]]:
+def cut_ranges(
+    client: Client, context: TaskContext, start: StartState, source: str, listed: list[Extent]
+) -> list[PathRange]:
+    """The ranges in which to compare a source's existing rows with the pieces of its listing."""
+    own = _extents(start, source)
+    ranges = cut(listed, known := [extent for _, extent in own])
+    if listed or not is_crowded(ranges, known):
+        return ranges
+    # Shards have no listing to cut by. If their keys or URLs come in no order, all segments have
+    # about the same first and last, which then say nothing of where the rows lie.
+    groups = in_groups([placed for placed, _ in own])
+    found = map_tasks(client, partial(_sampled_extents, context.store, sample_step()), groups)
+    return cut([], [extent for extents in found for extent in extents])
+
+
+def _sampled_extents(store: Store, step: int, placed: Sequence[Placed]) -> list[Extent]:
+    """At random: every nth row of sorted segments would give the same few places in each."""
+    extents = []
+    for position, segment in placed:
+        names = identities(read_table(store, segment, ["path", "key"]))
+        rows = np.random.default_rng(position).integers(len(names), size=len(names) // step + 1)
+        extents.append(Extent(segment.live_rows, *segment.identities, names.take(rows).to_pylist()))
+    return extents
+
+
+def _extents(start: StartState, source: str) -> list[tuple[Placed, Extent]]:
     return [
         ((i, s), Extent(s.live_rows, *s.identities, [s.identities[0]]))
         for i, s in enumerate(start.existing)
@@ -59,7 +94,7 @@ def rows_by_range(
 
     Random names make segments that span many ranges. Those are read once and shared out.
     """
-    met = by_range(ranges, own := extents(start, source))
+    met = by_range(ranges, own := _extents(start, source))
     spans = Counter(position for placed in met for position, _ in placed)
     wide = [placed for placed, _ in own if spans[placed[0]] > _MOST_READS]
     checked = len(start.segments) if start.head and start.head.decoder == REVISION else 0

@@ -77,7 +77,7 @@ def extract(
     if not len(new.table):
         return Extracted([], changes)
     segment = write_segment(store, context.base, source.id, context.columns, [new])
-    replaced = _replaced(source.id, new.table, listed, unmatched)
+    replaced = _replaced(context, source.id, new.table, listed, unmatched)
     return Extracted([segment], Changes.total([changes, replaced]))
 
 
@@ -102,11 +102,14 @@ def _noting(files: Iterator[File], unmatched: list[bytes]) -> Iterator[File]:
         yield file
 
 
-def _replaced(source: str, new: pa.Table, listed: pa.Table, unmatched: list[bytes]) -> Changes:
+def _replaced(
+    context: TaskContext, source: str, new: pa.Table, listed: pa.Table, unmatched: list[bytes]
+) -> Changes:
     old = pa.Table.from_struct_array(
         listed["old"].take(pc.index_in(identities(new), identities(listed)))
     )
     # A row that was only suspected of being misread has been reused.
     misread = pc.and_(old["misread"], pc.is_in(old["sha256"], pa.array(unmatched, pa.binary(32))))
     old = old.drop_columns("misread").append_column("misread", misread)
-    return Changes.replacing(source, new.append_column("is_image", new["reason"].is_null()), old)
+    new = new.append_column("is_image", new["reason"].is_null())
+    return Changes.replacing(source, new, old, context.is_first_build)

@@ -53,7 +53,7 @@ def fit_where_due(
         if spec.model is None or spec.needs_fit(changes.drift, request.refit):
             model = fit_model(client, context, spec, segments)
         else:
-            model = spec.model.after(changes.drift if context.base else 0)
+            model = spec.model.after(0 if context.is_first_build else changes.drift)
         assert spec.assets is not None
         records.append(
             DescriptorRecord(spec.descriptor.spec(), spec.fingerprint, spec.assets, model)

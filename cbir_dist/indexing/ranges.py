@@ -18,6 +18,7 @@ from cbir_dist.sources.listing import identities
 T = TypeVar("T")
 ROWS_PER_RANGE = 200_000
 _SAMPLES_PER_RANGE = 200
+_CROWDED = 4
 
 
 class Extent(NamedTuple):
@@ -65,6 +66,12 @@ def cut(listed: Sequence[Extent], known: Sequence[Extent]) -> list[PathRange]:
         places = filled.searchsorted(filled[-1] * np.arange(1, count) / count, "right")
         starts = sorted({b"", *(marks[place][0] for place in places)})
     return list(map(PathRange, starts, [*starts[1:], None]))
+
+
+def is_crowded(ranges: Sequence[PathRange], extents: Sequence[Extent]) -> bool:
+    """Whether a range may have several times its share of the rows."""
+    met = by_range(ranges, ((extent.rows, extent) for extent in extents))
+    return max(map(sum, met)) > _CROWDED * ROWS_PER_RANGE
 
 
 def by_range(ranges: Sequence[PathRange], items: Iterable[tuple[T, Extent]]) -> list[list[T]]:

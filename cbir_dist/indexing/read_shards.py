@@ -1,8 +1,8 @@
 """Reading the shards that are new or changed.
 
 A shard's rows are known only once it is read, and it should be read only once. So its tasks write
-segments straight away. Those then stand as the source's listing and as leftovers, which the diff
-adopts as it would those of a killed run.
+segments straight away. The diff takes their rows as the source's listing, and adopts them as it
+would those of a killed run.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ import msgspec
 import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
-from cbir_dist.cluster import submit, thread_count
+from cbir_dist.cluster import thread_count
 from cbir_dist.cluster.progress import worker_progress
 from cbir_dist.errors import SourceError, UnreadableSourceError
 from cbir_dist.images.formats import REVISION
@@ -31,11 +31,10 @@ from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.describing import run_isolating
 from cbir_dist.indexing.frames import write_frame
 from cbir_dist.indexing.list_sources import Piece, ShardIds, SourceListing, files_of
-from cbir_dist.indexing.ranges import Extent
 from cbir_dist.indexing.recorded_sources import DATAFRAME
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.scratch import delete_scratch
-from cbir_dist.indexing.shard_tasks import PartResult, ShardWork, listing_of, read_part
+from cbir_dist.indexing.shard_tasks import PartResult, ShardWork, read_part
 from cbir_dist.indexing.source_formats import shard_format
 from cbir_dist.indexing.start import StartState
 from cbir_dist.locations import join
@@ -43,7 +42,7 @@ from cbir_dist.sources.containers.protocol import Part, Shard
 from cbir_dist.sources.containers.tar import is_compressed
 from cbir_dist.sources.metadata import merged_types
 from cbir_dist.sources.vectors import BadVectorError, table_beside
-from cbir_dist.store import Segment, Source, Store
+from cbir_dist.store import Segment, Source
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -53,7 +52,7 @@ _PARTS_PER_THREAD = 4
 
 
 class Listed(NamedTuple):
-    """What the diff needs, with the rows of shards in the place of the shards."""
+    """What the diff needs. A source of shards has no `files`: its rows are in `start`."""
 
     start: StartState
     listings: list[SourceListing]
@@ -87,7 +86,7 @@ def read_shards(
                     names = [work.shard.location.removeprefix(root) for work in shards or ()]
                     delete_scratch(context.store, names)
             written = [s for parts in read.values() for part in parts for s in part.segments]
-            pieces[listing.source.id] = [_piece(client, context.store, s) for s in written]
+            pieces[listing.source.id] = []
             listing = _summary(context, listing, shards, read, known)
             changes += [part.changes for parts in read.values() for part in parts]
             changes.append(Changes(failures=tuple(map(listing.place, listing.failed_paths()))))
@@ -97,7 +96,7 @@ def read_shards(
         summaries.append(listing)
     if segments:
         _check_lengths(context, start, segments)
-        start = replace(start, leftovers=start.leftovers + tuple(segments))
+        start = replace(start, from_shards=tuple(segments))
     return Listed(start, summaries, pieces, Changes.total(changes))
 
 
@@ -193,11 +192,6 @@ def _fit_together(parts: list[PartResult]) -> bool:
     return all(one.bounds.end == other.bounds.start for one, other in pairwise(parts))
 
 
-def _piece(client: Client, store: Store, segment: Segment) -> Piece:
-    extent = Extent(segment.rows, *segment.identities, [segment.identities[0]])
-    return Piece(submit(client, listing_of, store, segment), "", extent)
-
-
 def _summary(
     context: TaskContext,
     listing: SourceListing,
@@ -217,7 +211,7 @@ def _summary(
     if b"" in listing.unlisted and not shards:  # an outage is no reason to read them all again
         whole = sorted(known)
     source = msgspec.structs.replace(source, columns=merged_types(types))
-    if context.identity is not None:
+    if not context.is_dry_run:
         tokens = pa.table({"token": pa.array(whole, pa.string())})
         file = context.store.write_table_if_changed(source.shards, tokens)
         source = msgspec.structs.replace(source, shards=file)

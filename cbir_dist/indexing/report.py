@@ -83,7 +83,7 @@ def report(
         dry_run=snapshot is None,
         read=changes.read,
         decoded=changes.decoded,
-        adopted=max(sum(map(len, changes.adopted)) - changes.from_shards, 0),
+        adopted=max(changes.adopted - sum(segment.rows for segment in start.from_shards), 0),
         ignored=ignored_in(listings),
         failures=dict(islice(all_failures(listings, changes).items(), NAMED_FAILURES)),
         columns=_changed_columns(start, listings),

@@ -27,12 +27,11 @@ from cbir_dist.sources.containers.protocol import Bounds, BrokenShardError, Memb
 from cbir_dist.sources.containers.tar import is_compressed
 from cbir_dist.sources.exclusion import Exclusion
 from cbir_dist.sources.keys import key_of
-from cbir_dist.sources.listing import FILES, Listing
 from cbir_dist.sources.metadata import merged_types, record_json
 from cbir_dist.sources.vectors import listing_of_vectors, read_vectors
 from cbir_dist.storage.protocol import ArchivedError
-from cbir_dist.store import Segment, Source, Store
-from cbir_dist.store.segments import ROWS, Rows, read_table, write_segment
+from cbir_dist.store import Segment, Source
+from cbir_dist.store.segments import ROWS, Rows, write_segment
 
 T = TypeVar("T")
 _VECTOR_SEGMENT_BYTES = 32 << 20
@@ -80,12 +79,7 @@ def read_part(
         if any(len(rows.table) for rows in pieces):
             segment = write_segment(store, context.base, work.source.id, context.columns, pieces)
             result.segments.append(segment)
-            result.changes = Changes.total([result.changes, Changes(from_shards=segment.rows)])
     return result
-
-
-def listing_of(store: Store, segment: Segment) -> tuple[str, Listing]:
-    return "", Listing(read_table(store, segment, FILES.names))
 
 
 def _until_broken(items: Iterator[T], result: PartResult) -> Iterator[T]:

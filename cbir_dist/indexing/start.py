@@ -46,6 +46,8 @@ class StartState:
     adopt_from: int
     #: A run in which a larger share of any source's files failed is incomplete.
     max_failed: float
+    #: The segments that this run has written from shards, once it has.
+    from_shards: tuple[Segment, ...] = ()
 
     @property
     def number(self) -> int:
@@ -62,7 +64,7 @@ class StartState:
     @cached_property
     def existing(self) -> tuple[Segment, ...]:
         """During a run, a row's address is its segment's position here, and its row in that."""
-        return self.segments + self.leftovers
+        return self.segments + self.leftovers + self.from_shards
 
     @property
     def columns(self) -> dict[str, str]:

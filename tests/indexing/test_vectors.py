@@ -9,6 +9,7 @@ import pytest
 
 import cbir_dist
 from cbir_dist.errors import DamagedIndexError, SourceError, UsageError
+from cbir_dist.indexing import diff, pipeline, ranges
 from tests.indexing.support import counts, head
 from tests.sources.shards import WRITTEN
 
@@ -68,6 +69,23 @@ def test_search_filters_and_updates(source, frame, tmp_path, bucket, build, upda
     assert (report.removed, report.total, report.added) == (1, 39, 0) and report.changed >= 1
     assert index.refresh().search(VECTORS[0] + 1, k=1)[0].metadata["sku"] == 38
     assert cbir_dist.verify(location) == []
+
+
+def test_no_process_holds_all_the_rows(tmp_path, build, update, monkeypatch):
+    """Although every file has keys from all over their range."""
+    (folder := tmp_path / "vectors").mkdir()
+    for number, keys in enumerate(np.random.default_rng(0).permutation(400).reshape(-1, 40)):
+        pd.DataFrame({"emb": list(VECTORS), "sku": keys}).to_parquet(folder / f"{number}.parquet")
+    monkeypatch.setattr(ranges, "ROWS_PER_RANGE", 50)
+    compare, surviving, sizes, held = diff._from_shards, pipeline.surviving, [], []
+    monkeypatch.setattr(diff, "_from_shards", lambda r, t: sizes.append(len(t)) or compare(r, t))
+    monkeypatch.setattr(pipeline, "surviving", lambda s, c: held.append(c) or surviving(s, c))
+    report = build(folder, tmp_path / "index", vector_column="emb", key="sku")
+    assert (counts(report), report.adopted) == ({"added": 400}, 0)
+    assert not len(held[0].arrivals()) and not sum(map(len, held[0].deleted))
+    (folder / "3.parquet").unlink()
+    assert counts(update(tmp_path / "index")) == {"removed": 40, "unchanged": 360}
+    assert sum(sizes) == 800 and max(sizes) < 100
 
 
 def test_vectors_are_stored_once(frame, tmp_path, build):
