@@ -28,6 +28,8 @@ UNMONITORED = {
     "distributed.admin.tick.interval": "1s",
     "distributed.worker.profile.enabled": False,
 }
+#: Those to which Dask gives a level of their own.
+_DASK_LOGGERS = ("distributed", "distributed.client", "distributed.gc")
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
@@ -104,11 +106,11 @@ class LocalWorkers:
         scratch, credentials = self._stack.enter_context(folder), Credentials.generate()
         security = credentials.security()
         options = {"host": LOOPBACK, "port": 0, "protocol": "tls", "scratch": scratch}
+        self._silence_dask()
         with dask.config.set(UNMONITORED):
             cluster = SpecCluster(
                 scheduler={"cls": PrivateScheduler, "options": options | {"security": security}},
                 security=security,
-                silence_logs=logging.CRITICAL,
             )
         self._stack.enter_context(cluster)
         client: Client = self._stack.enter_context(Client(cluster, set_as_default=False))
@@ -118,6 +120,13 @@ class LocalWorkers:
             process.serve(settings)
         client.wait_for_workers(len(self._processes), timeout=300)
         return client
+
+    def _silence_dask(self) -> None:
+        """Dask's `silence_logs` acts on its own handler, which `basicConfig` does away with."""
+        for logger in map(logging.getLogger, _DASK_LOGGERS):
+            if logger.level < logging.CRITICAL:
+                self._stack.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
 
     def _stop(self) -> None:
         for process in self._processes:

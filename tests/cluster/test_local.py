@@ -32,6 +32,7 @@ def test_workers_use_one_thread_each(client):
 
 def test_it_admits_only_its_owner_and_ends_with_a_killed_parent(tmp_path):
     code = (
+        "import logging; logging.basicConfig()\n"
         "from cbir_dist.cluster import Cluster\n"
         "with Cluster(workers=1).connect() as client:\n"
         "    print(repr(tuple(client.security.get_tls_config_for_role('client').items())))\n"
@@ -40,7 +41,9 @@ def test_it_admits_only_its_owner_and_ends_with_a_killed_parent(tmp_path):
     temporary = tmp_path / ("long" * 50)
     temporary.mkdir()
     options = {"stdin": PIPE, "stdout": PIPE, "env": os.environ | {"TMPDIR": str(temporary)}}
-    with subprocess.Popen([sys.executable, "-c", code], text=True, **options) as parent:
+    with subprocess.Popen(
+        [sys.executable, "-c", code], text=True, stderr=PIPE, **options
+    ) as parent:
         try:
             tls = dict(literal_eval(parent.stdout.readline()))
             assert str(temporary) not in parent.stdout.readline()
@@ -60,6 +63,7 @@ def test_it_admits_only_its_owner_and_ends_with_a_killed_parent(tmp_path):
             assert stat.S_IMODE(scratch.stat().st_mode) == 0o700
         finally:
             parent.kill()
+        assert "distributed" not in parent.stderr.read()  # although the program has set up logging
     _, alive = psutil.wait_procs([worker], timeout=30)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
     assert not scratch.exists()

@@ -77,7 +77,6 @@ def test_an_archive_ranks_as_its_folder_does(photos, tmp_path, build, name):
 
 
 def test_the_format_is_chosen_said_and_recorded(shards, tmp_path, build, update, caplog):
-    caplog.set_level("WARNING")
     assert build(shards, tmp_path / "index").total == 12
     assert "as images in tar files" in caplog.text
     write_image(shards / "loose.jpg", 100)

@@ -75,7 +75,6 @@ def test_the_job_file_sets_the_shares(index, photos, tmp_path, client):
 
 
 def test_columns_that_vanish_or_change_type_are_reported(photos, tmp_path, build, cbir, caplog):
-    caplog.set_level("WARNING")
     frame = pd.DataFrame({"path": [p for p, _ in files_in(photos)], "price": 1.5, "brand": "a"})
     frame.to_csv(catalogue := tmp_path / "shop.csv", index=False)
     assert build(catalogue, tmp_path / "index").columns == []
