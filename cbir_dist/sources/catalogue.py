@@ -40,7 +40,6 @@ from cbir_dist.sources.metadata import (
     RESERVED,
     as_text,
     metadata_json,
-    metadata_table,
     seen_types,
     storable,
 )
@@ -54,8 +53,6 @@ from cbir_dist.sources.tables import (
     without_row_numbers,
 )
 from cbir_dist.storage.files import read_statuses
-
-__all__ = ["catalogue_files", "fill_tokens", "is_catalogue", "load_catalogue", "metadata_table"]
 
 _ROWS_PER_TASK = 10_000
 _PATHS = (str, bytes, os.PathLike)

@@ -129,7 +129,7 @@ def _cell(value: Any) -> tuple[Any, str]:
     if isinstance(value, str):
         return without_secrets(value), "string"
     if kind := _PLAIN_TYPES.get(type(value)):
-        return (value, kind) if abs(value) < 2**63 else (str(value), "string")
+        return (value, kind) if kind != "int64" or abs(value) < 2**63 else (str(value), "string")
     if isinstance(value, list) and value and {*map(type, value)} <= {*_PLAIN_TYPES, str}:
         items, kinds = zip(*map(_cell, value), strict=True)
         return list(items), f"list<{merged_types({'': kind} for kind in kinds)['']}>"

@@ -14,9 +14,9 @@ from cbir_dist.sources.catalogue import (
     fill_tokens,
     is_catalogue,
     load_catalogue,
-    metadata_table,
 )
 from cbir_dist.sources.listing import FILES
+from cbir_dist.sources.metadata import metadata_table, record_json
 from tests.storage.support import list_all, write
 
 
@@ -226,3 +226,8 @@ def test_a_path_in_the_spelling_of_another_system_is_explained(tmp_path):
     assert accent.endswith("normalise the catalogue's paths to NFD")
     assert gone == "No such file or directory"
     assert "Windows path" in windows
+
+
+def test_only_a_whole_number_is_too_large_to_stay_a_number():
+    types = record_json({"flux": 3e20, "id_64": 2**64, "sizes": [1.5, 1e19]})[1]
+    assert types == {"flux": "double", "id_64": "string", "sizes": "list<double>"}
