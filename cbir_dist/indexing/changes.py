@@ -93,7 +93,7 @@ class Changes:
         return sum(count for owner, count in self.failed if source in (owner, None))
 
     def pairs(self, except_in: Container[str] = ()) -> int:
-        """Each image that went pairs off with at most one of the same content that came."""
+        """The number of moves: images that went, each matched with a new one of its content."""
         if not len(self.departures()):
             return 0
         departures, arrivals = (
@@ -112,7 +112,7 @@ class Changes:
 
 
 def keyed_sources(old: Iterable[Source], new: Iterable[Source]) -> set[str]:
-    """The ids of those whose key is the same column in both. There, another key is another row."""
+    """The ids of sources that keep their key column. In those, a changed key is not a move."""
     old_keys = {source.id: source.key for source in old}
     return {source.id for source in new if source.key and source.key == old_keys.get(source.id)}
 

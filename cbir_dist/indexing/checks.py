@@ -70,7 +70,7 @@ def _too_many_bad(source: Source, had: int, changes: Changes, share: float | Non
 
 
 def _forget_bad_files(store: Store, new: Sequence[Segment]) -> None:
-    """The next run must read them again, and not adopt them: a mended URL may keep its token."""
+    """Keep the next run from adopting skipped rows: a URL may be repaired and keep its token."""
     with suppress(StorageError):  # a writer need not be allowed to delete
         for segment in new:
             if segment.rows > segment.images:
@@ -82,14 +82,19 @@ def _no_image(store: Store, segments: Sequence[Segment], changes: Changes) -> So
     for segment in segments:
         rows = store.read_table(segment.table).filter(segment.live())
         reasons.update(rows["reason"].drop_null().to_pylist())
-    found = most_common(+reasons) or "no image file is left"
+    found = _most_common(+reasons) or "no image file is left"
     return (UnreadableSourceError if changes.failed_in() else SourceError)(
         f"Found no usable image: {found}{_first_failure(changes)}; check the sources. "
         "Nothing was committed."
     )
 
 
-def most_common(counts: Counter[str]) -> str:
+def left_out(ignored: Counter[str]) -> str:
+    """For a message about a source in which nothing was found."""
+    return f" (left out: {_most_common(ignored)})" if ignored else ""
+
+
+def _most_common(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} × {what}" for what, count in counts.most_common(5))
 
 

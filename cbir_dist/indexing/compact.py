@@ -67,7 +67,7 @@ def choose_groups(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
 
 
 def holds_excluded(store: Store, sources: Mapping[str, Source], segment: Segment) -> bool:
-    """What the user has excluded must leave the files, and not only be marked as deleted."""
+    """Whether a deleted row is one that the user excluded. Those must be erased, not hidden."""
     source, paths = sources[segment.source], store.read_table(segment.table, ["path"])["path"]
     return bool(excluded_paths(paths.filter(~segment.live()), source.exclude, source.root).any())
 

@@ -1,4 +1,4 @@
-"""File bytes to the columns of a row. One decode serves all the columns that the row lacks."""
+"""Computing a row's columns from its file's bytes. One decode serves all that the row lacks."""
 
 import os
 import threading
@@ -65,7 +65,7 @@ class Describer:
         """For each file, its description or the reason to skip it.
 
         Each descriptor sees the pixels that it would see alone. The signature and the quality
-        measures share the default's.
+        measures use those of the default descriptor.
         """
         areas = self._areas
         outcomes: list[Described | str] = []

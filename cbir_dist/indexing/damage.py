@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from cbir_dist.cluster import map_tasks
 from cbir_dist.errors import DamagedIndexError
-from cbir_dist.indexing.recorded_sources import DATAFRAME, lacks_frame
+from cbir_dist.indexing.recorded_sources import given_frame, lacks_frame
 from cbir_dist.indexing.request import Request
 from cbir_dist.store import Segment, Snapshot, Source, Store
+from cbir_dist.store.records import OPTIONAL
 from cbir_dist.store.verify import damaged_files
 
 if TYPE_CHECKING:
@@ -36,8 +37,8 @@ def without_damage(snapshot: Snapshot, damaged: Collection[str], request: Reques
     if not damaged:
         return snapshot
     segments = tuple(
-        _without_damaged_vectors(segment, damaged)
-        for segment in snapshot.segments
+        segment
+        for segment in map(partial(_without_damaged_extras, damaged), snapshot.segments)
         if not any(file.name in damaged for file in (segment.table, *segment.columns.values()))
     )
     kept = {segment.folder for segment in segments}
@@ -54,20 +55,26 @@ def without_damage(snapshot: Snapshot, damaged: Collection[str], request: Reques
     return replace(snapshot, segments=segments, sources=sources, layers=layers, failures=None)
 
 
-def _without_damaged_vectors(segment: Segment, damaged: Collection[str]) -> Segment:
+def _without_damaged_extras(damaged: Collection[str], segment: Segment) -> Segment:
+    """Damage to its search vectors or to an optional column does not cost a segment its rows."""
+    columns = {
+        name: column
+        for name, column in segment.columns.items()
+        if not (name in OPTIONAL and column.name in damaged)
+    }
     intact = {
         name: vectors
         for name, vectors in segment.vectors.items()
         if not any(array.name in damaged for array in vectors.arrays.values())
     }
-    return replace(segment, vectors=intact)
+    return replace(segment, columns=columns, vectors=intact)
 
 
 def _without_damaged_copy(source: Source, damaged: Collection[str], request: Request) -> Source:
     source = replace(source, shards=None)  # so that they are all read again
     if source.copy is None or source.copy.name not in damaged:
         return source
-    if source.location.removeprefix(DATAFRAME) not in request.dataframes:
+    if given_frame(source, request) is None:
         raise _frame_needed(source)
     return replace(source, copy=None)
 

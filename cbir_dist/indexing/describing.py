@@ -1,4 +1,4 @@
-"""Files that have been read to rows: reusing what the index has, and surviving a fatal file."""
+"""Turning files' bytes into rows. It reuses existing rows, and survives a file that crashes."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def run_isolating(
 def with_originals(
     context: TaskContext, hashes: HashIndex, reads: Iterable[Read]
 ) -> Iterator[File]:
-    """Each with its original. Look-ups that take a request run ahead of the consumer."""
+    """Each file with the existing row of the same bytes, if any. Remote look-ups run ahead."""
     if not hashes.is_remote:
         yield from (_file_of(context, hashes, *read) for read in reads)
         return
@@ -99,7 +99,7 @@ def _file_of(
     row.update(sha256=sha256(data).digest(), size=len(data))
     original = hashes.find(row["sha256"], data)
     lacking = original[0].to_compute(context.columns) if original else frozenset(context.columns)
-    if context.specs[0].column in lacking:  # the signature follows the default's pixels
+    if context.specs[0].column in lacking:  # the signature is made from the same pixels
         lacking |= {SIGNATURE}
     return File(row, Wanted(data if lacking else b"", lacking), original)
 
@@ -126,7 +126,7 @@ def describe_into(
         describe.flush()  # only now does every description have all its columns
     for row, outcome, original in rows:
         if isinstance(outcome, str) and original and not original[0].lacks(context.columns):
-            outcome = Postponed(outcome)  # an optional column is not worth an image's row
+            outcome = Postponed(outcome)  # only an optional column failed, so the old row stays
         if isinstance(outcome, Postponed):
             postponed.append((row, outcome))
         elif isinstance(outcome, str):

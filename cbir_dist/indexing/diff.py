@@ -39,7 +39,7 @@ MAX_PARTITION_ROWS = 8192
 # A partition's cost is its bytes, plus a fixed amount for each file. The bounds keep a task worth
 # scheduling, and a killed one cheap to repeat.
 _FILE_COST, _UNKNOWN_SIZE = 30_000, 200_000
-#: What a second in a slow descriptor adds. The greatest partition then takes about three minutes.
+#: The cost of one second in a descriptor. The largest partition then takes about three minutes.
 _SECOND_COST = 5e6
 _LEAST_COST, _GREATEST_COST = 4e6, 1e9
 _PARTITIONS_PER_THREAD = 4
@@ -48,7 +48,7 @@ _PARTITIONS_PER_THREAD = 4
 class WorkItem(NamedTuple):
     """One partition's files. The table has the columns of `FILES`, and two more.
 
-    `old` is the existing row of that identity, and `metadata_only` says that its file is the same.
+    `old` is the existing row of that path or key. `metadata_only` says that its file is the same.
     """
 
     source: Source
@@ -187,7 +187,7 @@ def _of_missing(listing: SourceListing, missing: pa.Table) -> list[Changes]:
     else:
         missing = missing.filter(~(in_shards(missing, ids.unchanged) | ids.everything))
         unlisted = in_shards(missing, ids.failed)
-        if len(listing.unlisted) > len(ids.failed):  # a folder failed, with who knows which shards
+        if len(listing.unlisted) > len(ids.failed):  # a folder failed, whose shards are unknown
             unlisted = ~in_shards(missing, ids.read)
             if listing.source.root:  # a path starts with its shard's
                 unlisted &= _at_or_below(missing["path"], listing.unlisted)

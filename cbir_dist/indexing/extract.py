@@ -108,7 +108,7 @@ def _replaced(
     old = pa.Table.from_struct_array(
         listed["old"].take(pc.index_in(identities(new), identities(listed)))
     )
-    # A row that was only suspected of being misread has been reused.
+    # A suspect row whose features were reused after all does not count as changed.
     misread = pc.and_(old["misread"], pc.is_in(old["sha256"], pa.array(unmatched, pa.binary(32))))
     old = old.drop_columns("misread").append_column("misread", misread)
     new = new.append_column("is_image", new["reason"].is_null())

@@ -1,4 +1,4 @@
-"""The reduction: raw features to column entropies and a sample, and those to a model."""
+"""Fitting a model. A tree reduction gathers column entropies and a sample of raw features."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from cbir_dist.cluster import completed, fetch, gather, submit, thread_count
 from cbir_dist.cluster.progress import Progress
 from cbir_dist.errors import UnreadableSourceError, UsageError
 from cbir_dist.images.formats import EXTENSIONS
-from cbir_dist.indexing.checks import most_common
+from cbir_dist.indexing.checks import left_out
 from cbir_dist.indexing.overlap import check_listed_once
 from cbir_dist.indexing.ranges import Extent, extent_of, sample_step
 from cbir_dist.indexing.recorded_sources import lister_of
@@ -114,7 +114,7 @@ def list_sources(
         origins[summaries[-1].key] = source, result
 
     def go_on(source: str) -> None:
-        # Cut for every thread each time, a large tree would end in tens of thousands of scraps.
+        # Split only for idle threads, or a large tree would make tens of thousands of tiny tasks.
         idle = max(threads - len(origins) // 2, 1)
         for task in listers[source].tasks_after(found[source][-1], idle):
             watch(source, submit(client, list_piece, task, *on_workers.get(source, ())))
@@ -177,9 +177,8 @@ def summarise_piece(step: int, result: tuple[str, Listing]) -> tuple[str, Extent
 
 
 def _summary(source: Source, found: Sequence[Listing], pieces: Sequence[Piece]) -> SourceListing:
-    found = sorted(
-        found, key=lambda listing: sorted(listing.types.items())
-    )  # as tasks end in any order
+    # Tasks end in any order, and the order of the columns must not depend on that.
+    found = sorted(found, key=lambda listing: sorted(listing.types.items()))
     mounts = tuple(sorted({mount for listing in found for mount in listing.mounts}))
     return SourceListing(
         msgspec.structs.replace(
@@ -212,8 +211,7 @@ def _check_new_sources(
             raise UnreadableSourceError(
                 f"Cannot list {place}: {reason}; check the location and your access."
             )
-        left_out = f" (left out: {most_common(listing.ignored)})" if listing.ignored else ""
         raise UnreadableSourceError(
-            f"There is no {source.format or 'image'} file in {source.location}{left_out}; "
-            "check the location."
+            f"There is no {source.format or 'image'} file in {source.location}"
+            f"{left_out(listing.ignored)}; check the location."
         )

@@ -26,12 +26,12 @@ from cbir_dist.cluster.progress import worker_progress
 from cbir_dist.errors import SourceError, UnreadableSourceError
 from cbir_dist.images.formats import REVISION
 from cbir_dist.indexing.changes import Changes
-from cbir_dist.indexing.checks import most_common
+from cbir_dist.indexing.checks import left_out
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.describing import run_isolating
 from cbir_dist.indexing.frames import write_frame
 from cbir_dist.indexing.list_sources import Piece, ShardIds, SourceListing, files_of
-from cbir_dist.indexing.recorded_sources import DATAFRAME
+from cbir_dist.indexing.recorded_sources import given_frame
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.scratch import delete_scratch
 from cbir_dist.indexing.shard_tasks import PartResult, ShardWork, read_part
@@ -107,10 +107,9 @@ def _check_not_new(start: StartState, listing: SourceListing) -> None:
         return
     for place, reason in map(listing.place, listing.unlisted):
         raise UnreadableSourceError(f"Cannot read {place}: {reason}; check or replace the file.")
-    left_out = f" (left out: {most_common(listing.ignored)})" if listing.ignored else ""
     raise SourceError(
         f"There is no {'vector' if source.has_vectors else 'image'} in {source.location}"
-        f"{left_out}; check the source."
+        f"{left_out(listing.ignored)}; check the source."
     )
 
 
@@ -124,13 +123,11 @@ def _shards_of(
             name = os.fsdecode(row["path"])
             place = join(source.folder, name)
             found[name] = Shard(place, row["size"] or 0, row["token"], source.image_column, options)
-    elif (
-        not request.dry_run
-        and (frame := request.dataframes.get(source.location.removeprefix(DATAFRAME))) is not None
-    ):
+    elif not request.dry_run and (frame := given_frame(source, request)) is not None:
         found = write_frame(client, context, frame)
     else:
         return None
+    # A shard is read again if it changes, or if one of these does.
     settings: tuple[object, ...] = (
         REVISION,
         source.exclude,
@@ -138,7 +135,7 @@ def _shards_of(
         source.image_column,
         source.vector_column,
     )
-    settings += (source.folder,) * source.has_vectors  # as their rows hold whole paths
+    settings += (source.folder,) * source.has_vectors  # rows of vectors hold absolute paths
     work = []
     for name, shard in sorted(found.items()):
         beside = found.get(table_beside(name) or "")
@@ -175,10 +172,10 @@ def _read(
         results |= {work.token: [] for work in due}
         for work, result in zip(parts, done, strict=True):
             earlier = results[work.token][-1:]
-            # After the place where a tar breaks off, nothing says that a part began rightly.
+            # Once a part of a tar has failed, we cannot check where the later ones started.
             if not (earlier and earlier[0].bounds.end is None and work.source.format == "tar"):
                 results[work.token].append(result)
-        # A tar inside a tar can make a part begin in the wrong place. Then it is read in one.
+        # A part may start at the header of a tar inside the tar. That shard is read again, whole.
         due = [work for work in due if not _fit_together(results[work.token])]
     return results
 
@@ -232,10 +229,9 @@ def _check_lengths(context: TaskContext, start: StartState, new: list[Segment]) 
     column, lengths = context.specs[0].column, Counter[int]()
     for segment in start.segments or new:
         lengths[segment.columns[column].shape[1]] += segment.images
+    [(usual, _)] = lengths.most_common(1)
     for segment in new:
-        if (length := segment.columns[column].shape[1]) != (
-            usual := max(lengths, key=lengths.__getitem__)
-        ):
+        if (length := segment.columns[column].shape[1]) != usual:
             raise BadVectorError(
                 f"The vector of {os.fsdecode(segment.first_path)} has {length} numbers and the "
                 f"others have {usual}; correct it, or use a new index. Nothing was changed."

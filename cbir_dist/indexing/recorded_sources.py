@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -56,9 +57,14 @@ def requested_sources(
     return tuple(sources.values())
 
 
+def given_frame(source: Source, request: Request) -> Any:
+    """The DataFrame that the request gives for this source, or None."""
+    return request.dataframes.get(source.location.removeprefix(DATAFRAME))
+
+
 def lacks_frame(source: Source, request: Request) -> bool:
     """Whether this is a DataFrame of vectors that was not given again, and so cannot be read."""
-    is_given = source.location.removeprefix(DATAFRAME) in request.dataframes
+    is_given = given_frame(source, request) is not None
     return source.kind == "dataframe" and source.has_vectors and not is_given
 
 
@@ -99,7 +105,7 @@ def lister_of(store: Store, source: Source, failures: Stored | None, request: Re
         return CatalogueParts(parts, source.key, source.exclude, resting, options)
     if source.kind == "catalogue":
         table = load_catalogue(source.location, options, for_index=True)
-    elif (table := request.dataframes.get(source.location.removeprefix(DATAFRAME))) is None:
+    elif (table := given_frame(source, request)) is None:
         assert source.copy is not None
         table = store.read_table(source.copy)
     name = source.location if source.kind == "catalogue" else "The catalogue"
@@ -124,7 +130,7 @@ def sources_to_record(store: Store, listed: list[Source], request: Request) -> t
 
 def _with_dataframe_copy(store: Store, source: Source, request: Request) -> Source:
     """A DataFrame is gone once its script ends, so the index keeps a copy for later updates."""
-    table = request.dataframes.get(source.location.removeprefix(DATAFRAME))
+    table = given_frame(source, request)
     if source.copy and table is None and source.exclude:
         table = store.read_table(source.copy)
     if source.kind != "dataframe" or source.has_vectors or table is None:

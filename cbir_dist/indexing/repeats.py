@@ -1,4 +1,4 @@
-"""Two rows of one identity. Tasks read shards and parts apart, so only the diff sees both."""
+"""Rows that repeat a path or key. Different tasks may list them, so only the diff sees both."""
 
 import os
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ def _first_rows(files: pa.Table) -> Array:
 
 
 def _in_order(firsts: Array, order: pa.Array) -> tuple[Array, Array, Array]:
-    """The row that leads each identity in this order; the other rows, and the leader of each."""
+    """In this order: each identity's first row, the repeats, and the row that each repeats."""
     rows = order.to_numpy()
     _, places, identity = np.unique(firsts[rows], return_index=True, return_inverse=True)
     leaders = rows[places][identity]
@@ -97,7 +97,7 @@ def _differ(first: Cells, row: Cells) -> bool:
 
 
 def _skipped(source: Source, first: Cells, row: Cells) -> Cells:
-    """Its path starts with the URL, so that the next run meets it in the same range."""
+    """A skipped row for a repeat. Its path starts with the URL, to stay in the same range."""
     one, two = (f"{os.fsdecode(r[PART])}, row {r[ROW]}" for r in (first, row))
     path = os.fsdecode(row["path"])
     if source.key:

@@ -82,7 +82,7 @@ def choose_specs(
 
 
 def _names(held: list[str], request: Request) -> list[str]:
-    """A default that the index holds only moves to the front; any other replaces the old one."""
+    """The default first. A new default replaces the old one, unless it is held or added too."""
     added = [canonical_name(name) for name in request.add_descriptors]
     default = request.descriptor and canonical_name(request.descriptor)
     if request.model_from is not None:
@@ -130,19 +130,22 @@ def _own(
     record: DescriptorRecord | None,
     given: dict[str, Any],
     damaged: Collection[str],
-    anew: bool,
+    is_replaced: bool,
 ) -> FeatureSpec:
-    """Parameters that the request leaves out keep the values that the index has."""
+    """Parameters that the request leaves out keep the values that the index has.
+
+    `is_replaced` says that the user has confirmed a change of this descriptor's features.
+    """
     descriptor = get_descriptor(name, **(record.spec["parameters"] if record else {}) | given)
     if record is None:
         return _with_new_assets(descriptor, descriptor.create_assets())
-    recorded = get_descriptor(name, **record.spec["parameters"]) if anew else None
+    recorded = get_descriptor(name, **record.spec["parameters"]) if is_replaced else None
     recorded = recorded or descriptor_from_spec(record.spec)
-    if _identity(descriptor, fitted=False) != _identity(recorded, fitted=False) and not anew:
+    if _identity(descriptor, fitted=False) != _identity(recorded, fitted=False) and not is_replaced:
         raise _unconfirmed(name)
     same_model = _identity(descriptor, fitted=True) == _identity(recorded, fitted=True)
     model = record.model if same_model and record.model.file.name not in damaged else None
-    if anew or record.assets.name in damaged:
+    if is_replaced or record.assets.name in damaged:
         spec = _with_new_assets(descriptor, descriptor.create_assets())
         if spec.fingerprint != record.fingerprint:
             return spec

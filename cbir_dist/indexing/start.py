@@ -18,7 +18,6 @@ from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.specs import FeatureSpec, choose_specs
 from cbir_dist.store import Segment, Snapshot, Source, Store, history
 from cbir_dist.store.records import (
-    OPTIONAL,
     QUALITY,
     SIGNATURE,
     THUMBNAIL,
@@ -94,7 +93,7 @@ def load_head(client: Client, store: Store, request: Request, adopt_from: int) -
 
     head = history.salvaged_head(store) if request.repair else history.head(store)
     damaged = find_damage(client, store, head) if request.repair else {}
-    head = without_damage(_without_damaged_extras(head, damaged), damaged, request)
+    head = without_damage(head, damaged, request)
     sources = requested_sources(head.sources, request, store.storage_options)
     specs = choose_specs(head.descriptors, damaged, _for_sources(request, sources))
     attributes = _attributes(head.attributes, sources, request)
@@ -127,19 +126,6 @@ def _attributes(
         if name in usual if asked is None else asked:
             attributes[name] = version
     return attributes
-
-
-def _without_damaged_extras(snapshot: Snapshot, damaged: Collection[str]) -> Snapshot:
-    """Damage to an optional column costs its segment that column, and not its rows."""
-    if not damaged:
-        return snapshot
-
-    def intact(segment: Segment) -> Segment:
-        columns = segment.columns.items()
-        kept = {n: c for n, c in columns if not (n in OPTIONAL and c.name in damaged)}
-        return structs.replace(segment, columns=kept)
-
-    return structs.replace(snapshot, segments=tuple(map(intact, snapshot.segments)))
 
 
 def _for_sources(request: Request, sources: Sequence[Source]) -> Request:

@@ -1,4 +1,4 @@
-"""Raw features to the search vectors that queries scan."""
+"""Turning raw features into the search vectors that queries scan."""
 
 from __future__ import annotations
 

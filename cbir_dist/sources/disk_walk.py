@@ -114,7 +114,7 @@ class DiskWalk:
             os.close(descriptor)
 
     def _check_mounts(self, folder: _Folder) -> None:
-        """Record mount points. What lies in a former one says nothing of the disk that has left."""
+        """Record mount points. A former one counts as unlisted, so that its images are kept."""
         path, real, is_top = folder.path, folder.real, folder.trees[-1].path == folder.path
         expected = {point: point for point in self._holders if is_top and real.startswith(point)}
         if path in self._known:
@@ -153,7 +153,9 @@ class DiskWalk:
                         if len(rows) == _ROWS_AT_ONCE:
                             found.add(rows)
                             rows, postpones = [], found.full
-                        if postpones and not entry.is_symlink():  # whose target is examined by now
+                        if (
+                            postpones and not entry.is_symlink()
+                        ):  # `is_file` has called stat on a link
                             if len(names) == _ROWS_AT_ONCE:
                                 postponed.append(_packed(names))
                                 names = []

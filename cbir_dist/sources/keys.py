@@ -27,8 +27,8 @@ def key_text(value: object) -> str:
 def key_column(table: pa.Table, key: str, name: str, first: int = 0) -> pa.ChunkedArray:
     """Each row's key. A reserved heading such as `id` has become `meta_id` by now."""
     headings = {heading.lower(): heading for heading in reversed(table.column_names)}
-    headings[key.lower()] = key if key in table.column_names else headings.get(key.lower(), "")
-    if not (heading := headings[key.lower()] or headings.get(f"meta_{key.lower()}")):
+    heading = key if key in table.column_names else headings.get(key.lower())
+    if not (heading := heading or headings.get(f"meta_{key.lower()}")):
         own = (heading for heading in table.column_names if not heading.startswith("cbir: "))
         raise SourceError(f"{name} has no column {key!r} for the key; it has {', '.join(own)}.")
     keys = as_identifiers(table[heading])

@@ -114,9 +114,8 @@ class RemoteWalk:
 
     def _take_level(self, step: _Level, page: Page) -> _Steps:
         files, holds = [file.name for file in page.files], step.names.holds
-        is_sorted = self._in_order and (files, page.folders) == (
-            sorted(files),
-            sorted(page.folders),
+        is_sorted = (
+            self._in_order and files == sorted(files) and page.folders == sorted(page.folders)
         )
         names = sorted(files + page.folders) if is_sorted else []
         if step.after or step.last:
@@ -193,7 +192,7 @@ class RemoteWalk:
         )
 
     def _hand_back(self, steps: _Steps) -> _Steps:
-        """Keep only what no other call could take up: folders half listed, or with no name."""
+        """Leave the rest to other tasks, except folders that are half listed or have no name."""
         kept: _Steps = []
         for step in steps:
             if isinstance(step, _Level) and step.after and not step.cursor:

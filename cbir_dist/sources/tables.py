@@ -21,11 +21,12 @@ from cbir_dist.locations import (
     redact,
 )
 from cbir_dist.sources.cells import all_match, typed_columns
+from cbir_dist.sources.containers import EXTENSIONS
 from cbir_dist.sources.csv_layout import Layout, find_layout, is_path, split_rows, standard_names
 from cbir_dist.sources.metadata import as_text
 from cbir_dist.storage.files import read_file
 
-PARQUET = (".parquet", ".parq", ".pq")
+PARQUET = EXTENSIONS["parquet"]
 PLAIN_TEXT = (".txt", ".lst")
 JSON_LINES = (".jsonl", ".ndjson")
 TABLE_EXTENSIONS = (*PARQUET, *PLAIN_TEXT, *JSON_LINES, ".csv", ".tsv")
@@ -131,11 +132,8 @@ def _parse(data: bytes, plain_text: bool, columns: Sequence[str], allow_empty: b
         raise SourceError("The file is empty; export it again.")
     layout = find_layout(list(islice(lines(), _TOP_LINES)), plain_text, columns)
     schema = pa.schema([(name, pa.string()) for name in layout.names])
-    rows, batches, numbers = (
-        _data_rows(lines(), layout, () if allow_empty else columns),
-        [],
-        array("q"),
-    )
+    rows = _data_rows(lines(), layout, () if allow_empty else columns)
+    batches, numbers = [], array("q")
     while chunk := list(islice(rows, _ROWS_PER_CHUNK)):
         numbers.extend(number for number, _ in chunk)
         cells = zip(*(row for _, row in chunk), strict=True)

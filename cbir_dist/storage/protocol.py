@@ -52,8 +52,11 @@ class Storage(Protocol):
     def stat(self, location: str) -> Status: ...
 
     def list(self, folder: str, cursor: str | None = None, deep_after: str | None = None) -> Page:
-        """One page of a folder. With `deep_after` every file comes with its details, and storage
-        that can lists sub-folders too, from that name on, instead of returning them."""
+        """One page of a folder.
+
+        With `deep_after`, files come with their size, token and time. S3 then also lists the files
+        in sub-folders, starting after that name; other storage still returns the sub-folders.
+        """
 
     def write(self, location: str, data: Bytes, draft: str | None = None) -> None:
         """Store a new file durably. With `draft`, an unused location to stage it at if need be,

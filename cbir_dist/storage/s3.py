@@ -170,10 +170,8 @@ class _Session:
         except OSError as error:
             if not isinstance(cause := error.__cause__, ClientError):
                 raise
-            status, fault = (
-                cause.response["ResponseMetadata"]["HTTPStatusCode"],
-                cause.response["Error"],
-            )
+            status = cause.response["ResponseMetadata"]["HTTPStatusCode"]
+            fault = cause.response["Error"]
             raise _error(status, fault.get("Code") or "", fault.get("Message") or "") from cause
 
     def head(self, key: str) -> Status:

@@ -64,7 +64,7 @@ class Vectors(Struct, frozen=True, omit_defaults=True):
 
 
 class Measurement(Struct, frozen=True):
-    """Of trial queries that asked for a recall: the one that they got, and the rows read."""
+    """The recall that trial queries asked for and found, and the share of rows that they read."""
 
     recall: float
     found: float
@@ -244,7 +244,7 @@ class Header(Struct, frozen=True, kw_only=True):
     ignored: dict[str, int] = {}
     #: None in format 1.
     segment_list: Stored | None = None
-    #: No image needs describing again on account of decoders up to this revision.
+    #: Every image has the pixels that this revision of the decoder would give it.
     decoder: int = 1
     #: Snapshots numbered below this have expired.
     oldest: int = 1

@@ -223,7 +223,7 @@ class View:
 
     @cached_property
     def layers(self) -> Mapping[Layer | None, dict[int, int]]:
-        """`members_of` the descriptor's layers, by their places in `partitions`."""
+        """For each layer, its segments' positions in `partitions`. See `members_of`."""
         segments = [partition.segment for partition in self.partitions]
         return members_of(self.snapshot.layers, segments, self.record.name)
 

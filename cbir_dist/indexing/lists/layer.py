@@ -87,7 +87,7 @@ def _build(
     rate = sample_size(rows := sum(sizes)) / rows
 
     samples = [counted(submit(client, _sample, store, rate, batch)) for batch in batches]
-    some = client.map(_some, samples, pure=False)
+    some = client.map(_seed_candidates, samples, pure=False)
     seeds = submit(client, _shuffled, parts=some)
     groups = _runs([1] * len(samples), max(int(0.25 / rate), 1))  # a quarter of a task's rows each
     shares = client.map(np.concatenate, [[samples[n] for n in g] for g in groups], pure=False)
@@ -137,7 +137,7 @@ def _sample(store: Store, rate: float, batch: _Batch) -> Floats:
     return _shuffled(parts)
 
 
-def _some(sample: Floats) -> Floats:
+def _seed_candidates(sample: Floats) -> Floats:
     return sample[::_SEED_EVERY].copy()
 
 

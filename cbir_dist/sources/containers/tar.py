@@ -84,7 +84,7 @@ def is_compressed(location: str) -> bool:
 
 
 def members(shard: Shard, part: Part, wants: Callable[[str], bool], bounds: Bounds) -> Members:
-    """A part's share of the bytes is moved on to where a sample starts, by `_Boundary`."""
+    """A part is an equal share of the bytes, with each end moved to the start of a sample."""
     blocks = part.of_range(shard.size // _BLOCK)
     start, stop = _Boundary(blocks.start * _BLOCK), _Boundary(blocks.stop * _BLOCK)
     bounds.start = 0 if part.number == 0 else None
