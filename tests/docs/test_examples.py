@@ -111,7 +111,6 @@ def test_the_examples_run(page, samples, client, cbir, tmp_path, monkeypatch, re
     if "s3://" in code:
         request.getfixturevalue("photos_bucket")
     shutil.copytree(samples, tmp_path / "photos")
-    shutil.copytree(ROOT / "jobs", tmp_path / "jobs")
     reader = ModuleType("reader")
     monkeypatch.setitem(sys.modules, "reader", reader)  # dataclasses look their module up
     with chdir(tmp_path), client.as_current():

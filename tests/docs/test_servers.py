@@ -23,7 +23,7 @@ def test_serve_answers_curl(photos, build, tmp_path):
     tool("curl")
     image = write_image(photos / "cat/whole.jpg", 99)
     build(photos, tmp_path / "index")
-    (serve,), (curl,) = commands("browser.md", "cbir serve"), commands("browser.md", "curl")
+    (serve,), (curl,) = commands("browser.md", "cbir serve"), commands("http-api.md", "curl")
     with running(shlex.split(f"{serve} --port 0"), cwd=tmp_path, stdout=subprocess.PIPE) as server:
         url, token = server.stdout.readline().decode().strip().split("#token=")
         command = ["bash", "-c", curl.replace("http://127.0.0.1:8765/", url)]
