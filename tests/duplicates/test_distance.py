@@ -54,6 +54,12 @@ def test_one_product_in_another_colour_is_not_a_copy():
         assert length > DEFAULT_THRESHOLD, pair
 
 
+def test_a_crop_of_a_white_backdrop_does_not_explain_another_hue():
+    first, second = (114, 43, 235), (130, 26, 231)
+    same, other = (cropped(shirt(colour), 0.1, 0, 0.1, 0) for colour in (first, second))
+    assert between([shirt(first), same])[0] <= DEFAULT_THRESHOLD < between([shirt(first), other])[0]
+
+
 def test_different_pages_of_text_are_not_copies():
     random, pages = np.random.default_rng(0), []
     for _ in range(8):

@@ -196,17 +196,20 @@ def _colour_difference(a: Floats, b: Floats, clipped: Floats, crop: float) -> fl
             saturation = (to_blue * blue + to_red * red) ** 2 / (strength**2 + 1e-6)
             hue = max(to_blue**2 + to_red**2 - saturation, 0.0)
             # A crop mixes in the neighbours, most of all at the rim, which has none outside.
-            contrast = 0.0
+            # Only a neighbour of another hue can shift the hue: a white backdrop cannot.
+            contrast = hue_contrast = 0.0
             for near_y in range(max(y - 1, 0), min(y + 1, last) + 1):
                 for near_x in range(max(x - 1, 0), min(x + 1, last) + 1):
                     near_blue = (a[1, near_y, near_x] + b[1, near_y, near_x]) / 2
                     near_red = (a[2, near_y, near_x] + b[2, near_y, near_x]) / 2
                     contrast = max(contrast, (near_blue - blue) ** 2 + (near_red - red) ** 2)
-            rim = y % last == 0 or x % last == 0
-            mixed = 24 * math.sqrt(contrast) + 120 if rim else 4 * math.sqrt(contrast)
-            noise = 3.5 + 0.05 * strength + crop * mixed
+                    hue_contrast = max(hue_contrast, abs(near_blue * red - near_red * blue))
+            mixing, outside = (24, 120) if y % last == 0 or x % last == 0 else (4, 0)
+            noise = 3.5 + 0.05 * strength + crop * outside
+            saturation_noise = noise + crop * mixing * math.sqrt(contrast)
+            hue_noise = noise + crop * mixing * hue_contrast / (strength + 1e-3)
             # Brightening scales chroma, and shifts a hue by clipping one channel before the others.
-            saturation /= (noise + 0.4 * clipped[y, x] + 1.2 * gain * strength) ** 2
-            hue /= (noise + 0.3 * clipped[y, x] + 0.5 * gain * strength) ** 2
+            saturation /= (saturation_noise + 0.4 * clipped[y, x] + 1.2 * gain * strength) ** 2
+            hue /= (hue_noise + 0.3 * clipped[y, x] + 0.5 * gain * strength) ** 2
             worst = max(worst, math.sqrt(saturation + hue))
     return worst
