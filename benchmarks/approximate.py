@@ -10,7 +10,7 @@ import os
 import resource
 import sys
 import time
-from functools import partial
+from functools import cache, partial
 
 import click
 import numpy as np
@@ -107,38 +107,62 @@ def recalls(location, dimensions):
                 row(name, asked, target(found, at_least=asked), ms)
 
 
-def peers(location, count):
-    queries, blocks = held_out(), partial(blocks_in, vectors_folder(count))
-    one, two = (cbir_dist.open_index(location, workers=threads) for threads in (1, CORES))
-    recall_of = recall_against(distances(two, queries))
-    ours = recall_of(distances(two, queries, recall=RECALL))
-    their_faiss, lance = Faiss(blocks, count), Lance(blocks, count)
-    with table("Peers' builds", "peer", "CPU s", "GB") as row:
-        for peer in (their_faiss, lance):
-            row(type(peer).__name__, peer.cpu_seconds, peer.bytes / 1e9)
+class Races:
+    """Our search for the recall, against each rival."""
 
-    def compare(name, recall, wanted, threads, asked, theirs, mine=None):
-        faiss.omp_set_num_threads(threads)
-        index = one if threads == 1 else two
-        mine = mine or (lambda q: index.search(q, K, recall=RECALL).paths)
-        with threadpool_limits(threads):
-            times = race(asked, min(len(asked), 200), ours=mine, theirs=theirs)
-        ratio = times["theirs"].median / times["ours"].median
-        row(name, recall, threads, times["theirs"], times["ours"], target(ratio, at_least=wanted))
+    def __init__(self, location, count):
+        self.count, self.blocks = count, partial(blocks_in, vectors_folder(count))
+        self.queries = held_out()
+        self.indexes = {n: cbir_dist.open_index(location, workers=n) for n in (1, CORES)}
+        self.exact = distances(self.indexes[CORES], self.queries)
+        found = distances(self.indexes[CORES], self.queries, recall=RECALL)
+        self.recall = recall_against(self.exact)(found)
 
-    singles, by_faiss = queries[:, None], partial(their_faiss.distances, k=K)
-    headings = "against", "its recall", "threads", "theirs", "ours", "ratio"
-    with table(f"Queries on {count:,}, ms; our recall is {number(ours)}", *headings) as row:
-        compare("our exact scan", 1, 15, 1, singles[:10], lambda q: one.search(q, K).paths)
-        for wanted in (ours, RECALL):
-            setting, recall = tune(their_faiss, queries, K, recall_of, wanted, (5, 10, 20, 40))
-            compare(f"FAISS {setting}", recall, 1, 1, singles, by_faiss)
-            compare("the same, 1,000 queries", recall, 2, CORES, [queries], by_faiss)
-        some = recall_against(distances(two, queries[:100]))
-        setting, recall = tune(lance, queries[:100], K, some, RECALL, (20, 60))
-        compare(
-            f"LanceDB {setting}", recall, 4, CORES, singles[:100], partial(lance.distances, k=K)
+    def run(self, rival):
+        title = f"Queries on {self.count:,}, ms; our recall is {number(self.recall)}"
+        with table(title, "against", "its recall", "threads", "theirs", "ours", "ratio") as row:
+            for name, recall, least, threads, queries, theirs in rival(self):
+                index = self.indexes[threads]
+                faiss.omp_set_num_threads(threads)
+                with threadpool_limits(threads):
+                    times = race(
+                        queries,
+                        max(min(len(queries), 200), 3),
+                        ours=lambda q, index=index: index.search(q, K, recall=RECALL).paths,
+                        theirs=theirs,
+                    )
+                ratio = target(times["theirs"].median / times["ours"].median, at_least=least)
+                row(name, recall, threads, times["theirs"], times["ours"], ratio)
+
+    def exact_scan(self):
+        search = partial(self.indexes[1].search, k=K)
+        yield "our exact scan", 1, 15, 1, self.queries[:10], lambda q: search(q).paths
+
+    def faiss(self):
+        peer, recall_of = Faiss(self.blocks, self.count), recall_against(self.exact)
+        search = partial(peer.distances, k=K)
+        for wanted in (self.recall, RECALL):
+            setting, recall = tune(peer, self.queries, K, recall_of, wanted, (5, 10, 20, 40))
+            yield _named(peer, setting), recall, 1, 1, self.queries[:, None], search
+            yield "the same, 1,000 queries", recall, 2, CORES, [self.queries], search
+
+    def lancedb(self):
+        peer, queries = Lance(self.blocks, self.count), self.queries[:100]
+        recall_of = recall_against(self.exact[:100])
+        setting, recall = tune(peer, queries, K, recall_of, RECALL, (20, 60))
+        yield (
+            _named(peer, setting),
+            recall,
+            4,
+            CORES,
+            queries[:, None],
+            partial(peer.distances, k=K),
         )
+
+
+def _named(peer, setting):
+    build = f"built in {number(peer.cpu_seconds)} CPU s and {number(peer.bytes / 1e9)} GB"
+    return f"{type(peer).__name__} {setting}, {build}"
 
 
 def first_query(location, options, dimensions, recall):
@@ -171,7 +195,7 @@ def neighbours(location):
         row(len(index), target(took, at_most=60 * len(index) / 1e6), time.process_time() - cpu)
 
 
-PARTS = ("recall", "peers", "process", "s3", "neighbours")
+PARTS = ("recall", "exact", "faiss", "lancedb", "process", "s3", "neighbours")
 
 
 @click.command(help=__doc__)
@@ -181,9 +205,12 @@ PARTS = ("recall", "peers", "process", "s3", "neighbours")
 def main(count, dimensions, only):
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     location = built(count, dimensions)
+    races = cache(partial(Races, location, count))
     parts = {
         "recall": partial(recalls, location, dimensions),
-        "peers": partial(peers, location, count),
+        "exact": lambda: races().run(Races.exact_scan),
+        "faiss": lambda: races().run(Races.faiss),
+        "lancedb": lambda: races().run(Races.lancedb),
         "process": partial(new_process, location, dimensions),
         "s3": partial(from_s3, location, dimensions),
         "neighbours": partial(neighbours, location),

@@ -1,7 +1,7 @@
 """The commands of curating, serving and operating, on 10,000 images and on a million.
 
 Those that read no image run on `fusion` indexes whose rows are written directly, as a catalogue
-with keys and metadata would give them. The others run on the files of Corel-10K.
+with keys and metadata would give them. The others run on real files, 2% of which are copies.
 """
 
 import os
@@ -11,9 +11,10 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from multiprocessing import get_context
+from pathlib import Path
 
 import click
 import numpy as np
@@ -23,8 +24,9 @@ import pyarrow as pa
 from msgspec.structs import asdict, replace
 
 import cbir_dist
-from benchmarks.audit import corel
 from benchmarks.harness import CBIR, CORES, exit_on_misses, fresh, table, target, work_folder
+from benchmarks.inputs import as_shards, collection, path_of
+from benchmarks.ready_made import vectors_folder
 from benchmarks.vectors import Derived
 from cbir_dist.sources.metadata import metadata_json
 from cbir_dist.store import Source, Store, history
@@ -62,9 +64,7 @@ CALLS = {
 }
 
 
-@cache
-def _derived():
-    return Derived("fusion")
+_derived = cache(Derived)
 
 
 def catalogue_index(count):
@@ -74,7 +74,11 @@ def catalogue_index(count):
     """
     if (location := work_folder() / f"daily-{count}").exists():
         return location
-    derived, store, random = _derived(), Store.at(fresh("derived")), np.random.default_rng(0)
+    derived, store, random = (
+        _derived("fusion"),
+        Store.at(fresh("derived")),
+        np.random.default_rng(0),
+    )
     real, record = derived.view.snapshot, derived.view.record
     store.initialise()
     pieces = [
@@ -175,16 +179,23 @@ def on_a_copy(index, *command):
         shutil.rmtree(copy)
 
 
-def commands(count, only):
+@contextmanager
+def growth_table(count):
+    """Gives a function that prints a command's `usage` at both sizes."""
     headings = [f"{n:,}: {what}" for n in (_SMALL, count) for what in ("s", "CPU s", "MB")]
+    with table("Whole processes", "command", *headings, "growth of CPU") as row:
+        yield lambda name, small, large: row(
+            name, *small, *large, target(large[1] / small[1], at_most=count / _SMALL)
+        )
+
+
+def commands(count, only):
     indexes = catalogue_index(_SMALL), catalogue_index(count)
     usage(indexes[0], *_QUERY)  # compiles the kernels
-    with table("Whole processes", "command", *headings, "growth of CPU") as row:
+    with growth_table(count) as row:
         for name, command in COMMANDS.items():
             if name.startswith(only):
-                small, large = (on_a_copy(index, *command) for index in indexes)
-                growth = target(large[1] / small[1], at_most=count / _SMALL)
-                row(f"`{name}`", *small, *large, growth)
+                row(name, *(on_a_copy(index, *command) for index in indexes))
 
 
 def calls(count, _):
@@ -208,21 +219,64 @@ def _call_times(location):
     return times
 
 
-def files(*_):
-    frame = pd.DataFrame({"path": map(str, corel())})
-    frame["split"] = np.random.default_rng(0).choice(["train", "test"], len(frame), p=[0.9, 0.1])
-    cbir_dist.build(frame, index := fresh("daily-files"), descriptor="fusion", progress=False)
-    with table("Whole processes on Corel-10K", "command", "s", "CPU s", "MB") as row:
-        for command in (
-            "duplicates --across split",
-            "update --thumbnails",
-            "update --add-descriptor hybrid",
-        ):
-            row(f"`{command}`", *on_a_copy(index, *command.split()))
-    shutil.rmtree(index)
+def catalogue_of_files(count):
+    """Each step's usage. Steps that add to the index work on a copy."""
+    root, index, folder = collection("overlays", count), fresh("daily-files"), fresh("daily-shop")
+    paths, random = [str(path_of(root, n)) for n in range(count)], np.random.default_rng(0)
+    frame = _catalogue(0, paths, random.integers(_CLASSES, size=count), random)
+    frame = frame.drop(columns="sha256").assign(path=paths)
+    folder.mkdir()
+    frame.to_csv(catalogue := folder / "catalogue.csv", index=False)
+    options = "--to", index, "--key", "sku", "--descriptor", "fusion"
+    yield "index --key, of a CSV file", usage(catalogue, "index", *options)
+    frame.loc[::_EVERY, "price"] = 0.5
+    frame.to_csv(catalogue, index=False)
+    yield "update, 1% repriced", usage(index, "update")
+    yield "duplicates --across", usage(index, "duplicates", "--across", "split", "--csv")
+    yield "update --thumbnails", on_a_copy(index, "update", "--thumbnails")
+    yield "update --add-descriptor cdh", usage(index, "update", "--add-descriptor", "cdh")
+    yield "query --using", usage(index, "query", paths[7], "--using", "cdh")
+    yield "update --drop-descriptor", usage(index, "update", "--drop-descriptor", "cdh")
+    fresh("daily-files"), fresh("daily-shop")
 
 
-PARTS = {"commands": commands, "calls": calls, "files": files}
+def tar_shards(count):
+    shards, index = as_shards(collection("overlays", count)), fresh("daily-files")
+    yield "index, of tar shards", usage(shards, "index", "--to", index, "--descriptor", "fusion")
+    yield "update, no shard changed", usage(index, "update")
+    member = shards / "0000.tar" / path_of(Path(), 7)
+    page = work_folder() / "daily-hits.html"
+    yield "query --html, of a member", usage(index, "query", member, "--html", page)
+    fresh("daily-files"), fresh("shards"), page.unlink()
+
+
+def ready_made(count):
+    index = fresh("daily-files")
+    yield "index, of vectors", usage(vectors_folder(count), "index", "--to", index)
+    yield "update, no vector changed", usage(index, "update")
+    fresh("daily-files")
+
+
+def words(count):
+    """Blends of Corel-1000's vectors, as `siglip` would take days to describe a million."""
+    derived = _derived("siglip")
+    index = derived.write_index(derived.blocks(count))
+    yield "query --text", usage(index, "query", "--text", "a red bus")
+    fresh("derived")
+
+
+def from_sources(steps, count, _):
+    dict(steps(_SMALL // 10))  # compiles the kernels
+    small = dict(steps(_SMALL))
+    with growth_table(count) as row:
+        for name, large in steps(count):
+            row(name, small[name], large)
+
+
+PARTS = {"commands": commands, "calls": calls} | {
+    steps.__name__: partial(from_sources, steps)
+    for steps in (catalogue_of_files, tar_shards, ready_made, words)
+}
 
 
 @click.command(help=__doc__)

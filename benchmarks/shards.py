@@ -5,7 +5,6 @@ CBIR_PEER_PYTHON names an interpreter that has webdataset, timm and torchvision.
 
 import os
 import sys
-import tarfile
 from functools import partial
 
 import click
@@ -27,7 +26,7 @@ from benchmarks.harness import (
     watched,
 )
 from benchmarks.indexing import PEERS, ours
-from benchmarks.inputs import collection
+from benchmarks.inputs import as_shards, collection
 from cbir_dist.cluster import Cluster
 from tests.s3 import new_bucket, running_server
 
@@ -36,15 +35,6 @@ import sys, lancedb, pyarrow.dataset
 rows = pyarrow.dataset.dataset(sys.argv[1]).scanner().to_reader()
 lancedb.connect(sys.argv[2]).create_table("vectors", rows)
 """
-
-
-def as_shards(folder):
-    """A tar for each of its folders of 1,000."""
-    (shards := fresh("shards")).mkdir()
-    for part in folder.glob("*/"):
-        with tarfile.open(shards / f"{part.name}.tar", "w") as archive:
-            archive.add(part, part.name)
-    return shards
 
 
 def containers(rounds):
