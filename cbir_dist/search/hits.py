@@ -1,7 +1,7 @@
 """A search's answer: the order of what the scan found, and the rows that belong to it."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbir_dist.arrays import Array
+from cbir_dist.jit import kernel
 from cbir_dist.metrics import Candidates
+from cbir_dist.metrics.lanes import array_at
 from cbir_dist.metrics.top_k import ranks
 from cbir_dist.search.partition_cache import CacheSession, PartitionRows
 from cbir_dist.store import View
@@ -54,18 +56,25 @@ class Hits:
 
     def paths(self) -> list[str]:
         encoding, errors = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
-        return [str(path, encoding, errors) for path in self._path_bytes()]
+        offsets, characters = self._joined_paths()
+        data, ends = characters.tobytes(), offsets.tolist()
+        return [data[start:stop].decode(encoding, errors) for start, stop in pairwise(ends)]
 
-    def _path_bytes(self) -> Iterator[memoryview]:
-        for block, row in zip(self.found.block.tolist(), self.found.row.tolist(), strict=True):
-            _, offsets, data = self.rows[block]
-            yield data[offsets[row] : offsets[row + 1]]
+    def _joined_paths(self) -> tuple[Array, Array]:
+        buffers = np.empty((max(self.rows, default=0) + 1, 2), np.int64)
+        for block, rows in self.rows.items():
+            buffers[block] = rows.path_buffers
+        return _gather(buffers, self.found.block.astype(np.int64), self.found.row.astype(np.int64))
 
     def table(self) -> pa.Table:
         """Its `columns`, then `query` and `distance`."""
         blocks, rows = self.found.block, self.found.row
         if self.columns == ("path",):
-            arrays = [pa.array(list(map(bytes, self._path_bytes())), pa.binary())]
+            arrays = [
+                pa.Array.from_buffers(
+                    pa.binary(), len(self), [None, *map(pa.py_buffer, self._joined_paths())]
+                )
+            ]
         elif len(self) <= _MOST_SLICES:
             pairs = zip(blocks.tolist(), rows.tolist(), strict=True)
             pieces = [self.rows[block].batch.slice(row, 1) for block, row in pairs]
@@ -82,6 +91,22 @@ class Hits:
             arrays = pa.Table.from_batches(pieces).take(order.argsort()).columns
         arrays += [pa.array(self.found.query.astype(np.int64)), pa.array(self.found.distance)]
         return pa.Table.from_arrays(arrays, [*self.columns, "query", "distance"])
+
+
+@kernel
+def _gather(buffers: Array, blocks: Array, rows: Array) -> tuple[Array, Array]:
+    offsets, starts = np.zeros(len(rows) + 1, np.int32), np.empty(len(rows), np.int64)
+    for hit in range(len(rows)):
+        ends = array_at(buffers[blocks[hit], 0] + 4 * rows[hit], np.int32, (2,))
+        starts[hit] = buffers[blocks[hit], 1] + ends[0]
+        offsets[hit + 1] = offsets[hit] + ends[1] - ends[0]
+    data = np.empty(offsets[-1], np.uint8)
+    for hit in range(len(rows)):
+        path = array_at(starts[hit], np.uint8, (offsets[hit + 1] - offsets[hit],))
+        target = data[offsets[hit] :]
+        for at in range(len(path)):
+            target[at] = path[at]
+    return offsets, data
 
 
 def as_table(hits: Hits | pa.Table) -> pa.Table:

@@ -89,18 +89,17 @@ class PartitionCache:
 
 
 class PartitionRows(NamedTuple):
-    """A partition's images in the schema `IMAGES`, and the two buffers of their paths."""
+    """A partition's images in the schema `IMAGES`, and the addresses of its paths' two buffers."""
 
     batch: pa.RecordBatch
-    path_offsets: memoryview
-    path_bytes: memoryview
+    path_buffers: tuple[int, int]
 
     @classmethod
     def of(cls, partition: Partition) -> "PartitionRows":
         [batch] = partition.table().combine_chunks().to_batches()
         paths = batch["path"]
-        offsets, data = (memoryview(buffer) for buffer in paths.buffers()[1:])
-        return cls(batch, offsets.cast("i")[paths.offset :], data)
+        _, offsets, data = paths.buffers()
+        return cls(batch, (offsets.address + 4 * paths.offset, data.address))
 
 
 @dataclass(slots=True)
