@@ -122,8 +122,16 @@ def rounded_squares(probes: Probes, query: int, tile: Array, is_new: bool) -> La
 @inline
 def beyond(probes: Probes, query: int, tile: Array, squares: Lanes, radius: float) -> int:
     """A bit for each row of a tile whose `rounded_squares` prove it to be outside the radius."""
-    radii = load(tile, 2 * TILE, np.float32, TILE) + (np.sqrt(2 * radius) + probes[1][query, 2])
+    radii = load(tile, 2 * TILE, np.float32, TILE) + (
+        np.sqrt(2 * radius) + query_error(probes, query)
+    )
     return int(above(squares, radii * radii))
+
+
+@inline
+def query_error(probes: Probes, query: int) -> float:
+    """|q - q'|: how far rounding has moved a query."""
+    return float(probes[1][query, 2])
 
 
 @kernel(allocates=False, fastmath={"reassoc", "nnan", "nsz"})

@@ -141,15 +141,29 @@ def to_float(_: Any, lanes: Any) -> Any:
 @_intrinsic
 def total(_: Any, lanes: Any) -> Any:
     """The sum of a power of two of lanes, by adding one half to the other until one is left."""
+    add = ir.IRBuilder.fadd if lanes.dtype in types.real_domain else ir.IRBuilder.add
+    return lanes.dtype(lanes), _folding(add)
 
+
+@_intrinsic
+def least(_: Any, lanes: Any) -> Any:
+    """The least of a power of two of float lanes."""
+
+    def lesser(builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+    return lanes.dtype(lanes), _folding(lesser)
+
+
+def _folding(combine: Callable[..., Any]) -> Callable[..., Any]:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        add = builder.fadd if lanes.dtype in types.real_domain else builder.add
-        sums = values[0]
-        while half := sums.type.count // 2:
-            sums = add(*(_pick(builder, sums, range(at, at + half)) for at in (0, half)))
-        return builder.extract_element(sums, _INT32(0))
+        rest = values[0]
+        while half := rest.type.count // 2:
+            halves = (_pick(builder, rest, range(at, at + half)) for at in (0, half))
+            rest = combine(builder, *halves)
+        return builder.extract_element(rest, _INT32(0))
 
-    return lanes.dtype(lanes), emit
+    return emit
 
 
 @_intrinsic

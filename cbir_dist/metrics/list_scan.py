@@ -15,9 +15,11 @@ from cbir_dist.metrics.cosine import Cosine, Probes, code_query, distance, empty
 from cbir_dist.metrics.lanes import array_at, int64, prefetch
 from cbir_dist.metrics.reach import ALWAYS_PROBED, Reach
 from cbir_dist.metrics.routing import (
+    Bounds,
     estimate_gaps,
     gap_and_number,
     next_list,
+    no_bounds,
     queue_lists,
 )
 from cbir_dist.metrics.scan import TILE, fetch, radius_of, rows_below, scan_kernel
@@ -71,11 +73,11 @@ def scan_lists(
     to leave it out; and the address of its mask, or 0 for none.
     """
     count, probes = len(lists.sizes), empty_probes(2, queries.shape[1], unpack=False)
-    estimates, queue = np.empty(count + TILE, np.float32), np.empty(count + _READ_AHEAD, np.int64)
+    bounds, queue = no_bounds(count), np.empty(count + _READ_AHEAD, np.int64)
     asked = (
         queries,
         probes,
-        estimates,
+        bounds,
         queue,
         lists.centroids.addresses,
         lists.sizes,
@@ -96,7 +98,7 @@ def scan_lists(
 def scan(
     queries: Floats,
     probes: Probes,
-    estimates: Floats,
+    bounds: Bounds,
     queue: Array,
     table: Array,
     sizes: Array,
@@ -116,9 +118,10 @@ def scan(
     """
     block, tile_bytes = table[0], table[0, CODE_BYTES]
     centroids = array_at(block[VECTORS], np.float32, (len(sizes), queries.shape[1]))
+    first = int64(0)
     while query < len(queries):
         vector = queries[query]
-        first, second = estimate_gaps(vector, probes, block, estimates)
+        first, second = estimate_gaps(queries, query, probes, block, bounds, first)
         number, key, size, taken, always = first, int64(_FIRST_SCANNED), int64(0), 0, 0.0
         while True:
             if key > progress and (number != first or not taken):
@@ -138,7 +141,7 @@ def scan(
                 for near in (first, second):
                     gap = distance(vector, centroids[near], int64(0), np.float32(0))
                     reach = max(reach, float(gap))
-                size = queue_lists(vector, probes, block, estimates, reach, queue)
+                size = queue_lists(queries, query, probes, block, bounds, reach, queue)
             if not size:
                 break
             key, size, taken = next_list(queue, size), size - 1, taken + 1
