@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from cbir_dist.search.folders import check_folder
 from cbir_dist.search.group_column import GroupColumn
 from cbir_dist.search.partition_cache import CacheSession
 from cbir_dist.search.sql import filter_for, parse_filter
+from cbir_dist.sources.metadata import metadata_table
 from cbir_dist.store import Partition, Segment, View
 from cbir_dist.store.user_columns import metadata_types
 
@@ -79,24 +81,29 @@ class RowFilter:
             return session.cached((segment.folder, segment.deleted), lambda: partition.live, len)
 
         def choose() -> Mask:
-            return self._choose(session.table(partition), partition)
+            return self._choose(partition, session)
 
         if self._is_volatile:
             return choose()
         state = segment.folder, segment.deleted, partition.has_quality
         return session.cached((self, state, partition.source.root, partition.first_id), choose, len)
 
-    def _choose(self, rows: pa.Table, partition: Partition) -> Mask:
-        chosen = np.array(partition.live)
+    def _choose(self, partition: Partition, session: CacheSession) -> Mask:
+        rows, chosen = session.table(partition), np.array(partition.live)
         if self.under is not None:
             chosen &= pc.starts_with(rows["path"], self.under).to_numpy()
         if self.where is not None and chosen.any():
             condition = parse_filter(self.where, self.types)
+            metadata = session.cached(  # the next filter often differs only in its values
+                (partition.segment.folder, "metadata", *condition.types_used.items()),
+                partial(metadata_table, rows["metadata"], condition.types_used),
+                pa.Table.get_total_buffer_size,
+            )
             if condition.measures:
                 rows = condition.with_measures(rows, partition.quality())
-            # The filter must not see a deleted row, whose value might make it fail.
-            candidates = rows if chosen.all() else rows.filter(chosen)
-            chosen[chosen.copy()] = condition.passes(candidates)
+            if not chosen.all():  # a deleted row's value might make the filter fail
+                rows, metadata = rows.filter(chosen), metadata.filter(chosen)
+            chosen[chosen.copy()] = condition.passes(rows, metadata)
         return chosen
 
 

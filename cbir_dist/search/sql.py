@@ -88,7 +88,7 @@ class Filter:
         self.text, self._types = where, types
         text = where.casefold().replace('""', '"')
         #: The metadata that it may use. Parsing that takes as long as all else.
-        self._used = {
+        self.types_used = {
             n: t for n, t in types.items() if n.casefold() in text or _UNNAMED.search(text)
         }
         #: By the name of the column that stands for each in `_condition`.
@@ -121,13 +121,18 @@ class Filter:
             rows = rows.append_column(name, values)
         return rows
 
-    def passes(self, rows: pa.Table) -> Mask:
-        """Which of some rows, in the schema `IMAGES` and `with_measures`, meet the condition."""
+    def passes(self, rows: pa.Table, metadata: pa.Table | None = None) -> Mask:
+        """Which of some rows, in the schema `IMAGES` and `with_measures`, meet the condition.
+
+        Their JSON is parsed only if their `metadata` columns are not given.
+        """
         import duckdb
 
         if "sha256" not in self.text.lower():  # turning the hashes into text is the slow part
             rows = rows.drop_columns("sha256")
-        table = to_user_columns(rows, self._used)
+        table = to_user_columns(rows, self.types_used if metadata is None else {})
+        for name in () if metadata is None else metadata.column_names:
+            table = table.append_column(name, metadata[name])
         with self._cursor() as cursor:
             relation = self._with_operands(cursor, table)
             passing = pa.table(relation.filter(duckdb.SQLExpression(self._condition)).select("id"))
