@@ -113,10 +113,8 @@ class Searcher:
         found, wanted, session = defaultdict(list), sorted(set(texts)), PARTITION_CACHE.session()
         for partition in self.view.partitions:
             if possible := partition.may_hold_keys(wanted):
-                held = session.keys(partition)["key"]
-                matches = pc.is_in(held, pa.array(possible, pa.binary())).to_numpy()
-                for row in np.flatnonzero(matches & partition.live).tolist():
-                    found[held[row].as_py()].append(partition.first_id + row)
+                for text, row in partition.rows_with(session.keys(partition)["key"], possible):
+                    found[text].append(partition.first_id + row)
         for key, text in zip(keys, texts, strict=True):
             if not found[text]:
                 raise UsageError(f"No image has the key {key!r}; check it, or update the index.")
@@ -128,13 +126,8 @@ class Searcher:
         wanted, session, found = sorted(paths), PARTITION_CACHE.session(), defaultdict(list)
         for partition in self.view.partitions:
             if possible := partition.may_hold(wanted):
-                table = session.table(partition)
-                matches = pc.is_in(table["path"], pa.array(possible, pa.binary())).to_numpy()
-                rows = table.filter(matches & partition.live)
-                for path, image_id in zip(
-                    rows["path"].to_pylist(), rows["id"].to_pylist(), strict=True
-                ):
-                    found[path].append(image_id)
+                for path, row in partition.rows_with(session.table(partition)["path"], possible):
+                    found[path].append(partition.first_id + row)
         return dict(found)
 
     def _locate(self, image_id: int) -> tuple[Partition, int]:

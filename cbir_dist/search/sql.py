@@ -131,8 +131,10 @@ class Filter:
         if "sha256" not in self.text.lower():  # turning the hashes into text is the slow part
             rows = rows.drop_columns("sha256")
         table = to_user_columns(rows, self.types_used if metadata is None else {})
-        for name in () if metadata is None else metadata.column_names:
-            table = table.append_column(name, metadata[name])
+        if metadata is not None:
+            table = pa.table(
+                table.columns + metadata.columns, table.schema.names + metadata.schema.names
+            )
         with self._cursor() as cursor:
             relation = self._with_operands(cursor, table)
             passing = pa.table(relation.filter(duckdb.SQLExpression(self._condition)).select("id"))
