@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from importlib.metadata import EntryPoint, entry_points
 from numbers import Integral, Real
 from pkgutil import resolve_name
@@ -75,6 +77,12 @@ def _descriptor_class(name: str) -> type[Descriptor]:
     if place := (_BUILT_IN | _READY_MADE).get(name.lower()):
         kind: type[Descriptor] = resolve_name(place)
         return kind
+    return _installed_class(name, tuple(sys.path))
+
+
+@lru_cache(maxsize=64)
+def _installed_class(name: str, _import_path: tuple[str, ...]) -> type[Descriptor]:
+    """Cached, since a search reads the metadata of every installed package."""
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         if entry.name.lower() == name.lower():
             return _plugin_class(entry)

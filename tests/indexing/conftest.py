@@ -1,5 +1,6 @@
 """A worker inside the test's process, so that tests can watch it and break what it uses."""
 
+import os
 from functools import partial
 from types import SimpleNamespace
 
@@ -16,6 +17,12 @@ from tests.indexing.support import worker_in_process
 def client():
     with worker_in_process() as client:
         yield client
+
+
+@pytest.fixture(autouse=True)
+def _unsynced(monkeypatch):
+    """Only a power cut would show the difference, and syncing is most of a small run's time."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 @pytest.fixture(scope="session")
