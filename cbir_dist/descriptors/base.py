@@ -17,6 +17,20 @@ Assets: TypeAlias = Mapping[str, Array]
 Extractor: TypeAlias = Callable[[Sequence[Pixels]], Array]
 
 
+def one_at_a_time(
+    describe: Callable[[Pixels], Array], width: int, dtype: type[np.generic]
+) -> Extractor:
+    """The extractor of a descriptor that gains nothing from batches."""
+
+    def extract(images: Sequence[Pixels]) -> Array:
+        features = np.empty((len(images), width), dtype)
+        for row, pixels in zip(features, images, strict=True):
+            row[:] = describe(pixels)
+        return features
+
+    return extract
+
+
 class WeightsUnavailableError(CbirError):
     """A descriptor's pretrained weights cannot be downloaded."""
 

@@ -51,9 +51,11 @@ class Settings(NamedTuple):
     emphasis: float = 0.0
 
 
-def check_dimensions(dimensions: int, most: int = MOST_DIMENSIONS) -> None:
-    if not 2 <= dimensions <= most:
-        raise UsageError(f"Parameter dimensions must be from 2 to {most}, not {dimensions}.")
+def check_dimensions(dimensions: int) -> None:
+    if not 2 <= dimensions <= MOST_DIMENSIONS:
+        raise UsageError(
+            f"Parameter dimensions must be from 2 to {MOST_DIMENSIONS}, not {dimensions}."
+        )
 
 
 def projected_model(

@@ -58,9 +58,8 @@ def _clean_aperture(body: memoryview, width: int, height: int) -> Region | None:
 
 def _primary_properties(file: memoryview) -> Iterator[tuple[bytes, memoryview]]:
     """The properties of the primary item, in the order in which they apply (ISO/IEC 23008-12)."""
-    meta = dict(
-        _boxes(next((body for name, body in _boxes(file) if name == b"meta"), file[:0])[4:])
-    )
+    box = next((body for name, body in _boxes(file) if name == b"meta"), file[:0])
+    meta = dict(_boxes(box[4:]))
     primary = int.from_bytes(meta[b"pitm"][4:])
     properties = list(_boxes(dict(_boxes(meta[b"iprp"]))[b"ipco"]))
     for name, table in _boxes(meta[b"iprp"]):
@@ -74,10 +73,8 @@ def _primary_properties(file: memoryview) -> Iterator[tuple[bytes, memoryview]]:
             if int.from_bytes(table[start : first - 1]) == primary:
                 for at in range(first, end, index_bytes):
                     # The top bit marks a property as essential. The rest counts from 1.
-                    index = int.from_bytes(table[at : at + index_bytes]) % 2 ** (
-                        8 * index_bytes - 1
-                    )
-                    if index:
+                    entry = int.from_bytes(table[at : at + index_bytes])
+                    if index := entry % 2 ** (8 * index_bytes - 1):
                         yield properties[index - 1]
             start = end
 

@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from cbir_dist.arrays import Floats, Pixels
-from cbir_dist.descriptors.base import Assets, Corpus, Descriptor, Extractor
+from cbir_dist.descriptors.base import Assets, Corpus, Descriptor, Extractor, one_at_a_time
 from cbir_dist.descriptors.cdh.colour import (
     grey_values,
     hsv_points,
@@ -107,13 +106,10 @@ class Cdh(Descriptor):
         return dict(zip(names, self.widths, strict=True))
 
     def extractor(self, assets: Assets) -> Extractor:
-        def extract(images: Sequence[Pixels]) -> Floats:
-            features = np.empty((len(images), sum(self.widths)), np.float32)
-            for row, pixels in zip(features, images, strict=True):
-                row[:] = self.histograms(resize_to_area(pixels, self.area))
-            return features
+        def describe(pixels: Pixels) -> Floats:
+            return self.histograms(resize_to_area(pixels, self.area))
 
-        return extract
+        return one_at_a_time(describe, sum(self.widths), self.dtype)
 
     def fit(self, corpus: Corpus, assets: Assets) -> Model:
         return Model(Canberra(), select_columns(corpus.entropies, self.keep))

@@ -1,13 +1,13 @@
 """The `fusion` descriptor: the steps from pixels to features, and the parts' weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from cbir_dist.arrays import Array, Floats, Pixels
-from cbir_dist.descriptors.base import Assets, Corpus, Descriptor, Extractor
+from cbir_dist.arrays import Floats, Pixels
+from cbir_dist.descriptors.base import Assets, Corpus, Descriptor, Extractor, one_at_a_time
 from cbir_dist.descriptors.cdh import Cdh
 from cbir_dist.descriptors.entropy import column_counts, select_columns
 from cbir_dist.descriptors.fusion.border import trim_border
@@ -65,14 +65,7 @@ class Fusion(Descriptor):
 
     def extractor(self, assets: Assets) -> Extractor:
         describe, width = self._describer(assets), sum(self.parts(assets).values())
-
-        def extract(images: Sequence[Pixels]) -> Array:
-            features = np.empty((len(images), width), self.dtype)
-            for row, pixels in zip(features, images, strict=True):
-                row[:] = describe(trim_border(pixels))
-            return features
-
-        return extract
+        return one_at_a_time(lambda pixels: describe(trim_border(pixels)), width, self.dtype)
 
     def fit(self, corpus: Corpus, assets: Assets) -> Model:
         columns = select_columns(corpus.entropies)

@@ -1,14 +1,14 @@
 """The paper's four models, `hcs-1` to `hcs-4`."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats, Pixels
-from cbir_dist.descriptors.base import Assets, Corpus, Descriptor, Extractor
+from cbir_dist.descriptors.base import Assets, Corpus, Descriptor, Extractor, one_at_a_time
 from cbir_dist.descriptors.cdh.colour import grey_values
 from cbir_dist.descriptors.hcs.layers import layer_labels, sample_planes
 from cbir_dist.descriptors.hcs.sensing import gaussian_matrices, layer_norms, measure
@@ -93,14 +93,8 @@ class Hcs(Descriptor):
 
     def extractor(self, assets: Assets) -> Extractor:
         phi, parts = np.array(assets["phi"], np.float32, order="C"), self.parts(assets)
-
-        def extract(images: Sequence[Pixels]) -> Array:
-            features = np.empty((len(images), sum(parts.values())), self.dtype)
-            for row, pixels in zip(features, images, strict=True):
-                row[:] = self._describe(pixels, phi, "sglcm" in parts)
-            return features
-
-        return extract
+        describe = partial(self._describe, phi=phi, with_sglcm="sglcm" in parts)
+        return one_at_a_time(describe, sum(parts.values()), self.dtype)
 
     def fit(self, corpus: Corpus, assets: Assets) -> Model:
         parts = self.parts(assets)

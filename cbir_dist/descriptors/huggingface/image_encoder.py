@@ -65,10 +65,8 @@ class ImageEncoder:
             internals.trim_dinov2(model)
         elif model.config.model_type == "siglip":
             vision = model.config.vision_config
-            is_tuned = weights.with_tokenizer and (vision.image_size, vision.patch_size) == (
-                224,
-                16,
-            )
+            trained_at = vision.image_size, vision.patch_size
+            is_tuned = weights.with_tokenizer and trained_at == (224, 16)
             self.input_shape = InputShape(size or (_SIGLIP_SIZE if is_tuned else vision.image_size))
             internals.resize_siglip(model, self.input_shape.size)
         else:

@@ -21,9 +21,8 @@ def load_model(weights: Weights, dtype: torch.dtype, without: str) -> tuple[Any,
             weights.folder, trust_remote_code=False, local_files_only=True
         )
         kind: Any = transformers.AutoModel
-        if hasattr(
-            whole := transformers.MODEL_MAPPING.get(type(config), None), "get_text_features"
-        ):
+        whole = transformers.MODEL_MAPPING.get(type(config), None)
+        if hasattr(whole, "get_text_features"):
             kind = internals.without(whole, without)
         elif weights.with_tokenizer:
             raise ValueError("it is not a model of both images and text")
