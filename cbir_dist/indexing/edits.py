@@ -16,8 +16,7 @@ from msgspec.structs import replace
 
 from cbir_dist.cluster import Cluster, Runner
 from cbir_dist.errors import NotAnIndexError, SourceError, StorageError, UsageError
-from cbir_dist.indexing.context import TaskContext
-from cbir_dist.indexing.lists.upkeep import whole_layers, with_layers
+from cbir_dist.indexing.lists.upkeep import lists_hold_deleted_rows, with_current_layers
 from cbir_dist.indexing.recorded_sources import check_apart, kind_of, recorded_source, source_at
 from cbir_dist.indexing.transform import with_vectors
 from cbir_dist.locations import PathLike, protocol_of, recordable
@@ -60,10 +59,12 @@ def move_source(store: Store, old: PathLike, new: PathLike) -> Snapshot:
     moved = replace(source, location=location, exclude=moved_patterns(source.exclude, *roots))
     sources = tuple(moved if other is source else other for other in latest.sources)
     state = replace(latest, sources=sources, segments=segments)
+    if segments != latest.segments:  # the rewritten ones are in no list
+        state = with_current_layers(Cluster(), store, state)
     return history.commit(store, latest.number, state, "move source")
 
 
-def remove_source(store: Store, location: PathLike) -> Snapshot:
+def remove_source(store: Store, location: PathLike, client: Client | None = None) -> Snapshot:
     latest = history.head(store)
     source = recorded_source(latest, location)
     state = replace(
@@ -79,8 +80,8 @@ def remove_source(store: Store, location: PathLike) -> Snapshot:
         )
     removed = latest.images - state.images
     descriptors = tuple(replace(d, model=d.model.after(removed)) for d in state.descriptors)
-    # Lists must not keep its vectors. The next update makes others; until then, queries scan.
-    state = replace(state, descriptors=descriptors, layers=whole_layers(state))
+    state = replace(state, descriptors=descriptors)
+    state = with_current_layers(Cluster(client), store, state, purge=True)  # none keeps its vectors
     return history.commit(store, latest.number, state, "remove source", {"removed": removed})
 
 
@@ -88,15 +89,9 @@ def purge(store: Store, client: Client | None) -> None:
     """Commit a snapshot whose files hold no deleted row, unless the latest is one."""
     latest = history.head(store)
     due = [segment for segment in latest.segments if segment.deleted_rows]
-    if due or len(whole_layers(latest)) < len(latest.layers):
+    if due or lists_hold_deleted_rows(latest):
         state = replace(latest, segments=_rewritten(store, client, latest, due, None))
-        if latest.approximate:
-            with Cluster(client).connect() as connected:
-                context = TaskContext(store, store.identity(), latest.number)
-                segments, layers = with_layers(
-                    connected, context, state.layers, state.segments, state.descriptors, purge=True
-                )
-            state = replace(state, segments=tuple(segments), layers=layers)
+        state = with_current_layers(Cluster(client), store, state, purge=True)
         history.commit(store, latest.number, state, "purge")
 
 
@@ -118,12 +113,8 @@ def _following_catalogue(
     store: Store, latest: Snapshot, source: Source, location: str
 ) -> tuple[Segment, ...]:
     """Rows hold whole paths, so those that the catalogue gives as relative must be renamed."""
-    listed = set(
-        map(
-            os.fsdecode,
-            load_catalogue(location, store.storage_options, for_index=True)["path"].to_pylist(),
-        )
-    )
+    catalogue = load_catalogue(location, store.storage_options, for_index=True)
+    listed = set(map(os.fsdecode, catalogue["path"].to_pylist()))
     old, new = folder_of(source.location), folder_of(location)
     own = [segment for segment in latest.segments if segment.source == source.id]
     indexed = {

@@ -8,6 +8,7 @@ import pytest
 
 import cbir_dist
 from cbir_dist.errors import SourceError, UsageError
+from cbir_dist.indexing.lists import upkeep
 from tests.indexing.support import counts, everything, files_in, head, ranking, rows_in, tree
 from tests.support import write_collection, write_image
 
@@ -128,6 +129,26 @@ def test_a_catalogue_takes_its_relative_paths_along(photos, tmp_path, build, upd
     cbir_dist.move_source(index, shop / "lists/a.txt", moved / "lists/a.txt")
     assert ranking(index) == [(p.replace(str(shop), str(moved)), d) for p, d in before]
     assert (counts(update(index)), spy.decode) == ({"unchanged": 10}, [])
+
+
+def test_moving_or_removing_a_source_leaves_every_image_in_a_list(
+    photos, more, tmp_path, build, client, monkeypatch
+):
+    monkeypatch.setattr(upkeep, "LEAST_ROWS", 2)
+    (photos / "a.txt").write_text("\n".join(f"red/{p.name}" for p in (photos / "red").iterdir()))
+    build(
+        [photos / "a.txt", more], index := tmp_path / "index", descriptor="fusion", approximate=True
+    )
+
+    def rows_in_lists():
+        assert cbir_dist.open_index(index).info()["approximate"]["unlisted"] == 0
+        return sum(layer.rows for layer in head(index).layers)
+
+    with client.as_current():
+        cbir_dist.move_source(index, photos / "a.txt", photos.rename(tmp_path / "b") / "a.txt")
+        assert rows_in_lists() == 14
+        cbir_dist.remove_source(index, more)
+        assert rows_in_lists() == 8
 
 
 @pytest.mark.parametrize("pattern", ["{photos}/red", "/red", "./red"])

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from cbir_dist.cluster import Cluster
 from cbir_dist.errors import UsageError
 from cbir_dist.indexing.context import TaskContext
 from cbir_dist.indexing.lists.layer import build_layer
 from cbir_dist.indexing.request import Request
 from cbir_dist.indexing.start import StartState
 from cbir_dist.metrics import Cosine
-from cbir_dist.store import Segment, Snapshot, Source
+from cbir_dist.store import Segment, Snapshot, Source, Store
 from cbir_dist.store.layer_files import members_of
 from cbir_dist.store.records import DescriptorRecord, Layer
 
@@ -61,21 +62,36 @@ def update_layers(
     )
 
 
-def is_layer_due(snapshot: Snapshot) -> bool:
-    return snapshot.approximate and any(
-        plan_layers(snapshot.layers, snapshot.segments, record.name)[1]
-        for record in _searchable(snapshot.descriptors)
-    )
+def with_current_layers(
+    cluster: Cluster, store: Store, snapshot: Snapshot, purge: bool = False
+) -> Snapshot:
+    """`with_layers` for a commit that is no update. Workers start only if a layer is due."""
+    if not is_layer_due(snapshot, purge):
+        kept = [layer for layers, _ in _plans(snapshot, purge) for layer in layers]
+        return replace(snapshot, layers=tuple(kept))
+    context = TaskContext(store, store.identity(), snapshot.number)
+    with cluster.connect() as client:
+        segments, layers = with_layers(
+            client, context, snapshot.layers, snapshot.segments, snapshot.descriptors, purge
+        )
+    return replace(snapshot, segments=tuple(segments), layers=layers)
 
 
-def whole_layers(snapshot: Snapshot) -> tuple[Layer, ...]:
-    """Those that hold no deleted row."""
-    whole: list[Layer] = []
+def is_layer_due(snapshot: Snapshot, purge: bool = False) -> bool:
+    return any(due for _, due in _plans(snapshot, purge))
+
+
+def _plans(snapshot: Snapshot, purge: bool) -> list[tuple[list[Layer], list[int]]]:
+    records = _searchable(snapshot.descriptors) if snapshot.approximate else []
+    return [plan_layers(snapshot.layers, snapshot.segments, r.name, purge) for r in records]
+
+
+def lists_hold_deleted_rows(snapshot: Snapshot) -> bool:
+    live = 0
     for record in _searchable(snapshot.descriptors):
         members = members_of(snapshot.layers, snapshot.segments, record.name)
-        live = _live_rows(members, snapshot.segments)
-        whole += (layer for layer in members if layer and live[layer] == layer.rows)
-    return tuple(whole)
+        live += sum(n for layer, n in _live_rows(members, snapshot.segments).items() if layer)
+    return live < sum(layer.rows for layer in snapshot.layers)
 
 
 def plan_layers(
