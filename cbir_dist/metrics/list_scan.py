@@ -13,7 +13,7 @@ from cbir_dist.jit import first_bit, inline
 from cbir_dist.metrics.blocks import CODE_BYTES, VECTORS, Block, BlockTable
 from cbir_dist.metrics.cosine import Cosine, Probes, code_query, distance, empty_probes, shortlist
 from cbir_dist.metrics.lanes import array_at, int64, prefetch
-from cbir_dist.metrics.reach import ALWAYS_PROBED, Reach
+from cbir_dist.metrics.reach import ALWAYS_PROBED, Reach, alignment, greatest_gap
 from cbir_dist.metrics.routing import (
     Bounds,
     estimate_gaps,
@@ -29,16 +29,25 @@ from cbir_dist.metrics.top_k import Best, TopKBuffer, drop_far_pairs, has_room, 
 _PLACE_BYTES = 8
 #: When a list is not in memory, up to so many of the query's next ones are read with it.
 _READ_AHEAD = 15
+#: A list's rows are about twice its spread apart. A query that is farther than that from its hits
+#: may face a cluster's narrow end, which few trials do, so it takes at least so many lists.
+_FROM_OUTSIDE = 4
 #: How far a query has come, before these give way to the key of the last list that it scanned.
 _NOT_BEGUN, _FIRST_SCANNED = -2, -1
+#: The present query, how far it has come, and its cutoff after its first list.
+_State = tuple[int, int, float]
+#: A `Reach`, then the lists' `spreads` and their `widest`.
+_Rule = tuple[Floats, Floats, Floats, float]
 
 
 class Lists(Protocol):
     """A layer's lists, some of which are in memory."""
 
     centroids: BlockTable
-    #: The number of rows of each.
+    #: The number of rows of each, its spread, and the greatest spread.
     sizes: Array
+    spreads: Floats
+    widest: float
 
     def in_memory(self, wanted: Array | None = None) -> tuple[Array, object]:
         """Load the wanted lists. Returns each list's address or 0, and what keeps them there."""
@@ -82,11 +91,11 @@ def scan_lists(
         lists.centroids.addresses,
         lists.sizes,
         members,
-        *reach,
+        (*reach, lists.spreads, lists.widest),
     )
-    query, progress, (addresses, _held) = 0, _NOT_BEGUN, lists.in_memory()
+    state, (addresses, _held) = (0, _NOT_BEGUN, 0.0), lists.in_memory()
     while True:
-        query, progress, wanted = _scan(*asked, addresses, query, progress, best.for_kernel())
+        state, wanted = _scan(*asked, addresses, state, best.for_kernel())
         if not wanted:
             return
         if wanted < 0:
@@ -103,67 +112,79 @@ def scan(
     table: Array,
     sizes: Array,
     members: Array,
-    cutoffs: Floats,
-    reaches: Floats,
+    rule: _Rule,
     addresses: Array,
-    query: int,
-    progress: int,
+    state: _State,
     best: Best,
-) -> tuple[int, int, int]:
+) -> tuple[_State, int]:
     """The list that seems nearest gives a first cutoff. The others in reach follow, nearest first.
 
-    It may stop early, and return the query and progress to go on from, and what it wants. That is
+    It may stop early, and return the state to go on from, and what it wants. That is
     a count of lists to load, whose numbers end `queue`, backwards; or minus a count of rows that
     `best` must make room for. The caller cannot tell which from `addresses`, as threads share them.
     """
     block, tile_bytes = table[0], table[0, CODE_BYTES]
     centroids = array_at(block[VECTORS], np.float32, (len(sizes), queries.shape[1]))
-    first = int64(0)
+    (query, progress, first_cutoff), first = state, int64(0)
     while query < len(queries):
         vector = queries[query]
         first, second = estimate_gaps(queries, query, probes, block, bounds, first)
-        number, key, size, taken, always = first, int64(_FIRST_SCANNED), int64(0), 0, 0.0
-        while True:
+        number, key, size, taken = first, int64(_FIRST_SCANNED), int64(0), int64(0)
+        while number >= 0:
             if key > progress and (number != first or not taken):
                 if not addresses[number]:
-                    reach = max(always, _reach(cutoffs, reaches, best[1][query]))
-                    return query, progress, _note_wanted(number, reach, queue, size)
+                    wanted = _note_wanted(number, rule, best[1][query], queue, size, taken)
+                    return (query, progress, first_cutoff), wanted
                 if not has_room(best, range(query, query + 1), sizes[number]):
-                    return query, progress, -sizes[number]
+                    return (query, progress, first_cutoff), -sizes[number]
                 if size:
                     _fetch_start(addresses[gap_and_number(-queue[0])[1]], tile_bytes)
                 code_query(probes, int64(1), vector, int64(centroids[number].ctypes.data))
                 where = addresses[number], sizes[number], tile_bytes
                 _scan_list(vector, query, probes, where, members, best)
-                progress = key
-            reach = _reach(cutoffs, reaches, best[1][query])
+                progress, first_cutoff = key, first_cutoff if taken else float(best[1][query])
             if not taken:
+                reach = _reach(rule, first_cutoff)[1]
                 for near in (first, second):
                     gap = distance(vector, centroids[near], int64(0), np.float32(0))
                     reach = max(reach, float(gap))
                 size = queue_lists(queries, query, probes, block, bounds, reach, queue)
-            if not size:
-                break
-            key, size, taken = next_list(queue, size), size - 1, taken + 1
-            gap, number = gap_and_number(key)
-            if taken <= ALWAYS_PROBED:
-                always = gap
-            elif gap > max(always, reach):
-                break
+            key, size, taken = _next_in_reach(rule, best[1][query], queue, size, taken)
+            number = gap_and_number(key)[1] if key >= 0 else -1
         query, progress = query + 1, int64(_NOT_BEGUN)
     drop_far_pairs(best)
-    return query, progress, int64(0)
+    return (query, progress, first_cutoff), int64(0)
 
 
 @inline
-def _note_wanted(number: int, reach: float, queue: Array, size: int) -> int:
-    queue[len(queue) - 1], wanted = number, 1
-    while size and wanted <= _READ_AHEAD:
-        gap, number = gap_and_number(next_list(queue, size))
-        if gap > reach:
+def _next_in_reach(
+    rule: _Rule, cutoff: float, queue: Array, size: int, taken: int
+) -> tuple[int, int, int]:
+    """The key of the next list to scan, or -1; the queue's size; and how many have left it."""
+    greatest, farthest = _reach(rule, cutoff)
+    while size:
+        key, size, taken = next_list(queue, size), size - 1, taken + 1
+        gap, number = gap_and_number(key)
+        spread = rule[2][number]
+        always = _FROM_OUTSIDE if cutoff > 2 * spread else ALWAYS_PROBED
+        if taken <= always or alignment(gap, spread, cutoff) <= greatest:
+            return key, size, taken
+        if gap > farthest:
             break
-        size, wanted = size - 1, wanted + 1
-        queue[len(queue) - wanted] = number
+    return int64(-1), size, taken
+
+
+@inline
+def _note_wanted(
+    number: int, rule: _Rule, cutoff: float, queue: Array, size: int, taken: int
+) -> int:
+    queue[len(queue) - 1], wanted = number, 1
+    while wanted <= _READ_AHEAD:
+        key, size, taken = _next_in_reach(rule, cutoff, queue, size, taken)
+        if key < 0:
+            break
+        wanted += 1
+        queue[len(queue) - wanted] = gap_and_number(key)[1]
     return wanted
 
 
@@ -217,15 +238,14 @@ def _allowed(places: Array, members: Array, start: int, rows: int) -> int:
 
 
 @inline
-def _reach(cutoffs: Floats, reaches: Floats, cutoff: float) -> float:
-    """`Reach.of`, for one cutoff."""
-    if cutoff <= cutoffs[0]:
-        return float(reaches[0])
+def _reach(rule: _Rule, cutoff: float) -> tuple[float, float]:
+    """`Reach.of` one cutoff, and the greatest gap that it allows."""
+    cutoffs, alignments, _, widest = rule
+    greatest = float(alignments[0])
     for at in range(len(cutoffs) - 1):
-        if cutoff <= cutoffs[at + 1]:
-            part = (cutoff - cutoffs[at]) / (cutoffs[at + 1] - cutoffs[at])
-            return float(reaches[at] + part * (reaches[at + 1] - reaches[at]))
-    return np.inf
+        part = min(max((cutoff - cutoffs[at]) / (cutoffs[at + 1] - cutoffs[at]), 0.0), 1.0)
+        greatest += part * (alignments[at + 1] - alignments[at])
+    return greatest, greatest_gap(cutoff, greatest, widest)
 
 
 @inline

@@ -1,16 +1,18 @@
-"""How far from a query the centroids of the lists that hold its nearest rows can be.
+"""Which inverted lists may hold a query's nearest rows.
 
-A scan knows its cutoff, the distance of the k-th best row so far, and probes the lists whose
-centroids are within some reach. The reach that a recall needs depends on the cutoff, and little on
-why that is large or small: an unusual query, a filter, deletions or a large k. So it is read from
-trial queries at all distances, whose true neighbours are known.
+A scan knows its cutoff: the distance of the k-th best row so far. A row of another list beats that
+only if it lies, seen from the list's centroid, well enough in the query's direction. How well is
+the list's `alignment`. The greatest alignment that a recall must allow for depends on the cutoff,
+and little on whether the list is tight or wide. It is read from trial queries at all distances,
+whose true neighbours are known.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cbir_dist.arrays import Array, Floats
+from cbir_dist.jit import inline
 
 #: The nearest lists are probed whatever the reach, so that a stored vector finds itself.
 ALWAYS_PROBED = 2
@@ -22,15 +24,42 @@ _BINS, _LEAST_IN_BIN = 8, 60
 #: A strict reach allows the trials only this share of the misses that the recall does.
 _STRICT_SHARE = 0.1
 _SAMPLING_ERROR = 0.004
-#: Cutoffs at which the line may bend, up to more than any cosine distance.
-_KNOTS = 2.0 ** np.arange(-40, 2.5, 0.5)
+#: In a tighter list, the rounding of a gap would pass for an alignment.
+_LEAST_SPREAD = 1e-12
+
+
+def spread_of(vectors: Floats, centroid: Floats) -> float:
+    """The mean distance of a list's rows from its centroid."""
+    squares = np.square(vectors - centroid).sum(axis=1)
+    return max(float(squares.mean(dtype=np.float64)) / 2, _LEAST_SPREAD)
+
+
+@inline
+def alignment(gap: Any, spread: Any, cutoff: Any) -> Any:
+    """The cosine that a typical row's offset from its centroid must make with the query's.
+
+    `gap` is the query's distance to the centroid. The list's rows are at `gap + spread` on average,
+    and each is nearer by its offset's product with the query. Offsets are sqrt(2·spread) long, and
+    at right angles to the centroid, so only the sine of the query's angle counts.
+    """
+    angle = np.minimum(np.maximum(gap, 1e-20), 1.0)
+    return (gap - cutoff + spread) / np.sqrt(2.0 * spread * angle * (2 - angle))
+
+
+@inline
+def greatest_gap(cutoff: float, greatest: float, widest: float) -> float:
+    """Beyond this, no list with a spread up to `widest` has an alignment up to `greatest`."""
+    rest = 1 - greatest**2
+    if greatest**2 * cutoff >= rest * widest:
+        return float(greatest * np.sqrt(widest) + np.sqrt(cutoff - rest * widest)) ** 2
+    return cutoff / rest
 
 
 class Reach(NamedTuple):
-    """A rising broken line from cutoffs to reaches."""
+    """A falling broken line from cutoffs to the greatest alignments that are probed."""
 
     cutoffs: Floats
-    reaches: Floats
+    alignments: Floats
 
     def of(self, cutoffs: Floats) -> Array:
         return np.asarray(np.interp(cutoffs, *self))
@@ -39,48 +68,23 @@ class Reach(NamedTuple):
 class Trials(NamedTuple):
     #: Each trial query's distance to its last true neighbour.
     cutoffs: Floats
-    #: A row for each query: the gap of each neighbour's list, or 0 if that is always probed.
-    gaps: Floats
+    #: A row for each query: the alignment of each neighbour's list, or 0 if that is always probed.
+    alignments: Floats
 
     def reach(self, recall: float, is_strict: bool = False) -> Reach:
         """`is_strict` is for searches unlike the trials: of only some rows, or with a large k."""
         # Most trials are answered by the lists that are always probed. They say nothing of the
         # reach that the others need, and a user's queries may all be like those others.
-        hard = np.flatnonzero(self.gaps.any(axis=1) | (not self.gaps.any()))
+        hard = np.flatnonzero(self.alignments.any(axis=1) | (not self.alignments.any()))
         misses = (1 - recall - _SAMPLING_ERROR) * (_STRICT_SHARE if is_strict else 1)
-        margins = np.where(self.gaps > 0, self.gaps - self.cutoffs[:, None], -np.inf)
         count = min(max(len(hard) // _LEAST_IN_BIN, 1), _BINS)
         bins = np.array_split(hard[np.argsort(self.cutoffs[hard])], count)
-        cutoffs = np.array([np.median(self.cutoffs[trials]) for trials in bins])
-        needed = [np.quantile(margins[trials], 1 - misses, method="higher") for trials in bins]
-        reaches = np.maximum.accumulate(np.maximum(cutoffs + needed, 0))
-        distinct = np.diff(cutoffs, append=np.inf) > 0
-        return _line_through(cutoffs[distinct], reaches[distinct])
+        cutoffs = np.array([np.median(self.cutoffs[trials]) for trials in bins], np.float32)
+        needed = [np.quantile(self.alignments[t], 1 - misses, method="higher") for t in bins]
+        falling = np.maximum.accumulate(np.maximum(needed, 0, dtype=np.float32)[::-1])[::-1]
+        cutoffs, firsts = np.unique(cutoffs, return_index=True)
+        return Reach(cutoffs, falling[firsts])
 
     def recall(self, reach: Reach) -> float:
         """The least that a search finds. It may find more, as its cutoff starts higher."""
-        return float(np.mean(self.gaps <= reach.of(self.cutoffs)[:, None]))
-
-
-def _line_through(cutoffs: Array, reaches: Array) -> Reach:
-    """Join the bins, and extend them to the cutoffs that no trial came near.
-
-    A list spans a fixed angle, so seen from afar its margin is in proportion to the sine of the
-    angle to it. A straight line would fall short: for a query beside a tight cluster, say.
-    """
-    margins, after = reaches - cutoffs, cutoffs.searchsorted(_KNOTS)
-    before, model = np.maximum(after - 1, 0), np.minimum(after, len(cutoffs) - 1)
-    is_between = (cutoffs[model] > 4 * cutoffs[before]) & (2 * cutoffs[before] < _KNOTS)
-    chosen = is_between | (after == len(cutoffs))
-    scaled = margins[model] * _sine(_KNOTS) / _sine(cutoffs[model])
-    added = _KNOTS + np.maximum(scaled, np.interp(_KNOTS, cutoffs, margins))
-    points = np.append(cutoffs, _KNOTS[chosen]).astype(np.float32)
-    points, firsts = np.unique(points, return_index=True)
-    values = np.maximum.accumulate(np.append(reaches, added[chosen])[firsts])
-    return Reach(points, values.astype(np.float32))
-
-
-def _sine(distances: Array) -> Array:
-    """Of the angle that has this cosine distance; 1 beyond a right angle."""
-    distances = np.clip(distances, _KNOTS[0], 1)
-    return np.asarray(np.sqrt(distances * (2 - distances)))
+        return float(np.mean(self.alignments <= reach.of(self.cutoffs)[:, None]))

@@ -32,7 +32,8 @@ class ResidentLayer:
         self._store, self._layer, self._lock = store, layer, threading.Lock()
         directory, self._charge = Directory.read(store, layer), session.cache.charge
         self._pieces, self.centroids = directory.pieces, Cosine().table(0, directory.centroids)
-        self.sizes = self._pieces["rows"].astype(np.int64)
+        self.sizes, self.spreads = self._pieces["rows"].astype(np.int64), directory.spreads.copy()
+        self.widest = float(self.spreads.max())
         self.reach = lru_cache(64)(directory.trials.reach)
         self._room = int(min(self._cost(self._pieces), _MOST_OF_CACHE * session.cache.budget))
         self.size = self._room + sum(array.nbytes for array in directory.centroids.values())

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 #: Bounds on one call's queries, and on the hits that it can bring back.
 _QUERIES_AT_ONCE, _HITS_AT_ONCE = 1024, 1 << 20
-#: With more images than this in no list, as after a source is removed, a cluster does the scanning.
+#: With more images than this in no list, a cluster does the scanning.
 _MOST_UNLISTED = 50_000
 
 

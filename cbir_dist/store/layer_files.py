@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from cbir_dist.arrays import Array
+from cbir_dist.arrays import Array, Floats
 from cbir_dist.metrics import Block
 from cbir_dist.metrics.reach import Trials
 from cbir_dist.store.records import Layer, Segment, Stored
 from cbir_dist.store.store import Store, new_name
 
 LISTS = "lists"
+#: A layer of another revision is not used. Its segments are scanned until an update replaces it.
+REVISION = 2
 #: A run of bytes that can be read and checked by itself, and the number of rows in it.
 PIECE = np.dtype(
     [("file", "<i4"), ("rows", "<i4"), ("start", "<i8"), ("stop", "<i8"), ("checksum", "<u8")]
@@ -23,22 +25,23 @@ _CENTROIDS = "centroid_"
 
 @dataclass(frozen=True)
 class Directory:
-    #: A `PIECE` for each list, and its centroid.
+    #: A `PIECE` for each list, its centroid and its spread.
     pieces: Array
     centroids: Block
+    spreads: Floats
     trials: Trials
 
     def write(self, store: Store) -> Stored:
         centroids = {_CENTROIDS + name: array for name, array in self.centroids.items()}
-        return store.write_bundle(
-            LISTS, {"pieces": self.pieces} | centroids | self.trials._asdict()
-        )
+        own = {"pieces": self.pieces, "spreads": self.spreads}
+        return store.write_bundle(LISTS, own | centroids | self.trials._asdict())
 
     @classmethod
     def read(cls, store: Store, layer: Layer) -> "Directory":
         arrays = store.read_bundle(layer.directory)
         centroids = {n.removeprefix(_CENTROIDS): a for n, a in arrays.items() if _CENTROIDS in n}
-        return cls(arrays["pieces"], centroids, Trials(*(arrays[n] for n in Trials._fields)))
+        trials = Trials(*(arrays[name] for name in Trials._fields))
+        return cls(arrays["pieces"], centroids, arrays["spreads"], trials)
 
 
 def write_pieces(
@@ -67,7 +70,8 @@ def members_of(
 
     Each is given as its position in `segments`, with its number in the layer.
     """
-    by_id = {layer.id: layer for layer in layers if layer.descriptor == descriptor}
+    usable = (layer for layer in layers if layer.revision == REVISION)
+    by_id = {layer.id: layer for layer in usable if layer.descriptor == descriptor}
     members: dict[Layer | None, dict[int, int]] = defaultdict(dict, {None: {}})
     for position, segment in enumerate(segments):
         if segment.live_images:

@@ -83,6 +83,8 @@ class Layer(Struct, frozen=True):
     directory: Stored
     files: tuple[Stored, ...]
     measured: tuple[Measurement, ...]
+    #: Of the layout of its files.
+    revision: int = 1
 
     def __hash__(self) -> int:
         return hash(self.id)

@@ -6,16 +6,17 @@ import pytest
 from cbir_dist.metrics import Cosine
 from cbir_dist.metrics.base import read_only
 from cbir_dist.metrics.list_scan import list_block, list_bytes, scan_lists
-from cbir_dist.metrics.reach import Reach
+from cbir_dist.metrics.reach import Reach, alignment, greatest_gap
 from cbir_dist.metrics.top_k import TopKBuffer
 
 
 class OneRowEach:
-    """Lists whose only row is their centroid, so that the hits are the lists that were read."""
+    """Lists whose only row is their centroid, so that a list's gap is its hit's distance."""
 
     def __init__(self, vectors):
         self.centroids = Cosine().table(0, Cosine().layout(vectors))
         self.sizes = np.ones(len(vectors), np.int64)
+        self.spreads, self.widest = np.full(len(vectors), 1e-12, np.float32), 1e-12
         self._data = [
             np.frombuffer(list_bytes(list_block(v[None], v), np.array([[0, row]])), np.uint8)
             for row, v in enumerate(vectors)
@@ -26,8 +27,8 @@ class OneRowEach:
 
 
 def lists_read(queries, lists, reach):
-    best = TopKBuffer(len(queries), len(lists.sizes))
-    line = Reach(np.array([np.inf], np.float32), np.array([reach], np.float32))
+    best = TopKBuffer(len(queries), len(lists.sizes), reach)
+    line = Reach(np.zeros(1, np.float32), np.ones(1, np.float32))
     scan_lists(read_only(queries, np.float32), lists, np.zeros((1, 2), np.int64), line, best)
     found = best.candidates()
     return [set(found.row[found.query == query].tolist()) for query in range(len(queries))]
@@ -44,10 +45,14 @@ def test_a_batch_reads_the_lists_in_reach(columns, spread):
     walk = [(1 - parts) * centroids[at] + parts * centroids[at + 150] for at in range(0, 600, 150)]
     queries, lists = Cosine().canonical(np.concatenate(walk)), OneRowEach(centroids)
     gaps = Cosine().distances(queries, centroids)
-    for reach in (0.0, spread**2, 0.6):
-        together = lists_read(queries, lists, reach)
-        for query, read, row in zip(queries, together, gaps, strict=True):
-            wanted = set(np.flatnonzero(row <= np.float32(reach)).tolist())
-            assert wanted <= read
-            assert len(read - wanted) <= 3  # the two nearest, and the one that seemed so
-            assert [read] == lists_read(query[None], lists, reach)
+    for reach in (spread**2, 0.1, 0.6):
+        wanted = [set(np.flatnonzero(row.astype(float) <= reach).tolist()) for row in gaps]
+        assert lists_read(queries, lists, reach) == wanted
+
+
+def test_no_list_beyond_the_greatest_gap_is_in_reach():
+    random = np.random.default_rng(0)
+    for cutoff, widest in 10 ** random.uniform(-6, 0, (200, 2)):
+        greatest = random.uniform(0, 1.3)
+        gaps = greatest_gap(cutoff, greatest, widest) * (1 + 10 ** random.uniform(-6, 1, 500))
+        assert (alignment(gaps, widest * random.random(500), cutoff) > greatest).all()

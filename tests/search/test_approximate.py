@@ -18,7 +18,7 @@ from cbir_dist.metrics.top_k import TopKBuffer
 from cbir_dist.search import nearest, searcher
 from cbir_dist.search.partition_cache import PartitionCache
 from cbir_dist.search.resident_layer import ResidentLayer
-from cbir_dist.store import Segment, Store
+from cbir_dist.store import Segment, Store, layer_files
 from cbir_dist.store.records import Layer, Stored, Vectors
 from tests.indexing.support import head
 
@@ -124,12 +124,17 @@ def test_filters_keep_the_recall(index, where):
     assert set(index.search(queries, where=where, recall=0.5).paths) <= passing
 
 
-@pytest.mark.parametrize("kind", ["near-identical", "few dimensions"])
-def test_queries_at_a_distance_that_no_trial_had_keep_the_recall(kind, tmp_path, client):
+@pytest.mark.parametrize("kind", ["near-identical", "tight among wide", "few dimensions"])
+def test_queries_unlike_every_trial_keep_the_recall(kind, tmp_path, client):
     random = np.random.default_rng(0)
     if kind == "near-identical":  # frames of a fixed camera, and queries with something new in them
         vectors = VECTORS[0] + 2e-5 * random.standard_normal((LEAST_ROWS, COLUMNS))
         queries, where = VECTORS[0] + 0.02 * random.standard_normal((100, COLUMNS)), None
+    elif kind == "tight among wide":  # scans among photographs, and queries some way from the scans
+        centres, topic = random.standard_normal((12, 64)), random.integers(12, size=2 * LEAST_ROWS)
+        spreads = np.where(topic % 2, 0.08, 0.9)[:, None]
+        vectors = centres[topic] + spreads * random.standard_normal((len(topic), 64))
+        queries, where = centres[1::2].repeat(20, 0) + 0.8 * random.standard_normal((120, 64)), None
     else:  # the filter leaves out all that is near the queries
         vectors = Cosine().canonical(random.standard_normal((LEAST_ROWS, 3)))
         queries, where = vectors[vectors[:, 0] > 0.7][:100], "topic = 0"
@@ -152,6 +157,17 @@ def test_a_list_that_another_thread_has_just_loaded_grows_no_buffer(index, monke
     monkeypatch.setattr(list_scan, "_scan", overtaken)
     monkeypatch.setattr(TopKBuffer, "grow", lambda *_: pytest.fail("Each time would double it."))
     assert len(index.search(QUERIES["of other topics"][0], recall=0.95)) == 12 and raced
+
+
+def test_lists_of_another_revision_are_left_out_and_due_again(index, monkeypatch):
+    snapshot = head(index.location)
+    (old,) = snapshot.layers
+    monkeypatch.setattr(layer_files, "REVISION", old.revision + 1)
+    assert index.info()["approximate"]["unlisted"] == ROWS
+    assert plan_layers([old], snapshot.segments, old.descriptor) == (
+        [],
+        [*range(len(snapshot.segments))],
+    )
 
 
 def test_a_cluster_scans_what_is_in_no_list(tmp_path, client, monkeypatch):
@@ -255,7 +271,7 @@ def test_what_must_leave_the_index_leaves_its_lists(way, tmp_path, client, updat
         (folders[1] / "secret.parquet").unlink()
         update(location)
     cbir_dist.vacuum(location, keep_days=0, purge=way == "purge", client=client)
-    assert not holders() and bool(head(location).layers) == (way != "remove source")
+    assert not holders() and head(location).layers
     assert recall_of(cbir_dist.open_index(location), VECTORS[-50:], 0.8) >= 0.8
 
 
@@ -328,7 +344,9 @@ def test_layers_stay_few_and_rows_are_seldom_rewritten():
         layers, due = plan_layers(layers, segments, "d")
         if due:
             written += (rows := sum(segments[position].images for position in due))
-            layers.append(Layer(str(number), "d", len(due), rows, 1, file, (), ()))
+            layers.append(
+                Layer(str(number), "d", len(due), rows, 1, file, (), (), layer_files.REVISION)
+            )
         for position in due:
             segments[position].vectors["d"] = Vectors("", {}, (str(number), 0))
         most = max(most, len(layers))

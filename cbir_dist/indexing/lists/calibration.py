@@ -7,7 +7,7 @@ import numpy as np
 
 from cbir_dist.arrays import Array, Floats
 from cbir_dist.metrics import Block, Cosine
-from cbir_dist.metrics.reach import ALWAYS_PROBED, TRIAL_K, Trials
+from cbir_dist.metrics.reach import ALWAYS_PROBED, TRIAL_K, Trials, alignment
 from cbir_dist.metrics.top_k import ranks
 from cbir_dist.store.records import Measurement
 
@@ -21,9 +21,10 @@ _REPORTED_RECALLS = (0.9, 0.95, 0.99)
 class Truth(NamedTuple):
     """What some lists hold for each trial query. Rows ascend, and are padded with infinity."""
 
-    #: To its nearest vectors, and to the centroids of their lists.
+    #: To its nearest vectors, and to the centroids of their lists; and those lists' spreads.
     distances: Floats
     gaps: Floats
+    spreads: Floats
     #: To its nearest centroids.
     least_gaps: Floats
 
@@ -50,43 +51,43 @@ def _between(sample: Floats, random: np.random.Generator) -> Floats:
     return np.asarray(here.mean(axis=0) + random.uniform(0, 0.6) * trait)
 
 
-def truth_in(blocks: Sequence[Block], centroids: Floats, queries: Floats) -> Truth:
+def truth_in(blocks: Sequence[Block], centroids: Floats, spreads: Floats, queries: Floats) -> Truth:
     count = TRIAL_K + 1  # one of them may be the query itself
     found = Cosine().nearest(queries, [(block, None) for block in blocks], count)
     found = found.take(np.flatnonzero(ranks(found.query) < count))
-    to_centroids, places = Cosine().distances(queries, centroids), (found.query, ranks(found.query))
-    distances, gaps = np.full((2, len(queries), count), np.inf, np.float32)
-    distances[places], gaps[places] = found.distance, to_centroids[found.query, found.block]
-    return Truth(distances, gaps, np.sort(to_centroids, axis=1)[:, :ALWAYS_PROBED].copy())
+    gaps = Cosine().distances(queries, centroids)
+    values = np.full((3, len(queries), count), np.inf, np.float32)
+    known = found.distance, gaps[found.query, found.block], spreads[found.block]
+    values[:, found.query, ranks(found.query)] = known
+    return Truth(values[0], values[1], values[2], np.sort(gaps, axis=1)[:, :ALWAYS_PROBED].copy())
 
 
 def merge_truths(truths: list[Truth]) -> Truth:
-    distances, gaps, least = map(np.hstack, zip(*truths, strict=True))
-    order = distances.argsort(axis=1, kind="stable")[:, : TRIAL_K + 1]
-    distances, gaps = (np.take_along_axis(values, order, axis=1) for values in (distances, gaps))
-    return Truth(distances, gaps, np.sort(least, axis=1)[:, :ALWAYS_PROBED])
+    *values, least = map(np.hstack, zip(*truths, strict=True))
+    order = values[0].argsort(axis=1, kind="stable")[:, : TRIAL_K + 1]
+    distances, gaps, spreads = (np.take_along_axis(each, order, axis=1) for each in values)
+    return Truth(distances, gaps, spreads, np.sort(least, axis=1)[:, :ALWAYS_PROBED])
 
 
 def trials_of(truth: Truth, rows: int) -> Trials:
     """A query that is in the collection does not count itself."""
-    gaps = np.where(truth.gaps <= truth.least_gaps[:, -1:], 0, truth.gaps)
-    columns = np.arange(min(TRIAL_K, rows - 1)) + (np.arange(len(gaps)) < _OWN)[:, None]
-    distances, gaps = (np.take_along_axis(a, columns, axis=1) for a in (truth.distances, gaps))
-    return Trials(distances[:, -1], gaps)
+    columns = np.arange(min(TRIAL_K, rows - 1)) + (np.arange(len(truth.gaps)) < _OWN)[:, None]
+    distances, gaps, spreads = (np.take_along_axis(each, columns, axis=1) for each in truth[:3])
+    needed = alignment(gaps, spreads, distances[:, -1:])
+    return Trials(distances[:, -1], np.where(gaps <= truth.least_gaps[:, -1:], 0, needed))
 
 
 def measure(
-    trials: Trials, queries: Floats, centroids: Floats, sizes: Array
+    trials: Trials, queries: Floats, centroids: Floats, spreads: Floats, sizes: Array
 ) -> tuple[Measurement, ...]:
     """How the reach that half of the trials give does on the other half."""
     even, odd = (Trials(*(array[half::2] for array in trials)) for half in (0, 1))
-    some, measurements = slice(1, None, 8), []
-    gaps = Cosine().distances(queries[some], centroids)
-    always = np.sort(gaps, axis=1)[:, :ALWAYS_PROBED][:, -1]
+    cutoffs, gaps = trials.cutoffs[1::8, None], Cosine().distances(queries[1::8], centroids)
+    is_always = gaps <= np.sort(gaps, axis=1)[:, :ALWAYS_PROBED][:, -1:]
+    needed, measurements = np.where(is_always, 0, alignment(gaps, spreads, cutoffs)), []
     for recall in _REPORTED_RECALLS:
         reach = even.reach(recall)
-        limits = np.maximum(reach.of(trials.cutoffs[some]), always)
-        share = np.median([sizes[row].sum() for row in gaps <= limits[:, None]]) / sizes.sum()
+        share = np.median([sizes[row].sum() for row in needed <= reach.of(cutoffs)]) / sizes.sum()
         found = odd.recall(reach)
         measurements.append(Measurement(recall, round(found, 4), round(float(share), 6)))
     return tuple(measurements)

@@ -26,9 +26,10 @@ from cbir_dist.indexing.lists.centroids import STEPS, Centroids, fit_centroids, 
 from cbir_dist.indexing.scratch import delete_scratch
 from cbir_dist.metrics import Cosine
 from cbir_dist.metrics.list_scan import list_block, list_bytes
+from cbir_dist.metrics.reach import spread_of
 from cbir_dist.store import Segment, Store
 from cbir_dist.store.backends import SCRATCH
-from cbir_dist.store.layer_files import LISTS, Directory, read_piece, write_pieces
+from cbir_dist.store.layer_files import LISTS, REVISION, Directory, read_piece, write_pieces
 from cbir_dist.store.records import DescriptorRecord, Layer, Stored
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class _Written(NamedTuple):
     file: Stored
     pieces: Array
     centroids: Floats
+    spreads: Floats
 
 
 def build_layer(
@@ -190,10 +192,10 @@ def _write_lists(
             places.append(records["place"][rows[start : start + _MOST_LIST_ROWS]])
     del data, records
     contents = zip(map(len, places), map(list_bytes, blocks, places), strict=True)
-    written = _Written(
-        *write_pieces(store, LISTS, contents), np.array([b["centre"] for b in blocks])
-    )
-    return written, calibration.truth_in(blocks, written.centroids, queries)
+    centroids = np.array([block["centre"] for block in blocks])
+    spreads = np.array([spread_of(b["vectors"], b["centre"]) for b in blocks], np.float32)
+    written = _Written(*write_pieces(store, LISTS, contents), centroids, spreads)
+    return written, calibration.truth_in(blocks, centroids, spreads, queries)
 
 
 def _finish(
@@ -207,14 +209,17 @@ def _finish(
     pieces = np.concatenate([each.pieces for each in written])
     pieces["file"] = np.repeat(np.arange(len(written)), [len(each.pieces) for each in written])
     centroids = np.concatenate([each.centroids for each in written])
+    spreads = np.concatenate([each.spreads for each in written])
     trials = calibration.trials_of(truth, rows := int(pieces["rows"].sum()))
+    directory = Directory(pieces, Cosine().layout(centroids), spreads, trials)
     return Layer(
         id=uuid4().hex[:16],
         descriptor=descriptor,
         members=members,
         rows=rows,
         lists=len(pieces),
-        directory=Directory(pieces, Cosine().layout(centroids), trials).write(context.store),
+        directory=directory.write(context.store),
         files=tuple(each.file for each in written),
-        measured=calibration.measure(trials, queries, centroids, pieces["rows"]),
+        measured=calibration.measure(trials, queries, centroids, spreads, pieces["rows"]),
+        revision=REVISION,
     )
