@@ -7,7 +7,6 @@ FAISS both the one that was asked of us, and the higher one that we got.
 
 import json
 import os
-import resource
 import sys
 import time
 from functools import cache, partial
@@ -64,10 +63,9 @@ def built(count, dimensions):
             ("index", vectors_folder(count, dimensions), "--to", location),
             ("update", location, "--approximate"),
         ):
-            cpu, size = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), size_of(location)
-            _, took, *peaks = watched(*arguments)
-            cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu
-            steps.append([took, cpu, (size_of(location) - size) / 1e9, *peaks])
+            size, costs = size_of(location), watched(*arguments)
+            added = (size_of(location) - size) / 1e9
+            steps.append([costs.seconds, costs.cpu_seconds, added, costs.client, costs.worker])
         record.write_text(json.dumps(steps))
     headings = "step", "s", "CPU s", "GB", "client MB", "worker MB"
     with table(f"Indexing {count:,} vectors of {dimensions} dimensions", *headings) as row:

@@ -1,4 +1,4 @@
-"""What `cbir audit` finds and how fast, beside cleanvision. docs/audit.md gives the figures."""
+"""What `cbir audit` finds and how fast, beside cleanvision. See docs/internals/audit.md."""
 
 import json
 import os

@@ -6,12 +6,9 @@ with keys and metadata would give them. The others run on real files, 2% of whic
 
 import os
 import shutil
-import subprocess
-import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -19,12 +16,11 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
-import psutil
 import pyarrow as pa
 from msgspec.structs import asdict, replace
 
 import cbir_dist
-from benchmarks.harness import CBIR, CORES, exit_on_misses, fresh, table, target, work_folder
+from benchmarks.harness import CORES, exit_on_misses, fresh, table, target, watched, work_folder
 from benchmarks.inputs import as_shards, collection, path_of
 from benchmarks.ready_made import vectors_folder
 from benchmarks.vectors import Derived
@@ -147,55 +143,37 @@ def _catalogue(start, paths, classes, random):
     )
 
 
-def usage(index, name, *arguments):
-    """A command's seconds, and the CPU seconds and peak resident MB of all its processes."""
-    arguments = [fresh("daily-scratch") if each == "SCRATCH" else each for each in arguments]
-    workers = () if name == "info" else ("--workers", CORES)
-    command = list(map(str, [*CBIR, name, index, *arguments, *workers]))
-    start, cpu, peak = time.perf_counter(), {}, 0
-    with tempfile.TemporaryFile() as errors:
-        main = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
-        while not (ended := os.wait4(main.pid, os.WNOHANG))[0]:
-            with suppress(psutil.Error):
-                processes = main, *main.children(recursive=True)
-                cpu |= {process.pid: sum(process.cpu_times()[:2]) for process in processes}
-                peak = max(peak, sum(process.memory_info().rss for process in processes))
-            time.sleep(0.1)
-        took, (_, status, used) = time.perf_counter() - start, ended
-        if status:
-            errors.seek(0)
-            sys.exit(f"{command} failed:\n{errors.read().decode()[-2000:]}")
-    fresh("daily-scratch")
-    # The system's count is exact, but leaves out any worker that the command did not wait for.
-    return took, max(used.ru_utime + used.ru_stime, sum(cpu.values())), peak / 1e6
-
-
-def on_a_copy(index, *command):
+def on_a_copy(name, index, *arguments):
     """Files are never rewritten, so links are copy enough."""
     shutil.copytree(index, copy := fresh("daily-copy"), copy_function=os.link)
+    arguments = [fresh("daily-scratch") if each == "SCRATCH" else each for each in arguments]
     try:
-        return usage(copy, *command)
+        return watched(name, copy, *arguments)
     finally:
-        shutil.rmtree(copy)
+        fresh("daily-copy"), fresh("daily-scratch")
 
 
 @contextmanager
 def growth_table(count):
-    """Gives a function that prints a command's `usage` at both sizes."""
+    """Gives a function that prints a command's `Costs` at both sizes."""
     headings = [f"{n:,}: {what}" for n in (_SMALL, count) for what in ("s", "CPU s", "MB")]
     with table("Whole processes", "command", *headings, "growth of CPU") as row:
-        yield lambda name, small, large: row(
-            name, *small, *large, target(large[1] / small[1], at_most=count / _SMALL)
-        )
+
+        def both(name, small, large):
+            cells = [cell for c in (small, large) for cell in (c.seconds, c.cpu_seconds, c.total)]
+            growth = large.cpu_seconds / small.cpu_seconds
+            row(name, *cells, target(growth, at_most=count / _SMALL))
+
+        yield both
 
 
 def commands(count, only):
     indexes = catalogue_index(_SMALL), catalogue_index(count)
-    usage(indexes[0], *_QUERY)  # compiles the kernels
+    watched("query", indexes[0], *_QUERY[1:])  # compiles the kernels
     with growth_table(count) as row:
-        for name, command in COMMANDS.items():
-            if name.startswith(only):
-                row(name, *(on_a_copy(index, *command) for index in indexes))
+        for label, (name, *arguments) in COMMANDS.items():
+            if label.startswith(only):
+                row(label, *(on_a_copy(name, index, *arguments) for index in indexes))
 
 
 def calls(count, _):
@@ -220,7 +198,7 @@ def _call_times(location):
 
 
 def catalogue_of_files(count):
-    """Each step's usage. Steps that add to the index work on a copy."""
+    """Each step's name and costs."""
     root, index, folder = collection("overlays", count), fresh("daily-files"), fresh("daily-shop")
     paths, random = [str(path_of(root, n)) for n in range(count)], np.random.default_rng(0)
     frame = _catalogue(0, paths, random.integers(_CLASSES, size=count), random)
@@ -228,32 +206,32 @@ def catalogue_of_files(count):
     folder.mkdir()
     frame.to_csv(catalogue := folder / "catalogue.csv", index=False)
     options = "--to", index, "--key", "sku", "--descriptor", "fusion"
-    yield "index --key, of a CSV file", usage(catalogue, "index", *options)
+    yield "index --key, of a CSV file", watched("index", catalogue, *options)
     frame.loc[::_EVERY, "price"] = 0.5
     frame.to_csv(catalogue, index=False)
-    yield "update, 1% repriced", usage(index, "update")
-    yield "duplicates --across", usage(index, "duplicates", "--across", "split", "--csv")
-    yield "update --thumbnails", on_a_copy(index, "update", "--thumbnails")
-    yield "update --add-descriptor cdh", usage(index, "update", "--add-descriptor", "cdh")
-    yield "query --using", usage(index, "query", paths[7], "--using", "cdh")
-    yield "update --drop-descriptor", usage(index, "update", "--drop-descriptor", "cdh")
+    yield "update, 1% repriced", watched("update", index)
+    yield "duplicates --across", watched("duplicates", index, "--across", "split", "--csv")
+    yield "update --thumbnails", on_a_copy("update", index, "--thumbnails")
+    yield "update --add-descriptor cdh", watched("update", index, "--add-descriptor", "cdh")
+    yield "query --using", watched("query", index, paths[7], "--using", "cdh")
+    yield "update --drop-descriptor", watched("update", index, "--drop-descriptor", "cdh")
     fresh("daily-files"), fresh("daily-shop")
 
 
 def tar_shards(count):
     shards, index = as_shards(collection("overlays", count)), fresh("daily-files")
-    yield "index, of tar shards", usage(shards, "index", "--to", index, "--descriptor", "fusion")
-    yield "update, no shard changed", usage(index, "update")
+    yield "index, of tar shards", watched("index", shards, "--to", index, "--descriptor", "fusion")
+    yield "update, no shard changed", watched("update", index)
     member = shards / "0000.tar" / path_of(Path(), 7)
     page = work_folder() / "daily-hits.html"
-    yield "query --html, of a member", usage(index, "query", member, "--html", page)
+    yield "query --html, of a member", watched("query", index, member, "--html", page)
     fresh("daily-files"), fresh("shards"), page.unlink()
 
 
 def ready_made(count):
     index = fresh("daily-files")
-    yield "index, of vectors", usage(vectors_folder(count), "index", "--to", index)
-    yield "update, no vector changed", usage(index, "update")
+    yield "index, of vectors", watched("index", vectors_folder(count), "--to", index)
+    yield "update, no vector changed", watched("update", index)
     fresh("daily-files")
 
 
@@ -261,7 +239,7 @@ def words(count):
     """Blends of Corel-1000's vectors, as `siglip` would take days to describe a million."""
     derived = _derived("siglip")
     index = derived.write_index(derived.blocks(count))
-    yield "query --text", usage(index, "query", "--text", "a red bus")
+    yield "query --text", watched("query", index, "--text", "a red bus")
     fresh("derived")
 
 

@@ -1,15 +1,14 @@
 """Decoding and resizing on one core, against the bare decoder and against Pillow."""
 
 import io
-import os
 import statistics
 import time
-from pathlib import Path
 
 import numpy as np
 import simplejpeg
 from PIL import Image
 
+from benchmarks.harness import data_folder
 from cbir_dist.images.decode import decode
 from cbir_dist.images.resize import resize
 
@@ -54,7 +53,7 @@ def cells(times):
 
 
 def main():
-    folder = Path(os.environ["CBIR_TEST_DATA"])
+    folder = data_folder()
     print("CPU milliseconds an image: median (range)\n")
     print("| JPEG | `decode` | libjpeg-turbo alone | Pillow with `draft` | against libjpeg-turbo |")
     print("|---|---|---|---|---|")

@@ -8,14 +8,13 @@ import os
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
-from benchmarks.harness import exit_on_misses, number, target
+from benchmarks.harness import data_folder, exit_on_misses, number, target
 from cbir_dist.descriptors.dinov2 import Dinov2
 from cbir_dist.images.decode import decode
 
@@ -68,7 +67,7 @@ def precision_at_20(describe, files, labels):
 
 def main():
     torch.set_num_threads(1)
-    paths = sorted(Path(os.environ["CBIR_TEST_DATA"], "corel1k").glob("*/*.jpg"))
+    paths = sorted((data_folder() / "corel1k").glob("*/*.jpg"))
     files = [path.read_bytes() for path in paths]
     labels = np.array([path.parent.name for path in paths])
     scored = {

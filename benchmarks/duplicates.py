@@ -6,7 +6,6 @@ python -m benchmarks.duplicates --rows 1000000     # the same among distractors,
 CBIR_PEER_PYTHON names an interpreter that has imagededup.
 """
 
-import argparse
 import json
 import math
 import os
@@ -18,10 +17,12 @@ from collections import Counter
 from itertools import combinations
 from pathlib import Path
 
+import click
 import numpy as np
 from PIL import Image
 
 import cbir_dist
+from benchmarks.harness import CORES, data_folder, table
 from benchmarks.usage import usage
 from cbir_dist.analysis.duplicates import DEFAULT_THRESHOLD, find_duplicates, graph
 from cbir_dist.analysis.duplicates.candidates import Keyed, entries_of
@@ -121,9 +122,10 @@ def phash_pairs(paths):
     }
 
 
-def table(heading, rows):
-    print(f"\n| {heading} |\n|{'---|' * (heading.count('|') + 1)}")
-    print("\n".join(f"| {row} |" for row in rows), flush=True)
+def print_table(title, heading, rows):
+    with table(title, *heading.split(" | ")) as row:
+        for cells in rows:
+            row(cells)
 
 
 def accuracy(client, mixture, data, scratch):
@@ -142,18 +144,21 @@ def accuracy(client, mixture, data, scratch):
         methods["pHash"], dinosaurs["pHash"] = phash_pairs(mixture.paths), phash_pairs(paths)
     else:
         print("CBIR_PEER_PYTHON is not set, so imagededup's pHash is left out.")
-    table(
+    print_table(
+        "Pairs found",
         "method | even: precision | recall | odd: precision | recall | all: precision | recall",
         [
             " | ".join([name, *(mixture.score(found, p) for p in ((0,), (1,), (0, 1)))])
             for name, found in methods.items()
         ],
     )
-    table(
+    print_table(
+        "Copies paired with their original",
         " | ".join(["recall by edit", *EDITS]),
         [f"{name} | {mixture.recall_by_edit(methods[name])}" for name in dinosaurs],
     )
-    table(
+    print_table(
+        "Dinosaurs",
         "false pairs | of two original dinosaurs | of one in two colours",
         [
             f"{name} | {sum(paths[a].suffix == paths[b].suffix == '.jpg' for a, b in found)}"
@@ -165,7 +170,11 @@ def accuracy(client, mixture, data, scratch):
         " and ".join(sorted("/".join(mixture.photos[mixture.family[i]].parts[-2:]) for i in pair))
         for pair in methods[default] - mixture.true
     )
-    table("photos behind the false pairs | pairs", [f"{k} | {n}" for k, n in sorted(false.items())])
+    print_table(
+        "False pairs",
+        "photos behind the false pairs | pairs",
+        [f"{k} | {n}" for k, n in sorted(false.items())],
+    )
 
 
 def distractors(photos, count):
@@ -201,7 +210,8 @@ def at_scale(client, mixture, rows, scratch, repeats, shards):
     inside = pairs[pairs[:, 1] < len(own)].tolist()
     reached = {row for a, b in inside if mixture.family[a] == mixture.family[b] for row in (a, b)}
     copies = {row for row, edit in enumerate(mixture.edit) if edit}
-    table(
+    print_table(
+        "Among distractors",
         "images | candidate pairs | copies with a true candidate | precision | recall",
         [
             f"{len(signatures):,} | {len(pairs):,} | {len(reached & copies) / len(copies):.2%}"
@@ -221,7 +231,8 @@ def timed(client, view, repeats):
         groups = groups_of(client, view)
         seconds.append(time.perf_counter() - started)
         cpu.append(cpu_seconds(client) - spent)
-    table(
+    print_table(
+        "Time",
         "images | in groups | seconds: median (range) | workers' CPU seconds | a worker's peak MB",
         [
             f"{view.snapshot.images:,} | {len(groups):,} | {statistics.median(seconds):.1f}"
@@ -232,20 +243,19 @@ def timed(client, view, repeats):
     return groups
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, help="add distractors up to this many images")
-    parser.add_argument("--shards", type=int, help="search as a larger collection is searched")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--workers", type=int, default=2)
-    options = parser.parse_args()
-    with Cluster(workers=options.workers).connect() as client, tempfile.TemporaryDirectory() as tmp:
-        client.wait_for_workers(options.workers)
-        data, scratch = Path(os.environ["CBIR_TEST_DATA"]).resolve(), Path(tmp)
+@click.command(help=__doc__)
+@click.option("--rows", default=0, help="Add distractors up to this many images.")
+@click.option("--shards", type=int, help="Search as a larger collection is searched.")
+@click.option("--repeats", default=3)
+@click.option("--workers", default=CORES)
+def main(rows, shards, repeats, workers):
+    with Cluster(workers=workers).connect() as client, tempfile.TemporaryDirectory() as tmp:
+        client.wait_for_workers(workers)
+        data, scratch = data_folder(), Path(tmp)
         mixture = Mixture(client, data, scratch)
-        if options.rows is None:
+        if not rows:
             accuracy(client, mixture, data, scratch)
-        at_scale(client, mixture, options.rows or 0, scratch, options.repeats, options.shards)
+        at_scale(client, mixture, rows, scratch, repeats, shards)
 
 
 if __name__ == "__main__":

@@ -118,22 +118,43 @@ def run(*command, environment=None):
     return process.stdout
 
 
-def watched(*arguments):
-    """A command's first record, its seconds, and the peak resident MB of it and of any worker."""
-    command = [*CBIR, *map(str, arguments), "--workers", str(CORES), "--json"]
-    start, peaks = time.perf_counter(), [0, 0]
-    with tempfile.TemporaryFile() as output:
-        client = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
-        while client.poll() is None:
+class Costs(NamedTuple):
+    seconds: float
+    #: Of the command and its workers.
+    cpu_seconds: float
+    #: Peak resident MB: of the command, of any one worker, and of all together.
+    client: float
+    worker: float
+    total: float
+    first_line: bytes
+
+    @property
+    def report(self):
+        """What a command with `--json` printed first."""
+        return json.loads(self.first_line or "{}")
+
+
+def watched(name, *arguments):
+    """Run a command of ours on `CORES` workers."""
+    workers = () if name == "info" else ("--workers", CORES)
+    command = list(map(str, [*CBIR, name, *arguments, *workers]))
+    start, cpu, peaks = time.perf_counter(), {}, (0, 0, 0)
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        client = psutil.Popen(command, stdout=output, stderr=errors)
+        while not (ended := os.wait4(client.pid, os.WNOHANG))[0]:
             with suppress(psutil.Error):
-                for process in (client, *client.children()):
-                    role = process is not client
-                    peaks[role] = max(peaks[role], process.memory_info().rss / 1e6)
-            time.sleep(0.1)
-        if client.returncode:
-            sys.exit(f"{command} failed")
-        output.seek(0)
-        return json.loads(output.readline() or "{}"), time.perf_counter() - start, *peaks
+                processes = client, *client.children(recursive=True)
+                cpu |= {process.pid: sum(process.cpu_times()[:2]) for process in processes}
+                sizes = [process.memory_info().rss / 1e6 for process in processes]
+                peaks = tuple(map(max, peaks, (sizes[0], max(sizes[1:], default=0), sum(sizes))))
+            time.sleep(0.02 if time.perf_counter() - start < 3 else 0.2)
+        took, (_, status, used) = time.perf_counter() - start, ended
+        output.seek(0), errors.seek(0)
+        if status:
+            sys.exit(f"{command} failed:\n{errors.read().decode()[-2000:]}")
+        # The system's count is exact, but leaves out any worker that the command did not wait for.
+        cpu_seconds = max(used.ru_utime + used.ru_stime, sum(cpu.values()))
+        return Costs(took, cpu_seconds, *peaks, output.readline())
 
 
 @contextmanager

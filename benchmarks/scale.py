@@ -19,16 +19,18 @@ SMALL, MIDDLE = 10_000, 100_000
 
 def build_and_update(row, count):
     root, index = collection("thumbnails", count), fresh(f"scale-{count}")
-    report, elapsed, *memory = watched("index", root, "--to", index, "--descriptor", "fusion")
+
+    def step(label, *command):
+        costs = watched(*command, "--json")
+        row(count, label, costs.seconds, costs.seconds / count * 1e3, costs.client, costs.worker)
+        return costs.report
+
+    report = step("build", "index", root, "--to", index, "--descriptor", "fusion")
     assert report["total"] == report["decoded"] == count, report
-    row(count, "build", elapsed, elapsed / count * 1e3, *memory)
     for label, changed in (("nothing", 0), ("1%", count // 100)):
         edit(root, count, changed)
-        report, elapsed, *memory = watched("update", index)
-        assert report["changed"] == changed
-        row(count, f"update, {label} changed", elapsed, "", *memory)
-    _, elapsed, *memory = watched("duplicates", index)
-    row(count, "duplicates", elapsed, "", *memory)
+        assert step(f"update, {label} changed", "update", index)["changed"] == changed
+    step("duplicates", "duplicates", index)
     return root, index
 
 

@@ -83,7 +83,7 @@ def vectors(rounds):
     headings = "LanceDB, s", "ours, s", "ratio", "client MB"
     with table("A million vectors, whole processes", *headings) as row:
         ratio = times["theirs"].median / times["ours"].median
-        row(*times.values(), target(ratio, at_least=1), watched(*index, fresh("index"))[2])
+        row(*times.values(), target(ratio, at_least=1), watched(*index, fresh("index")).client)
 
 
 def catalogue(_):
@@ -95,9 +95,9 @@ def catalogue(_):
         rows = pa.table({"path": paths, "version": ["1"] * len(paths), "sku": numbers})
         pq.write_table(rows, folder / f"{part:02d}.parquet", 100_000)
     options = "--to", fresh("index"), "--descriptor", "fusion", "--dry-run"
-    report, took, client, worker = watched("index", folder, *options)
+    costs = watched("index", folder, *options, "--json")
     with table("A catalogue's listing and diff", "rows", "s", "client MB", "worker MB") as row:
-        row(report["added"], took, target(client, at_most=500), worker)
+        row(costs.report["added"], costs.seconds, target(costs.client, at_most=500), costs.worker)
 
 
 PARTS = {part.__name__: part for part in (containers, vectors, catalogue)}

@@ -19,7 +19,7 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 import cbir_dist
 from benchmarks.dinov2 import BATCH, in_turns, ours
-from benchmarks.harness import exit_on_misses, number, target
+from benchmarks.harness import data_folder, exit_on_misses, number, target
 from cbir_dist.descriptors.siglip import Siglip
 
 ROUNDS, EACH = 3, 3
@@ -121,7 +121,7 @@ def query_corel_1000(index):
 @click.option("--full", is_flag=True, help="Also run the plain loop on all of Corel-1000.")
 def main(location, full):
     torch.set_num_threads(1)
-    data = Path(os.environ["CBIR_TEST_DATA"])
+    data = data_folder()
     paths = sorted(data.glob("corel1k/*/*.jpg"))
     files = [path.read_bytes() for path in paths]
     descriptor, plain = Siglip(device="cpu"), Plain()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import fsspec
 
+from benchmarks.harness import data_folder
 from cbir_dist.sources.folder import list_folder
 from cbir_dist.storage.files import read_files
 from cbir_dist.storage.protocol import FileContent
@@ -89,7 +90,7 @@ def measure_consumer(root, options):
 
 
 def main():
-    corel = Path(os.environ["CBIR_TEST_DATA"], "corel10k")
+    corel = data_folder() / "corel10k"
     # The proxy runs in this process, so the measuring is done in another.
     with (
         running_server() as server,

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 import cbir_dist
-from benchmarks.harness import data_folder, table
+from benchmarks.harness import data_folder, exit_on_misses, table, target
 from cbir_dist.cluster import Cluster
 from tests.duplicates.samples import COPIES, cropped, file_of, form
 
@@ -123,11 +123,16 @@ def main(photos, large):
     with Cluster(workers=1).connect() as client, tempfile.TemporaryDirectory() as folder:
         total, right = measure(client, files, Path(folder).resolve())
     parts = list(dict.fromkeys(part for part, _ in total))
-    for title, kinds in ("Copies spare", [None, *COPIES]), ("Distinct kept", [*EDITS, *DIGITS]):
+    for title, kinds, least in (
+        ("Copies spare", [None, *COPIES], 95),
+        ("Distinct kept", [*EDITS, *DIGITS], 100),
+    ):
         with table(title, "", *parts) as row:
             for name, chosen in [*((kind or "original", [kind]) for kind in kinds), ("all", kinds)]:
                 sums = [[sum(c[part, k] for k in chosen) for c in (right, total)] for part in parts]
                 row(name, *(f"{good} of {count}" if count else "" for good, count in sums))
+        print("\nIn all, %:", target(100 * np.divide(*np.sum(sums, axis=0)), at_least=least))
+    exit_on_misses()
 
 
 if __name__ == "__main__":

@@ -149,7 +149,7 @@ def extract_partition(context, work, isolated, topic, hashes):
         pa.table([known.get(f.name, pa.nulls(count, f.type)) for f in EXISTING], schema=EXISTING)
         for known in (new, old)
     )
-    changes = Changes.replacing(work.source.id, new, old)
+    changes = Changes.replacing(work.source.id, new, old, context.is_first_build)
     return extract.Extracted([segment], changed(changes, read=count, decoded=count))
 
 

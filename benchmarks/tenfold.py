@@ -46,9 +46,9 @@ def tenfold(original):
     view = multiplied(original)
     store, snapshot = view.store, view.snapshot
     with table(f"{view.images:,} rows", "step", "seconds", "client MB", "worker MB") as row:
-        report, *costs = watched("update", store.location, "--dry-run")
-        assert (report["unchanged"], report["added"]) == (view.images, 0), report
-        row("`cbir update --dry-run`: listing and diff", *costs)
+        costs = watched("update", store.location, "--dry-run", "--json")
+        assert (costs.report["unchanged"], costs.report["added"]) == (view.images, 0), costs
+        row("`cbir update --dry-run`: listing and diff", costs.seconds, costs.client, costs.worker)
         context = TaskContext(store, store.initialise(), snapshot.number)
         spec = FeatureSpec(view.descriptor, view.record.fingerprint, view.record.assets)
         with Cluster(workers=CORES).connect() as client:

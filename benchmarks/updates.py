@@ -18,11 +18,13 @@ from benchmarks.harness import (
     CORES,
     Sample,
     data_folder,
+    exit_on_misses,
     fresh,
     run,
     seconds,
     side_by_side,
     table,
+    target,
 )
 from benchmarks.inputs import collection, crop, path_of
 from cbir_dist.cluster import Cluster
@@ -36,7 +38,6 @@ def walk(folder):
     return sum(walk(e.path) if e.is_dir() else e.stat().st_size for e in os.scandir(folder))
 walk(sys.argv[1])
 """
-FUSION = "--descriptor", "fusion"
 
 
 def command(*arguments, expect):
@@ -83,17 +84,17 @@ def update_times(count, rounds):
         changed=one_percent,
     )
     listing, start, idle, changed = (sample.median for sample in times.values())
-    with table(f"Updating {count:,} thumbnails", "run", "seconds", "result", "target") as row:
-        row("full build", build, "", "")
-        row("bare listing: `scandir` and `stat`", times["listing"], "", "")
-        row("start-up: updating an index of one image", times["start"], "", "")
+    with table(f"Updating {count:,} thumbnails", "run", "seconds", "result") as row:
+        row("full build", build, "")
+        row("bare listing: `scandir` and `stat`", times["listing"], "")
+        row("start-up: updating an index of one image", times["start"], "")
         row(
             "nothing changed",
             times["unchanged"],
-            f"{idle / (listing + start):.2f}x those two",
-            "1.5x",
+            f"{target(idle / (listing + start), at_most=1.5)} times those two",
         )
-        row("1% changed", times["changed"], f"{(changed - idle) / build:.1%} of a build more", "5%")
+        share = target(100 * (changed - idle) / build, at_most=5)
+        row("1% changed", times["changed"], f"{share}% of a build more")
 
 
 def after_small_updates(client, updates=300):
@@ -172,6 +173,8 @@ def from_s3(client, rounds, count=10_000):
     ) as row:
         for name, sample in rates.items():
             row(name, sample, Sample(cpu[name]).map(lambda total: total / count * 1e3))
+    ratio = Sample(cpu["S3"]).median / Sample(cpu["local disk"]).median
+    print("\nWorkers' CPU from S3, over that from disk:", target(ratio, at_most=1.4))
 
 
 @click.command(help=__doc__)
@@ -187,6 +190,7 @@ def main(count, rounds, only):
             after_small_updates(client)
         if not only or "s3" in only:
             from_s3(client, rounds)
+    exit_on_misses()
 
 
 if __name__ == "__main__":
