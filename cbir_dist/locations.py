@@ -14,6 +14,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_ONE_SLASH = re.compile(r"(s3a?|https?|gc?s|az|abfss?|s?ftp|hdfs|file):/(?!/)", re.IGNORECASE)
 _CHAINED = re.compile(r"(\w+::)+\w+://|(zip|tar|libarchive)://.*::")
 #: On the web a lone user name is commonly a token; elsewhere it is an account or a container.
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|((?<=http://)|(?<=https://))[^/\s?]+@")
@@ -52,6 +53,11 @@ def absolute(location: PathLike) -> str:
         raise UsageError(
             f"{redact(text)} is a chained URL, below which paths cannot be named; give the outer "
             'URL alone, with storage_options such as {"zip": {"fo": "photos.zip"}}.'
+        )
+    if mistyped := _ONE_SLASH.match(text):
+        raise UsageError(
+            f"A location starts with {mistyped[0]}; a URL needs {mistyped[0]}/. In Python give it "
+            "as a str, since a Path drops a slash. For a folder of that name, start with ./"
         )
     if protocol is None:
         # Symbolic links stay as typed: they are how people give a mount a stable name.

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from cbir_dist import locations
@@ -34,3 +36,11 @@ def test_other_at_signs_and_queries_are_kept(url):
 def test_a_chained_url_is_not_taken_for_a_path(url):
     with pytest.raises(UsageError, match="chained"):
         locations.absolute(url)
+
+
+@pytest.mark.parametrize("url", [Path("s3://bucket/a"), "HTTPS:/hunter2@example.test/a.jpg"])
+def test_a_url_that_lacks_a_slash_is_not_taken_for_a_path(url):
+    with pytest.raises(UsageError, match="a URL needs") as caught:
+        locations.absolute(url)
+    assert "hunter2" not in str(caught.value)
+    assert locations.absolute(f"./{url}").startswith("/")

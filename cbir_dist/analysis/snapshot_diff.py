@@ -113,7 +113,7 @@ def _passes(
     columns["old_path"] = pc.if_else(paths.is_valid(), path_text(paths.fill_null(b"")), None)
     metadata = metadata_table(columns.pop("metadata"), types)
     columns = {name: c for name, c in columns.items() if name in own or name not in _OWN_COLUMNS}
-    table = pa.table(columns | {name: metadata[name] for name in types})
+    table = pa.table({name: column for name, column in columns.items() if name not in types})
     if test.measures:
         ids, quality = rows["id"].to_numpy(), np.empty((len(rows), len(MEASURES)))
         owners = np.searchsorted([p.first_id for p in view.partitions], ids, "right") - 1
@@ -123,7 +123,7 @@ def _passes(
                 ids[owners == owner] - partition.first_id
             ]
         table = test.with_measures(table, quality)
-    return test.passes(table)
+    return test.passes(table, metadata)
 
 
 def _only_in(view: View, other: View) -> list[tuple[Partition, Mask]]:

@@ -15,7 +15,13 @@ _TOLERATED = 0.01
 
 @click.command(short_help="List faulty images, outliers and wrong labels.")
 @index_argument
-@click.option("--label", metavar="COLUMN|folder", help="Also look for wrong labels, in these.")
+@click.option(
+    "--label",
+    "--labels",
+    "label",
+    metavar="COLUMN|folder",
+    help="Also look for wrong labels, in these.",
+)
 @row_options("issues", "path", "issue", "score", "suggested")
 @using_option
 @snapshot_option

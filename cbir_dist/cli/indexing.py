@@ -161,6 +161,8 @@ def _print_report(report: Report, as_json: bool) -> None:
             say("`cbir info INDEX --skipped` lists the skipped files and why.")
     for place, reason in report.failures.items():
         say(f"Could not read {place}: {reason}.")
+    if not report.complete and any("No such file" in why for why in report.failures.values()):
+        say("If a source has moved, say where to with `cbir sources INDEX move OLD NEW`.")
     if report.failed > len(report.failures) and not report.dry_run:
         say("`cbir info INDEX --failed` lists every failure.")
     if not report.complete:

@@ -97,6 +97,8 @@ def query(
 @index_argument
 @click.option(
     "--labels",
+    "--label",
+    "labels",
     default="folder",
     show_default=True,
     metavar="folder|COLUMN|FILE",

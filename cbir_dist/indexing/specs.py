@@ -97,7 +97,7 @@ def _names(held: list[str], request: Request) -> list[str]:
     kept = [name for name in held if name.lower() not in dropped]
     if default and kept[:1] == held[:1] != [] and default not in (*held, *added):
         if not request.change_descriptor:
-            raise _unconfirmed(held[0])
+            raise _unconfirmed(held[0], "keep them and use --add-descriptor")
         del kept[0]
     first = [default] if default else []
     if not (names := list(dict.fromkeys(first + kept + added))):
@@ -184,8 +184,8 @@ def _own_descriptor() -> UsageError:
     return UsageError("A borrowed model brings its own descriptor; drop --descriptor and --param.")
 
 
-def _unconfirmed(name: str) -> UsageError:
+def _unconfirmed(name: str, instead: str = "leave its parameters as they are") -> UsageError:
     return UsageError(
         f"The index holds {name} features, and replacing them means describing every image "
-        "again; confirm with --change-descriptor, or keep them and use --add-descriptor."
+        f"again; confirm with --change-descriptor, or {instead}."
     )

@@ -290,7 +290,7 @@ def _misspellings(missing: list[bytes], storage_options: StorageOptions) -> dict
     """The cause, for each missing file whose path is spelled in another system's way."""
     causes, guesses = {}, []
     for path in map(os.fsdecode, missing):
-        if "\\" in path or re.search("/[A-Za-z]:/", path):
+        if re.search(r"\\(?!x[89a-f][0-9a-f])|/[A-Za-z]:/", path):  # exports spell bytes as \xNN
             causes[path] = "this is a Windows path: write it with / and with no drive letter"
         forms = {form: unicodedata.normalize(form, path) for form in ("NFC", "NFD")}
         guesses += [(path, form, other) for form, other in forms.items() if other != path]

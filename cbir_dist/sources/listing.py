@@ -113,8 +113,9 @@ class ListingBuilder:
             raise reason
         if not path and isinstance(reason, NotADirectoryError):
             raise SourceError(
-                f"{redact(self.root)} is a file; give the folder that holds the images, or a "
-                "catalogue (.txt, .csv, .tsv or .parquet) of their paths."
+                f"{redact(self.root)} is a file; give the folder that holds the images, a "
+                "catalogue (.txt, .csv, .tsv, .jsonl or .parquet) of their paths, a tar or zip "
+                "archive, or a Parquet file of vectors with --vector-column."
             )
         self._unlisted[_encoded(path)] = reason if isinstance(reason, str) else reason_of(reason)
 

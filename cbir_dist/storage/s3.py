@@ -145,8 +145,10 @@ class _Session:
                 "and the storage options."
             ) from error
         except (AttributeError, TypeError, ValueError) as error:
+            is_endpoint = "Invalid endpoint" in str(error)
+            fix = "start it with https:// or http://" if is_endpoint else "use those of s3fs"
             raise UsageError(
-                f"Wrong storage options for s3://{bucket}: {reason_of(error)}; use those of s3fs."
+                f"Wrong storage options for s3://{bucket}: {reason_of(error)}; {fix}."
             ) from error
         self._store: S3Store | None = None
         self._connecting = threading.Lock()

@@ -85,9 +85,10 @@ class Store:
         except NotADirectoryError as error:
             raise NotAnIndexError(f"{self.location} is a file; an index is a folder.") from error
         except Exception as error:  # each storage library has its own root exception
+            space = ", its free space" if verb.endswith(" to") else ""
             raise StorageError(
                 f"Cannot {verb} the index at {self.location}: {reason_of(error)}; "
-                "check the storage, its free space and your access to it, then try again."
+                f"check the storage{space} and your access to it, then try again."
             ) from error
 
     def children(self, folder: str) -> list[str]:

@@ -68,6 +68,11 @@ def test_the_earliest_preferred_folder_overrides_the_rule(client, indexed, tmp_p
         find_duplicates(client, view, prefer=[raw, tmp_path / "p" / "wbe"])
 
 
+def test_of_equal_files_the_one_with_the_plain_name_is_kept(client, indexed):
+    view = indexed("p", dict.fromkeys(["a (1).png", "a - Copy.png", "z/a.png"], scene(0)))
+    assert [row[1] for row in brief(find_duplicates(client, view), "keep") if row[2]] == ["a.png"]
+
+
 def test_against_reports_only_groups_that_span_both(client, indexed):
     train = indexed("train", {"a.png": scene(0), "b.png": scene(1), "c.jpg": scene(1)})
     test = indexed("test", {"d.png": EDITS["cropped"](scene(0)), "e.png": scene(2)})

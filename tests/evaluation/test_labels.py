@@ -5,7 +5,6 @@ from tests.support import write_image
 
 
 def test_labels_and_paths_as_people_spell_them(tmp_path, build, caplog):
-    caplog.set_level("WARNING")  # a quiet local cluster can have raised its level
     decomposed = unicodedata.normalize("NFD", "café")
     labels = [
         *("café", "café", decomposed, "café".encode()),

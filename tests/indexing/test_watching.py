@@ -147,6 +147,7 @@ def test_diff_names_each_change(index, photos, tmp_path, update, cbir):
 def test_diff_follows_keys(photos, tmp_path, build, cbir):
     paths = [path for path, _ in files_in(photos)]
     frame = pd.DataFrame({"path": paths[:4] + paths[:1] * 2, "sku": range(6), "change": "no"})
+    frame["metadata"] = "a column of that name"
     build(frame, index := tmp_path / "index", key="sku")
     frame.loc[1, "path"] = paths[9]
     frame.loc[2, "path"] = shutil.copy(paths[2], str(photos / "renamed.jpg"))
@@ -157,7 +158,8 @@ def test_diff_follows_keys(photos, tmp_path, build, cbir):
         *("change", "sku", "path", "old_path", "changed_columns"),
         *("added", "6", paths[0]),
     ]
-    assert cbir_dist.open_index(index).diff(where="change = 'yes'").counts == {"metadata": 1}
+    where = "change = 'yes' AND metadata = 'a column of that name'"
+    assert cbir_dist.open_index(index).diff(where=where).counts == {"metadata": 1}
     found = cbir_dist.open_index(index).diff()
     assert [(row["change"], row["sku"], row["meta_change"]) for row in found] == [
         ("added", 6, "no"),

@@ -240,10 +240,11 @@ def test_proxy_variables(bucket, proxy, proxy_variables, key, bypassed):
         ({"secret": "alone"}, "Partial credentials"),
         ({"client_kwargs": "text"}, "Wrong storage options"),
         ({"config_kwargs": "text"}, "Wrong storage options"),
+        ({"endpoint_url": "127.0.0.1:9000"}, "start it with https://"),
     ],
 )
 def test_a_wrong_setting_is_no_failure_to_retry(options, reason):
     with pytest.raises(UsageError, match=reason):
         read_file(
-            "s3://photos/a.jpg", options | {"endpoint_url": f"http://127.0.0.1:{free_port()}"}
+            "s3://photos/a.jpg", {"endpoint_url": f"http://127.0.0.1:{free_port()}"} | options
         )

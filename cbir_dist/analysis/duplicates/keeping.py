@@ -38,6 +38,8 @@ def best_first(images: pa.Table, prefer: Sequence[str]) -> Array:
             "pixels": -pixels,
             "lossy": pc.invert(lossless),
             "size": -size,
+            # A copy's name is the original's with an addition, as in "a (1).jpg".
+            "name": pc.binary_length(pc.replace_substring_regex(images["path"], "(?s)^.*/", "")),
             "path": images["path"],
         }
     )
