@@ -127,7 +127,7 @@ def load_catalogue(
 def loaded(table: pa.Table, name: str, folder: str, first: int, for_index: bool) -> pa.Table:
     """`load_catalogue` for rows that have been read, and that follow `first` others."""
     written, paths, unusable = _with_slashes(table["path"].to_pylist()), [], {}
-    is_dirty = for_index and any(_is_web(path) for path in written)
+    is_dirty = for_index and any(map(_is_web, written))
     for row, path in enumerate(written, first + 1):
         try:
             paths.append(_located(_tidied(path) if is_dirty else path, folder, name, row))
@@ -159,12 +159,17 @@ def _distinct(table: pa.Table, name: str) -> pa.Table:
 
 
 def _is_web(path: object) -> bool:
-    return isinstance(path, str | bytes) and protocol_of(os.fsdecode(path).strip()) in WEB_PROTOCOLS
+    text = _text_of(path)
+    return "://" in text and protocol_of(text.strip()) in WEB_PROTOCOLS
+
+
+def _text_of(cell: object) -> str:
+    return cell if isinstance(cell, str) else os.fsdecode(cell) if isinstance(cell, bytes) else ""
 
 
 def _tidied(path: object) -> str:
     """A cell of a list of URLs. One that has lost its "https://" may still hold a signature."""
-    text = os.fsdecode(path) if isinstance(path, str | bytes) else ""
+    text = _text_of(path)
     if protocol := protocol_of(text.strip()):
         return text.strip() if protocol in WEB_PROTOCOLS or _is_known(protocol) else ""
     if not text.strip():
@@ -222,7 +227,9 @@ def folder_of(location: str) -> str:
 
 def resolve(path: str, folder: str) -> str:
     """The absolute location of a path in a table."""
-    if protocol_of(path) or path.startswith(("/", "~/")):
+    if path.startswith("/"):  # as `absolute` would, in a third of its time
+        return os.path.abspath(path)  # noqa: PTH100
+    if protocol_of(path) or path.startswith("~/"):
         return absolute(path)
     origin = origin_of(folder)
     if origin and "/." not in "/" + path:
@@ -306,9 +313,8 @@ def _misspellings(missing: list[bytes], storage_options: StorageOptions) -> dict
 
 def _with_slashes(paths: list[Any]) -> list[Any]:
     """Relative paths from Windows. A backslash in the odd name is taken to be part of that name."""
-    texts = (os.fsdecode(path) if isinstance(path, str | bytes) else "" for path in paths)
     converted, changed = [], 0
-    for text in texts:
+    for text in map(_text_of, paths):
         if "/" in text or text[:1] == "\\" or text[1:3] == ":\\":
             return paths
         converted.append(text.replace("\\", "/"))
@@ -347,7 +353,7 @@ def _from_frame(frame: Any) -> pa.Table:
 
 
 def _located(path: object, folder: str, name: str, row: int) -> str:
-    text = os.fsdecode(path) if isinstance(path, str | bytes) else ""
+    text = _text_of(path)
     if not text or "\0" in text:
         raise SourceError(f"{name} has no usable path in row {row}; fill it in or drop the row.")
     location = resolve(text, folder)

@@ -33,7 +33,10 @@ def as_text(value: object) -> str:
     return _encode(value) if isinstance(value, dict | list) else str(value)
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=as_text).encode
+_encode, _encode_lines = (
+    json.JSONEncoder(ensure_ascii=False, separators=(between, ":"), default=as_text).encode
+    for between in ",\n"
+)
 
 
 def without_secrets(value: Any) -> Any:
@@ -80,14 +83,23 @@ def metadata_json(table: pa.Table) -> tuple[pa.ChunkedArray, dict[str, str]]:
         return pa.chunked_array([pa.nulls(table.num_rows, pa.string())]), types
     for start in range(0, table.num_rows, _ROWS_PER_CHUNK):
         part = table.slice(start, _ROWS_PER_CHUNK)
-        cells = [part[name].cast(_in_json(part[name].type)).to_pylist() for name in names]
-        rows = (
-            {name: v for name, v in zip(names, map(_finite, row), strict=True) if v is not None}
-            for row in zip(*cells, strict=True)
-        )
-        texts = [_encode(row) if row else None for row in rows]
-        chunks.append(pa.array(texts, pa.string()))
+        members = pc.binary_join_element_wise(*(_members(n, part[n]) for n in names), "")
+        texts = pc.binary_join_element_wise(pc.binary_replace_slice(members, 0, 1, "{"), "}", "")
+        chunks.append(pc.if_else(pc.equal(members, ""), None, texts))
     return pa.chunked_array(chunks, pa.string()), types
+
+
+def _members(name: str, column: pa.ChunkedArray) -> pa.Array:
+    """Each cell as `,"name":value`, or as nothing if it is empty."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_finite(column), column, None)
+    values = column.cast(_in_json(column.type)).to_pylist()
+    if pa.types.is_nested(column.type):
+        texts = pa.array(map(_encode, _finite(values)), pa.string())
+    else:  # JSON escapes a line break inside a string, so each one here separates two values
+        texts = pa.array(_encode_lines(values)[1:-1].split("\n"), pa.string())
+    members = pc.binary_join_element_wise(f",{_encode(name)}:", texts, "")
+    return pc.if_else(pc.equal(texts, "null"), "", members)
 
 
 def seen_types(types: Mapping[str, str], table: pa.Table) -> dict[str, str]:
