@@ -37,7 +37,8 @@ SEPARATOR, _LINES = b"separator", b"lines"
 _ROW_NUMBERS = re.compile(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0")
 
 _TOP_LINES = 100
-_ROWS_PER_CHUNK = 65_536
+#: Rows that are Python objects at once. More would keep the garbage collector busy.
+_ROWS_PER_CHUNK = 256
 
 
 def extension_of(location: str) -> str:
@@ -139,7 +140,7 @@ def _parse(data: bytes, plain_text: bool, columns: Sequence[str], allow_empty: b
         cells = zip(*(row for _, row in chunk), strict=True)
         arrays = [pa.array([cell or None for cell in values], pa.string()) for values in cells]
         batches.append(pa.RecordBatch.from_arrays(arrays, schema=schema))
-    table = pa.Table.from_batches(batches, schema)
+    table = pa.Table.from_batches(batches, schema).combine_chunks()
     if (
         layout.header[:1] == [""]
         and layout.names[0] not in columns
