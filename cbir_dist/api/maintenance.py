@@ -25,7 +25,14 @@ if TYPE_CHECKING:
 
 
 def move_source(
-    index: PathLike, old: PathLike, new: PathLike, *, storage_options: StorageOptions = None
+    index: PathLike,
+    old: PathLike,
+    new: PathLike,
+    *,
+    storage_options: StorageOptions = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
 ) -> int:
     """Record that a source is now somewhere else.
 
@@ -34,18 +41,26 @@ def move_source(
     index : str or path
     old, new : str or path
         The source's recorded location, and where it is now.
+    client, scheduler, workers : optional
+        As for `build`. They are used only if inverted lists must be built again.
 
     Returns
     -------
     int
         The new snapshot's number.
     """
-    store = Store.at(index, storage_options)
-    return history.until_committed(lambda: edits.move_source(store, old, new)).number
+    store, cluster = Store.at(index, storage_options), Cluster(client, scheduler, workers)
+    return history.until_committed(lambda: edits.move_source(store, old, new, cluster)).number
 
 
 def remove_source(
-    index: PathLike, source: PathLike, *, storage_options: StorageOptions = None
+    index: PathLike,
+    source: PathLike,
+    *,
+    storage_options: StorageOptions = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
 ) -> int:
     """Drop a source and its images from the index. The files themselves are untouched.
 
@@ -54,14 +69,16 @@ def remove_source(
     index : str or path
     source : str or path
         Its location, as `Index.info()["sources"]` gives it.
+    client, scheduler, workers : optional
+        As for `build`. They are used only if inverted lists must be built again.
 
     Returns
     -------
     int
         The new snapshot's number.
     """
-    store = Store.at(index, storage_options)
-    return history.until_committed(lambda: edits.remove_source(store, source)).number
+    store, cluster = Store.at(index, storage_options), Cluster(client, scheduler, workers)
+    return history.until_committed(lambda: edits.remove_source(store, source, cluster)).number
 
 
 def rollback(index: PathLike, snapshot: int, *, storage_options: StorageOptions = None) -> int:
@@ -120,7 +137,8 @@ def vacuum(
     dry_run : bool
         Only count what would be deleted.
     client, scheduler, workers : optional
-        As for `build`, for `purge`. With none and no active client, it runs in this process.
+        As for `build`, for `purge`. With none and no active client, it runs in this process,
+        and starts local workers only to build inverted lists again.
 
     Returns
     -------

@@ -14,6 +14,7 @@ from cbir_dist.cli.output import print_json, print_table, say
 @index_argument
 @click.argument("action", metavar="[move OLD NEW | remove SOURCE]", nargs=-1)
 @json_option
+@cluster_options
 def sources(index: str, action: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """List an index's sources, follow one to a new place, or drop one."""
     match action:
@@ -27,7 +28,8 @@ def sources(index: str, action: tuple[str, ...], as_json: bool, **options: Any) 
             say(f"Removed, in snapshot {number}. The files themselves are untouched.")
         case _:
             raise click.UsageError("After INDEX give nothing, `move OLD NEW` or `remove SOURCE`.")
-    records = cbir_dist.open_index(index, **options).info()["sources"]
+    opened = cbir_dist.open_index(index, storage_options=options["storage_options"])
+    records = opened.info()["sources"]
     if as_json:
         print_json(records)
     else:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _THREADS = 4
 
 
-def move_source(store: Store, old: PathLike, new: PathLike) -> Snapshot:
+def move_source(store: Store, old: PathLike, new: PathLike, cluster: Cluster) -> Snapshot:
     latest = history.head(store)
     source = recorded_source(latest, old)
     location = recordable(new)
@@ -60,11 +60,11 @@ def move_source(store: Store, old: PathLike, new: PathLike) -> Snapshot:
     sources = tuple(moved if other is source else other for other in latest.sources)
     state = replace(latest, sources=sources, segments=segments)
     if segments != latest.segments:  # the rewritten ones are in no list
-        state = with_current_layers(Cluster(), store, state)
+        state = with_current_layers(cluster, store, state)
     return history.commit(store, latest.number, state, "move source")
 
 
-def remove_source(store: Store, location: PathLike, client: Client | None = None) -> Snapshot:
+def remove_source(store: Store, location: PathLike, cluster: Cluster) -> Snapshot:
     latest = history.head(store)
     source = recorded_source(latest, location)
     state = replace(
@@ -81,7 +81,7 @@ def remove_source(store: Store, location: PathLike, client: Client | None = None
     removed = latest.images - state.images
     descriptors = tuple(replace(d, model=d.model.after(removed)) for d in state.descriptors)
     state = replace(state, descriptors=descriptors)
-    state = with_current_layers(Cluster(client), store, state, purge=True)  # none keeps its vectors
+    state = with_current_layers(cluster, store, state, purge=True)  # none keeps its vectors
     return history.commit(store, latest.number, state, "remove source", {"removed": removed})
 
 

@@ -111,6 +111,7 @@ def unchanged(_built, monkeypatch):
         ("query index photos/red/000.jpg --snapshot 5", 2, "no snapshot 5"),
         ("evaluate index --labels nowhere.csv", 1, "nowhere.csv"),
         ("sources index remove photos", 2, "leave no image"),
+        ("sources index remove photos --workers 0", 2, "workers must be"),
         ("sources index move papers photos", 2, "not a source"),
         ("vacuum index --keep-days -1", 2, "0 or more"),
     ],

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import cbir_dist
+from cbir_dist.cluster import connect
 from cbir_dist.errors import SourceError, UsageError
 from cbir_dist.indexing.lists import upkeep
 from tests.indexing.support import counts, everything, files_in, head, ranking, rows_in, tree
@@ -144,11 +145,12 @@ def test_moving_or_removing_a_source_leaves_every_image_in_a_list(
         assert cbir_dist.open_index(index).info()["approximate"]["unlisted"] == 0
         return sum(layer.rows for layer in head(index).layers)
 
-    with client.as_current():
-        cbir_dist.move_source(index, photos / "a.txt", photos.rename(tmp_path / "b") / "a.txt")
-        assert rows_in_lists() == 14
-        cbir_dist.remove_source(index, more)
-        assert rows_in_lists() == 8
+    monkeypatch.setattr(connect, "LocalWorkers", None)  # only the given cluster may be used
+    moved = photos.rename(tmp_path / "b") / "a.txt"
+    cbir_dist.move_source(index, photos / "a.txt", moved, client=client)
+    assert rows_in_lists() == 14
+    cbir_dist.remove_source(index, more, scheduler=client.scheduler.address)
+    assert rows_in_lists() == 8
 
 
 @pytest.mark.parametrize("pattern", ["{photos}/red", "/red", "./red"])
