@@ -50,7 +50,9 @@ def move_source(
         The new snapshot's number.
     """
     store, cluster = Store.at(index, storage_options), Cluster(client, scheduler, workers)
-    return history.until_committed(lambda: edits.move_source(store, old, new, cluster)).number
+    return history.until_committed(
+        store, lambda _: edits.move_source(store, old, new, cluster)
+    ).number
 
 
 def remove_source(
@@ -78,7 +80,9 @@ def remove_source(
         The new snapshot's number.
     """
     store, cluster = Store.at(index, storage_options), Cluster(client, scheduler, workers)
-    return history.until_committed(lambda: edits.remove_source(store, source, cluster)).number
+    return history.until_committed(
+        store, lambda _: edits.remove_source(store, source, cluster)
+    ).number
 
 
 def rollback(index: PathLike, snapshot: int, *, storage_options: StorageOptions = None) -> int:
@@ -97,12 +101,10 @@ def rollback(index: PathLike, snapshot: int, *, storage_options: StorageOptions 
     """
     store = Store.at(index, storage_options)
 
-    def attempt() -> int:
+    def attempt(_: int) -> int:
         latest = history.salvaged_head(store)
         earlier = history.retained_snapshot(store, snapshot, latest)
         if missing := missing_files(store, earlier.files()):
-            if history.latest_number(store) != latest.number:  # a vacuum is at work
-                raise history.LostRaceError
             raise DamagedIndexError(
                 f"Snapshot {snapshot} needs {missing[0]}, which is missing; choose another "
                 "snapshot, or restore the file from a backup."
@@ -110,7 +112,7 @@ def rollback(index: PathLike, snapshot: int, *, storage_options: StorageOptions 
         state = replace(earlier, oldest=latest.oldest, adopt_from=latest.adopt_from)
         return history.commit(store, latest.number, state, f"rollback to {snapshot}").number
 
-    return history.until_committed(attempt)
+    return history.until_committed(store, attempt)
 
 
 def vacuum(
@@ -150,8 +152,8 @@ def vacuum(
     store, seconds = Store.at(index, storage_options), timedelta(keep_days).total_seconds()
     if purge and not dry_run:
         with _cluster_if_any(Cluster(client, scheduler, workers)) as connected:
-            history.until_committed(partial(edits.purge, store, connected))
-    return history.until_committed(lambda: vacuuming.vacuum(store, seconds, dry_run))
+            history.until_committed(store, lambda _: edits.purge(store, connected))
+    return history.until_committed(store, lambda _: vacuuming.vacuum(store, seconds, dry_run))
 
 
 def verify(

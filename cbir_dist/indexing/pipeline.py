@@ -73,9 +73,8 @@ def run(client: Client, store: Store, request: Request) -> Report:
     """
     starts: list[int] = []
 
-    def attempt() -> Report:
+    def attempt(latest: int) -> Report:
         nonlocal request
-        latest = history.latest_number(store)
         try:
             for _ in range(_LISTING_TRIES + len(request.sources)):
                 start = load_head(client, store, request, min(starts, default=latest))
@@ -88,11 +87,9 @@ def run(client: Client, store: Store, request: Request) -> Report:
                     formats = request.found_formats | dict([found.args])
                     request = replace(request, found_formats=formats)
         except (DamagedIndexError, SnapshotExpiredError):
-            if history.latest_number(store) != latest:  # a vacuum has deleted a file of ours
-                raise history.LostRaceError from None
-            if identity := store.identity():  # or a worker may not see the index at all
+            if identity := store.identity():  # a worker may not see the index at all
                 client.run(TaskContext(store, identity).checked_store)
             raise
         raise ClusterError("Workers keep dying during the listing; read their logs and try again.")
 
-    return history.until_committed(attempt)
+    return history.until_committed(store, attempt)

@@ -194,11 +194,20 @@ def commit(
     raise failure
 
 
-def until_committed(attempt: Callable[[], T]) -> T:
-    """Repeat an operation, which must read the head anew, while it loses the race to commit."""
+def until_committed(store: Store, attempt: Callable[[int], T]) -> T:
+    """Repeat an operation, which must read the head anew, while it loses the race to commit.
+
+    It is given the number of the snapshot that is the latest as it starts.
+    """
     for race in range(_RACES):
-        with suppress(LostRaceError):
-            return attempt()
+        latest = latest_number(store)
+        try:
+            return attempt(latest)
+        except LostRaceError:
+            pass
+        except (DamagedIndexError, SnapshotExpiredError):
+            if latest_number(store) == latest:  # or else a vacuum may have deleted a file of ours
+                raise
         time.sleep(random.uniform(0, 0.05 * race))
     raise StorageError(
         f"Other runs committed first {_RACES} times in a row; run fewer writers at once."

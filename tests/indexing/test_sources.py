@@ -9,8 +9,17 @@ import pytest
 import cbir_dist
 from cbir_dist.cluster import connect
 from cbir_dist.errors import SourceError, UsageError
-from cbir_dist.indexing.lists import upkeep
-from tests.indexing.support import counts, everything, files_in, head, ranking, rows_in, tree
+from cbir_dist.indexing.lists import layer, upkeep
+from tests.indexing.support import (
+    counts,
+    everything,
+    files_in,
+    head,
+    interleaved,
+    ranking,
+    rows_in,
+    tree,
+)
 from tests.support import write_collection, write_image
 
 
@@ -149,7 +158,9 @@ def test_moving_or_removing_a_source_leaves_every_image_in_a_list(
     moved = photos.rename(tmp_path / "b") / "a.txt"
     cbir_dist.move_source(index, photos / "a.txt", moved, client=client)
     assert rows_in_lists() == 14
-    cbir_dist.remove_source(index, more, scheduler=client.scheduler.address)
+    # The vacuum deletes the scratch files of the first attempt.
+    with interleaved(layer, "_by_file", lambda: cbir_dist.vacuum(index, keep_days=0)):
+        cbir_dist.remove_source(index, more, scheduler=client.scheduler.address)
     assert rows_in_lists() == 8
 
 

@@ -51,13 +51,13 @@ def test_a_commit_that_cannot_be_read_back_has_an_unknown_outcome(bucket, proxy,
     assert bucket.keys("index/snapshots") == ["index/snapshots/0000000001.json"]
 
 
-def test_a_writer_that_always_loses_gives_up(monkeypatch):
-    def lose():
+def test_a_writer_that_always_loses_gives_up(store, monkeypatch):
+    def lose(_):
         raise history.LostRaceError
 
     monkeypatch.setattr(history.random, "uniform", lambda *_: 0)
     with pytest.raises(StorageError, match="fewer writers"):
-        history.until_committed(lose)
+        history.until_committed(store, lose)
 
 
 def test_an_index_is_initialised_once(store):

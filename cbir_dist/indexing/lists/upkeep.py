@@ -71,6 +71,7 @@ def with_current_layers(
         return replace(snapshot, layers=tuple(kept))
     context = TaskContext(store, store.identity(), snapshot.number)
     with cluster.connect() as client:
+        client.run(context.checked_store)  # to a worker that cannot see it, it seems damaged
         segments, layers = with_layers(
             client, context, snapshot.layers, snapshot.segments, snapshot.descriptors, purge
         )
