@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
@@ -15,6 +15,7 @@ from cbir_dist.api.image_table import BATCH_ROWS, CELL_LIMIT, frame_of, records_
 from cbir_dist.arrays import Pixels
 from cbir_dist.metrics.top_k import ranks
 from cbir_dist.search.hits import Hits, as_table
+from cbir_dist.sources.metadata import metadata_table
 from cbir_dist.store import View
 from cbir_dist.store.user_columns import metadata_types, to_user_columns
 
@@ -183,11 +184,19 @@ class Results(Sequence[Hit]):
 
     @cached_property
     def _hits(self) -> list[Hit]:
-        names = list(metadata_types(self._view.snapshot.sources))
-        return [
-            Hit(metadata={name: record.pop(name) for name in names}, **record)
-            for record in self.records()
-        ]
+        """Not made from `records`, whose steps in Arrow cost more than a small search."""
+        table, types = self._table, metadata_types(self._view.snapshot.sources)
+        columns = table.drop_columns("metadata").to_pydict()
+        columns["rank"] = (ranks(table["query"].to_numpy()) + 1).tolist()
+        columns["query"] = [self.queries[position].label for position in columns["query"]]
+        columns["path"] = list(map(os.fsdecode, columns["path"]))
+        columns["sha256"] = list(map(bytes.hex, columns["sha256"]))
+        columns["metadata"] = (
+            metadata_table(table["metadata"], types).to_pylist()
+            if types
+            else [{} for _ in columns["id"]]
+        )
+        return list(map(Hit, *(columns[each.name] for each in fields(Hit))))
 
 
 def batches_of_hits(results: Results) -> list[pa.Table]:
