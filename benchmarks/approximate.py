@@ -9,16 +9,21 @@ import json
 import os
 import sys
 import time
+from collections import defaultdict
 from functools import cache, partial
+from pathlib import Path
 
 import click
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import cbir_dist
 from benchmarks.harness import (
     CORES,
+    data_folder,
     exit_on_misses,
+    fresh,
     number,
     run,
     seconds,
@@ -30,6 +35,7 @@ from benchmarks.harness import (
 from benchmarks.peers.ivf import Faiss, Lance, faiss, tune
 from benchmarks.queries import K, race
 from benchmarks.ready_made import blocks_in, held_out, vectors_folder
+from cbir_dist.cluster import Cluster
 from cbir_dist.metrics import Cosine
 from tests.s3 import new_bucket, running_server
 
@@ -74,9 +80,9 @@ def built(count, dimensions):
     return location
 
 
-def distances(index, queries, **options):
-    found = index.search(queries, K, **options).to_arrow()["distance"]
-    return found.to_numpy().reshape(len(queries), K)
+def distances(index, queries, k=K, **options):
+    found = index.search(queries, k, **options).to_arrow()["distance"]
+    return found.to_numpy().reshape(len(queries), k)
 
 
 def recall_against(exact):
@@ -103,6 +109,38 @@ def recalls(location, dimensions):
                 search = partial(index.search, k=K, recall=asked, **options)
                 ms = race(some, 40, rounds=1, ours=lambda q, s=search: s(q).paths)["ours"]
                 row(name, asked, target(found, at_least=asked), ms)
+
+
+def unseen_classes():
+    """Real vectors. Each tenth of the classes in turn is left out of the index, or filtered out."""
+    headings = "descriptor", "queries' class", "k", "mean", "worst tenth"
+    with Cluster(workers=CORES).connect() as client, table("Corel-10K, for 0.95", *headings) as row:
+        for descriptor in ("fusion", "hybrid"):
+            location, options = work_folder() / f"corel10k-{descriptor}", {"progress": False}
+            cbir_dist.build(data_folder() / "corel10k", location, descriptor=descriptor, **options)
+            real = cbir_dist.open_index(location)
+            vectors, paths = real.vectors().compute(), real.images()["path"].compute()
+            tenths = np.array([int(Path(path).parent.name) % 10 for path in paths])
+            frame, found = pd.DataFrame({"v": list(vectors), "tenth": tenths}), defaultdict(list)
+
+            def index_of(rows):
+                options = {"vector_column": "v", "approximate": True, "progress": False}
+                cbir_dist.build(rows, location := fresh("tenths"), client=client, **options)
+                return cbir_dist.open_index(location, workers=CORES)
+
+            def measure(case, index, queries, found=found, **options):
+                for k in (1, K):
+                    recall_of = recall_against(distances(index, queries, k, **options))
+                    hits = distances(index, queries, k, recall=RECALL, **options)
+                    found[case, k].append(recall_of(hits))
+
+            whole = index_of(frame)
+            for tenth in range(10):
+                measure("filtered out", whole, vectors[tenths == tenth], where=f"tenth != {tenth}")
+            for tenth in range(10):
+                measure("not indexed", index_of(frame[tenths != tenth]), vectors[tenths == tenth])
+            for (case, k), each in found.items():
+                row(descriptor, case, k, target(np.mean(each), at_least=RECALL), min(each))
 
 
 class Races:
@@ -193,7 +231,7 @@ def neighbours(location):
         row(len(index), target(took, at_most=60 * len(index) / 1e6), time.process_time() - cpu)
 
 
-PARTS = ("recall", "exact", "faiss", "lancedb", "process", "s3", "neighbours")
+PARTS = ("recall", "classes", "exact", "faiss", "lancedb", "process", "s3", "neighbours")
 
 
 @click.command(help=__doc__)
@@ -206,6 +244,7 @@ def main(count, dimensions, only):
     races = cache(partial(Races, location, count))
     parts = {
         "recall": partial(recalls, location, dimensions),
+        "classes": unseen_classes,
         "exact": lambda: races().run(Races.exact_scan),
         "faiss": lambda: races().run(Races.faiss),
         "lancedb": lambda: races().run(Races.lancedb),
