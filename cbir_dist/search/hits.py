@@ -100,6 +100,8 @@ def _gather(buffers: Array, blocks: Array, rows: Array) -> tuple[Array, Array]:
         ends = array_at(buffers[blocks[hit], 0] + 4 * rows[hit], np.int32, (2,))
         starts[hit] = buffers[blocks[hit], 1] + ends[0]
         offsets[hit + 1] = offsets[hit] + ends[1] - ends[0]
+        if offsets[hit + 1] < 0:
+            raise MemoryError("The hits' paths take over 2 GiB; ask for a smaller k.")
     data = np.empty(offsets[-1], np.uint8)
     for hit in range(len(rows)):
         path = array_at(starts[hit], np.uint8, (offsets[hit + 1] - offsets[hit],))
