@@ -2,7 +2,7 @@
 
 The queries are real vectors that took no part in the collection. Our times are those of the whole
 `Index.search` call, paths included. Each peer gets its fastest setting that reaches the recall:
-FAISS both the one that was asked of us, and the higher one that we got.
+FAISS both the one that was asked of us, and the higher one that we got. Last, both are tuned.
 """
 
 import json
@@ -151,8 +151,12 @@ class Races:
         self.queries = held_out()
         self.indexes = {n: cbir_dist.open_index(location, workers=n) for n in (1, CORES)}
         self.exact = distances(self.indexes[CORES], self.queries)
-        found = distances(self.indexes[CORES], self.queries, recall=RECALL)
-        self.recall = recall_against(self.exact)(found)
+        self.asked, self.recall = RECALL, self._found(RECALL)
+
+    def _found(self, asked):
+        return recall_against(self.exact)(
+            distances(self.indexes[CORES], self.queries, recall=asked)
+        )
 
     def run(self, rival):
         title = f"Queries on {self.count:,}, ms; our recall is {number(self.recall)}"
@@ -164,7 +168,7 @@ class Races:
                     times = race(
                         queries,
                         max(min(len(queries), 200), 3),
-                        ours=lambda q, index=index: index.search(q, K, recall=RECALL).paths,
+                        ours=lambda q, index=index: index.search(q, K, recall=self.asked).paths,
                         theirs=theirs,
                     )
                 ratio = target(times["theirs"].median / times["ours"].median, at_least=least)
@@ -181,6 +185,11 @@ class Races:
             setting, recall = tune(peer, self.queries, K, recall_of, wanted, (5, 10, 20, 40))
             yield _named(peer, setting), recall, 1, 1, self.queries[:, None], search
             yield "the same, 1,000 queries", recall, 2, CORES, [self.queries], search
+        self.asked = next(n / 100 for n in range(70, 100) if self._found(n / 100) >= RECALL)
+        name = f"the same, when we ask for {self.asked} and get {number(self._found(self.asked))}"
+        yield name, recall, 1, 1, self.queries[:, None], search
+        yield "the same, 1,000 queries", recall, 2, CORES, [self.queries], search
+        self.asked = RECALL
 
     def lancedb(self):
         peer, queries = Lance(self.blocks, self.count), self.queries[:100]
