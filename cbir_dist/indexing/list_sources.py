@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
@@ -132,7 +133,8 @@ def list_sources(
             go_on(source)
             for number in range(len(listing.unexamined)):
                 batch = submit(client, unexamined_in, number, attempt, result=result)
-                watch(source, submit(client, examine_piece, listers[source], batch=batch))
+                arguments = listers[source], *on_workers.get(source, ())
+                watch(source, submit(client, examine_piece, *arguments, batch=batch))
     listings = [_summary(s, found[s.id], pieces[s.id]) for s in start.sources]
     _check_new_sources(store, listings, start.head.sources if start.head else (), request)
     if request.key and not any(source.key for source in start.sources):
@@ -158,8 +160,10 @@ def unexamined_in(number: int, attempt: str, result: tuple[str, Listing]) -> byt
     return listing_in(result, attempt).unexamined[number]
 
 
-def examine_piece(folder: Folder, batch: bytes) -> tuple[str, Listing]:
-    return uuid4().hex, folder.examine(batch)
+def examine_piece(
+    lister: Folder | CatalogueParts, *to_check: Source, batch: bytes
+) -> tuple[str, Listing]:
+    return list_piece(partial(lister.examine, batch), *to_check)
 
 
 def listing_in(result: tuple[str, Listing], attempt: str) -> Listing:

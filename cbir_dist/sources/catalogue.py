@@ -95,11 +95,14 @@ class Catalogue:
         return replace(listing, files=files, unlisted=unlisted, types=types)
 
     def tasks_after(self, piece: Listing, threads: int) -> list[ListingTask]:
-        # In order, so that a piece meets few ranges of the diff.
-        order = pc.sort_indices(identities(piece.files))
-        # `take` copies, whereas a pickled slice would carry the whole table with it.
-        runs = (order[i : i + _ROWS_PER_TASK] for i in range(0, len(order), _ROWS_PER_TASK))
-        return [partial(fill_tokens, piece.files.take(run), self.storage_options) for run in runs]
+        return [partial(fill_tokens, run, self.storage_options) for run in sorted_runs(piece.files)]
+
+
+def sorted_runs(files: pa.Table) -> list[pa.Table]:
+    """A task's worth of rows each. They are in order, so that each meets few ranges of the diff."""
+    order = pc.sort_indices(identities(files))
+    # `take` copies, whereas a pickled slice would carry the whole table with it.
+    return [files.take(order[i : i + _ROWS_PER_TASK]) for i in range(0, len(order), _ROWS_PER_TASK)]
 
 
 def is_catalogue(location: PathLike) -> bool:

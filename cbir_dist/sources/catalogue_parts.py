@@ -15,7 +15,14 @@ import pyarrow as pa
 
 from cbir_dist.errors import SourceError, UnreadableSourceError
 from cbir_dist.locations import StorageOptions, join, reason_of, redact
-from cbir_dist.sources.catalogue import Catalogue, fill_tokens, folder_of, load_catalogue, loaded
+from cbir_dist.sources.catalogue import (
+    Catalogue,
+    fill_tokens,
+    folder_of,
+    load_catalogue,
+    loaded,
+    sorted_runs,
+)
 from cbir_dist.sources.containers.parquet import batches, open_table, share
 from cbir_dist.sources.containers.protocol import Part, Shard
 from cbir_dist.sources.csv_layout import standard_names
@@ -87,12 +94,25 @@ class CatalogueParts:
             table = load_catalogue(file.location, self.storage_options, for_index=True)
         table = table.append_column(ROW, pa.array(np.arange(len(table)) + first + 1))
         listing = Catalogue(table, name, self.key, self.exclude, self.resting, None, first).begin()
-        asked = fill_tokens(listing.files, self.storage_options)
         part_of = pa.DictionaryArray.from_arrays(
-            np.zeros(len(asked.files), np.int32), [os.fsencode(name)]
+            np.zeros(len(listing.files), np.int32), [os.fsencode(name)]
         )
-        files = asked.files.append_column(PART, part_of)
-        return replace(listing, files=files, unlisted=listing.unlisted | asked.unlisted)
+        files = listing.files.append_column(PART, part_of)
+        if files["token"].null_count > 2 * _ROWS_PER_TASK:  # a file that could not be cut up
+            runs = list(map(_serialised, sorted_runs(files)))
+            return replace(listing, files=FILES.empty_table(), unexamined=runs)
+        asked = fill_tokens(files, self.storage_options)
+        return replace(listing, files=asked.files, unlisted=listing.unlisted | asked.unlisted)
+
+    def examine(self, batch: bytes) -> Listing:
+        """The files of one of a piece's `unexamined`."""
+        return fill_tokens(pa.ipc.open_stream(batch).read_all(), self.storage_options)
+
+
+def _serialised(table: pa.Table) -> bytes:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
+        stream.write_table(table)
+    return bytes(sink.getvalue())
 
 
 def parts_in(folder: str, options: StorageOptions, skip: Sequence[str] = ()) -> list[Shard]:

@@ -61,8 +61,9 @@ class Listing:
     types: dict[str, str] = field(default_factory=dict)
     #: Parts of large S3 folders that are still to list.
     key_ranges: list[KeyRange] = field(default_factory=list)
-    #: Files of large local folders, whose sizes and tokens are still to read. Each batch is a
-    #: folder as the walk spells it, then names in it, with zero bytes between.
+    #: Files whose sizes and tokens are still to read, in batches for the lister's `examine`. A
+    #: large local folder's is the folder as the walk spells it, then names in it, with zero bytes
+    #: between. A large catalogue's is rows, as an Arrow stream.
     unexamined: list[bytes] = field(default_factory=list)
 
     def __sizeof__(self) -> int:

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -14,7 +15,7 @@ import pytest
 import cbir_dist
 from cbir_dist.errors import SourceError
 from cbir_dist.indexing import recorded_sources
-from cbir_dist.sources import catalogue_parts
+from cbir_dist.sources import catalogue, catalogue_parts
 from cbir_dist.sources.catalogue import load_catalogue
 from cbir_dist.storage.files import read_statuses
 from tests.indexing.support import counts, everything, files_in, rows_in
@@ -156,6 +157,27 @@ def test_a_large_file_is_read_by_the_workers(frame, photos, tmp_path, build, mon
     path.write_bytes(save(frame, path).read_bytes() + b"\n{cut short")
     with pytest.raises(SourceError, match=r"Line 26 is not|not a readable table"):
         build(path, tmp_path / "index")
+
+
+def test_many_tasks_examine_the_files_of_a_large_csv(frame, photos, tmp_path, build, monkeypatch):
+    monkeypatch.setattr(recorded_sources, "CLIENT_BYTES", 0)
+    monkeypatch.setattr(catalogue_parts, "_ROWS_PER_TASK", 5)
+    monkeypatch.setattr(catalogue, "_ROWS_PER_TASK", 10)
+    sizes, fill = [], catalogue.fill_tokens
+    monkeypatch.setattr(
+        catalogue_parts, "fill_tokens", lambda f, o: sizes.append(len(f)) or fill(f, o)
+    )
+    path, index = save(frame, tmp_path / "all.csv"), tmp_path / "index"
+    assert (build(path, index).added, rows_in(index)) == (24, files_in(photos))
+    assert sorted(sizes) == [4, 10, 10]
+    assert [hit.metadata["sku"] for hit in cbir_dist.open_index(index).find(frame["path"])] == [
+        *frame["sku"]
+    ]
+    Path(frame["path"][3]).unlink()
+    report = build(path, index)
+    assert (report.total, list(report.failures)) == (24, [frame["path"][3]])
+    with pytest.raises(SourceError, match="is in both"):
+        build(photos, index)
 
 
 def test_json_lines_as_people_write_them(photos, tmp_path, build):
