@@ -49,8 +49,10 @@ def main() -> None:
     gc.enable()
     if settings := sys.stdin.readline():
         scheduler, scratch, key, certificate = json.loads(settings)
-        threading.Thread(target=_end_with_parent, args=(scratch,), daemon=True).start()
+        watcher = threading.Thread(target=_end_with_parent, args=(scratch,), daemon=True)
+        watcher.start()
         asyncio.run(_serve(scheduler, scratch, key, certificate))
+        watcher.join(2)  # if it closed because the parent died, the folder is being deleted
     os._exit(0)
 
 
