@@ -79,11 +79,6 @@ def is_pale_art(image: Image.Image) -> bool:
     return bool(every[:128].any() and detail < _MAX_DETAIL * min(art, clear))
 
 
-def white_is_zero(image: Image.Image) -> bool:
-    """As a TIFF file's tags can say of its grey levels."""
-    return bool(getattr(image, "tag_v2", {}).get(Base.PhotometricInterpretation) == 0)
-
-
 def image_from_array(array: Array) -> Image.Image:
     """Refuses an array whose layout or range would have to be guessed."""
     if array.ndim == 3 and array.shape[2] == 1:
@@ -145,7 +140,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     """Grey that is deeper than 8 bits as L or LA. Pillow's own conversion would clip it."""
     if image.mode[0] not in "IF":
         return image
-    tags, inverted = getattr(image, "tag_v2", {}), white_is_zero(image)
+    tags = getattr(image, "tag_v2", {})
+    inverted = tags.get(Base.PhotometricInterpretation) == 0  # a TIFF in which white is zero
     if image.mode.startswith("I;16"):
         top = 2.0 ** tags.get(Base.BitsPerSample, (16,))[0] - 1
         black, white = (top, 0.0) if inverted else (0.0, top)

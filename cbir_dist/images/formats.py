@@ -21,8 +21,10 @@ MAX_BYTES = protocol.MAX_BYTES
 #: A TIFF may have any number of bands, so its pixels alone do not bound the work.
 MAX_SAMPLE_BYTES = 4 << 30
 
-#: Raise it when a refused file may now be decoded, or any file's pixels change: see `revisions`.
+#: Raise it when any file's pixels change: see `revisions`. Every shard is then read again.
 REVISION = 2
+#: Raise it when a refused file may now be decoded.
+_RETRY = 1
 _LIBRARIES = ("pillow", "pillow-heif", "simplejpeg", "tifffile", "imagecodecs")
 
 
@@ -31,7 +33,7 @@ def decoder_version() -> str:
     """Changes with the decoder or its libraries, so that skipped files get another try."""
     from importlib.metadata import PackageNotFoundError, version
 
-    parts = [str(REVISION)]
+    parts = [f"{REVISION}.{_RETRY}"]
     for library in _LIBRARIES:
         try:
             parts.append(f"{library}={version(library)}")

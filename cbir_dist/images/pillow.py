@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import count
 from pkgutil import resolve_name
+from types import FunctionType
 from typing import IO, Any
 
 from PIL import Image, ImageFile
 
 from cbir_dist.errors import CbirError, UsageError
-from cbir_dist.images.formats import MAX_BYTES, check_size
+from cbir_dist.images.formats import MAX_BYTES, MAX_PIXELS, check_size
 from cbir_dist.images.geometry import Region
 
 #: Each format's class, and the optional part of Pillow that it needs.
@@ -27,7 +28,8 @@ _PLUGINS = {
     "BMP": ("PIL.BmpImagePlugin:BmpImageFile", "pil"),
     "AVIF": ("PIL.AvifImagePlugin:AvifImageFile", "avif"),
 }
-_TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
+#: The names in `PIL.Image` through which a plugin applies Pillow's size limit.
+_LIMIT_NAMES = {"MAX_IMAGE_PIXELS", "_decompression_bomb_check"}
 
 
 @cache
@@ -78,7 +80,7 @@ def unread_file(image: Image.Image) -> bytes | None:
 
     For these formats Pillow's pixels can differ from those of `decode`.
     """
-    if not isinstance(image, ImageFile.ImageFile) or not image.tile:
+    if not isinstance(image, ImageFile.ImageFile) or not _is_unread(image):
         return None
     if image.fp is None:
         raise UsageError("The image's file was closed before it was read; query while it is open.")
@@ -93,6 +95,40 @@ def unread_file(image: Image.Image) -> bytes | None:
     return data
 
 
+def _is_unread(image: Any) -> bool:
+    if image.format != "AVIF":
+        return bool(image.tile)
+    # An animation lets go of its file when any frame is read, and can still give the others.
+    return image._im is None and not (image.is_animated and image.fp is None)
+
+
+class _ImageWithOurLimits:
+    """Stands in for the module `PIL.Image`, in our copies of a plugin's functions."""
+
+    MAX_IMAGE_PIXELS = 2 * MAX_PIXELS  # AVIF's decoder is given half
+
+    def _decompression_bomb_check(self, size: tuple[int, int], **_: object) -> None:
+        check_size(*size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(Image, name)
+
+
+def _with_our_limits(function: Any) -> Any:
+    """A copy of a plugin's function if it applies Pillow's size limit, and else the original."""
+    used = function.__code__.co_names if isinstance(function, FunctionType) else ()
+    names: dict[str, object]
+    if _LIMIT_NAMES.intersection(used):
+        names = {"Image": _ImageWithOurLimits()}
+    elif "MARKER" in used:  # JPEG's table of markers, each with its handler
+        markers = function.__globals__["MARKER"].items()
+        names = {"MARKER": {code: tuple(map(_with_our_limits, row)) for code, row in markers}}
+    else:
+        return function
+    code, defaults, closure = function.__code__, function.__defaults__, function.__closure__
+    return FunctionType(code, function.__globals__ | names, None, defaults, closure)
+
+
 @cache
 def _strict_plugin(kind: str) -> type[ImageFile.ImageFile]:
     plugin: Any = resolve_name(_PLUGINS[kind][0])
@@ -104,13 +140,6 @@ def _strict_plugin(kind: str) -> type[ImageFile.ImageFile]:
                 check_size(*value)
             super().__setattr__(name, value)
 
-        def load_prepare(self) -> None:
-            """Allocate a TIFF's pixels here, as its plugin would apply Pillow's size limit."""
-            if kind == "TIFF" and self._im is None:
-                stored = self.tag_v2[_TIFF_WIDTH], self.tag_v2[_TIFF_HEIGHT]
-                self.im = Image.new(self.mode, stored).im
-            super().load_prepare()
-
         def load_read(self, length: int) -> bytes:
             """Fail at the end of the data, even if a program has set `LOAD_TRUNCATED_IMAGES`."""
             try:
@@ -121,4 +150,7 @@ def _strict_plugin(kind: str) -> type[ImageFile.ImageFile]:
                 raise EOFError
             return data
 
+    for name, member in vars(plugin).items():
+        if (ours := _with_our_limits(member)) is not member:
+            setattr(Strict, name, ours)
     return Strict

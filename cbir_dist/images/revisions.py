@@ -8,13 +8,12 @@ import io
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from PIL import Image
 
 from cbir_dist.arrays import Array
 from cbir_dist.errors import BadImageError
-from cbir_dist.images import avif, jpeg, levels, loaders, pillow
+from cbir_dist.images import avif, jpeg, loaders, pillow
 from cbir_dist.images.decoder_errors import blaming_the_file
-from cbir_dist.images.flatten import MAX_DARKNESS, PALE, flatten, is_pale_art, white_is_zero
+from cbir_dist.images.flatten import MAX_DARKNESS, PALE, is_pale_art
 from cbir_dist.images.memory import telling_shortage_from_damage
 
 #: A colour profile and rounding make a signature a little darker than the stored pixels.
@@ -42,10 +41,10 @@ def may_have_changed(paths: pa.Array | pa.ChunkedArray, lumas: Array) -> Array:
 
 
 def decoding_changed(data: bytes) -> bool:
-    """Whether `decode` gives other pixels for this file than it did in revision 1.
+    """Whether `decode` may give other pixels for this file than it did in revision 1.
 
-    Pixels are read only where there is transparency, or a TIFF layout that Pillow no longer reads.
-    Bytes of a known format that cannot be decoded count as changed, so that `decode` judges them.
+    Pixels are read only where there is transparency. Bytes of a known format that cannot be decoded
+    count as changed, so that `decode` judges them.
     """
     data = bytes(data)
     if data.startswith(jpeg.SIGNATURE):
@@ -66,7 +65,7 @@ def _changed(data: bytes, kind: str) -> bool:
             from cbir_dist.images import tiff
 
             if not tiff.is_ordinary(data):
-                return _tiff_changed(data)
+                return True  # Pillow read it, rightly or not as its release had it
         if kind not in ("HEIF", "WebP"):
             header = pillow.open_image(io.BytesIO(data), kind)
             if kind == "AVIF" and avif.crop(data, *header.size):
@@ -74,21 +73,6 @@ def _changed(data: bytes, kind: str) -> bool:
             if not header.has_transparency_data:
                 return False
         return is_pale_art(loaders.load(data, kind))
-
-
-def _tiff_changed(data: bytes) -> bool:
-    """Revision 1 gave the first directory to Pillow, and took every finite value for data."""
-    new = loaders.load(data, "TIFF")
-    old = next(pillow.load_frames(io.BytesIO(data), "TIFF"))
-    if old.size != new.size or is_pale_art(new):
-        return True
-    if old.mode in ("I", "F"):
-        values = np.asarray(old)
-        finite = values[np.isfinite(values)]
-        ends = [float(finite.min(initial=0)), float(finite.max(initial=1))]
-        old = Image.fromarray(levels.scale(values, *sorted(ends, reverse=white_is_zero(old))))
-    before, after = (flatten(image, (0, 0, *new.size), 1).convert("RGB") for image in (old, new))
-    return before.tobytes() != after.tobytes()
 
 
 def _has_extension(paths: pa.Array | pa.ChunkedArray, pattern: str) -> Array:

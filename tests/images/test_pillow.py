@@ -9,13 +9,20 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from cbir_dist.errors import BadImageError
+from cbir_dist.errors import BadImageError, UsageError
 from cbir_dist.images.decode import decode, decode_object, frames
 from tests.images.pictures import FULL_SIZE, picture, saved
 from tests.images.test_bad_files import FILES, RESTARTING, UNTIDY, patched
 from tests.images.test_revisions import CHANGED
 
+
+def animation(format):
+    first, second = Image.fromarray(picture()), Image.new("RGB", (80, 48))
+    return saved(first, format, save_all=True, append_images=[second], disposal=2)
+
+
 EVERY_PATH = FILES | CHANGED | {"lenient": UNTIDY["bytes before a restart"](RESTARTING)}
+EVERY_PATH |= {f"animated {format}": animation(format) for format in ("WEBP", "AVIF")}
 DAMAGED_LZW = patched(FILES["LZW"], b"II", 8, b"\xff" * 40)
 
 
@@ -56,6 +63,7 @@ def test_pillow_is_untouched_by_importing_and_decoding(tmp_path):
         decode_object(Image.open(folder / "PNG"), 100)
         changed = [(name, old.get(name), new.get(name)) for old, new in zip(before, state())
                    for name in old | new if old.get(name) != new.get(name)]
+        changed = [row for row in changed if "offset_id" not in row[0]]  # its count of TIFF tables
         assert not changed, changed
         print("our turn is over", file=sys.stderr, flush=True)
         with contextlib.suppress(OSError):
@@ -68,11 +76,11 @@ def test_pillow_is_untouched_by_importing_and_decoding(tmp_path):
 @pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
 def test_the_users_settings_do_not_matter(name, monkeypatch):
     data = EVERY_PATH[name]
-    expected = decode(data, FULL_SIZE).pixels
+    expected, count = decode(data, FULL_SIZE).pixels, len(list(frames(data)))
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     assert np.array_equal(decode(data, FULL_SIZE).pixels, expected)
-    assert next(frames(data)).height == len(expected)
+    assert [frame.height for frame in frames(data)] == [len(expected)] * count
 
 
 @pytest.mark.parametrize("name", ["JPEG", "lenient", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF"])
@@ -92,11 +100,34 @@ def test_our_limit_comes_before_a_plugin_allocates(monkeypatch):
 
 
 def test_pillows_limit_is_named_where_it_applies(monkeypatch):
-    first, second = Image.fromarray(picture()), Image.new("RGB", (80, 48))
-    data = saved(first, "WEBP", save_all=True, append_images=[second])
+    data = animation("GIF")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert decode(data, 100).width == 80
     with pytest.raises(BadImageError, match="MAX_IMAGE_PIXELS"):
-        decode(data, 100)
+        list(frames(data))
+
+
+def test_an_avif_of_48_megapixels_is_read():
+    """Pillow's own limit for this format is 45."""
+    data = saved(Image.new("L", (8000, 6000), 90), "AVIF", speed=10)
+    image = decode(data, 100)
+    assert (image.width, image.height, image.pixels[0, 0].tolist()) == (8000, 6000, [90] * 3)
+
+
+def test_an_opened_avif_gives_its_current_frame():
+    data = EVERY_PATH["animated AVIF"]
+    opened, expected = Image.open(io.BytesIO(data)), list(frames(data))
+    for number in (1, 0, 1):
+        opened.seek(number)
+        assert np.array_equal(decode_object(opened, FULL_SIZE).pixels, expected[number])
+
+
+def test_an_avif_that_was_closed_unread_is_refused(tmp_path):
+    (path := tmp_path / "cropped.avif").write_bytes(CHANGED["crop"])
+    with Image.open(path) as opened:
+        pass
+    with pytest.raises(UsageError, match="closed before it was read"):
+        decode_object(opened, FULL_SIZE)
 
 
 def test_a_jpeg_that_the_user_reduced_stays_reduced():

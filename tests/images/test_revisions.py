@@ -29,17 +29,14 @@ CHANGED = {
     "planar": tiff(PLANES, **PLANAR),
     "big-endian": tiff(GREY, byteorder=">", compression="zlib"),
     "no data": tiff(np.where(GREY > 200, -5000, GREY), extratags=no_data("-5000")),
+    "compressed planar": tiff(PLANES, compression="zlib", **PLANAR),
     "once refused": tiff(np.float64(GREY)),
     "crop": cropped_avif(40, 24, 0, 0),
     **{f"white {format}": saved(glyph(), format) for format in WITH_ALPHA},
 }
 UNCHANGED = {
     **{format: sample_file(format) for format in FORMATS},
-    "compressed planar": tiff(PLANES, compression="zlib", **PLANAR),
-    "float": tiff(GREY, compression="zlib", extratags=[(274, 3, 1, 6)]),
-    "float negative": tiff(GREY, photometric="miniswhite"),
-    "no data declared but absent": tiff(GREY, extratags=no_data("-9999")),
-    "no data that was black": tiff(np.int16(GREY), extratags=no_data("0")),
+    "16 bits": tiff(np.moveaxis(PLANES, 0, 2), compression="zlib"),
     "crop of everything": cropped_avif(80, 48, 0, 0),
     "blank": saved(Image.new("RGBA", (8, 8), "white"), "PNG"),
     "text": b"<html>",
@@ -77,4 +74,5 @@ def test_no_rows():
 
 
 def test_skipped_files_are_tried_again():
-    assert decoder_version().split()[0] == str(REVISION) != "1"
+    revision = decoder_version().split()[0]
+    assert revision.startswith(f"{REVISION}.") and revision not in ("1", "2")  # the released ones
