@@ -1,6 +1,5 @@
 """AVIF, through Pillow, which reports the file's rotation and mirroring but not its crop."""
 
-import io
 import math
 import struct
 from collections.abc import Iterator
@@ -16,13 +15,13 @@ _ORIENTATIONS = {b"irot": (1, 8, 3, 6), b"imir": (4, 2)}
 
 
 def load_frames(data: bytes) -> Iterator[Image.Image]:
-    for image in pillow.load_frames(io.BytesIO(data), "AVIF"):
+    for image in pillow.load_frames(data, "AVIF"):
         region = crop(data, *image.size)
         yield image if region is None else pillow.crop(image, region)
 
 
 def memory_needed(data: bytes) -> int:
-    image = pillow.open_image(io.BytesIO(data), "AVIF")
+    image = pillow.open_image(pillow.MemoryFile(data), "AVIF")
     return image.width * image.height * (15 if image.has_transparency_data else 12)
 
 

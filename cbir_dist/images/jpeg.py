@@ -1,6 +1,5 @@
 """JPEG through libjpeg-turbo, which can reduce an image while decoding it."""
 
-import io
 import re
 import struct
 from collections.abc import Iterator
@@ -152,7 +151,7 @@ def _read_strictly(data: bytes, header: Header, reduction: int) -> Array:
 def _read_leniently(data: bytes, header: Header, reduction: int) -> Array:
     """Decode with Pillow, which accepts stray bytes and any chroma layout, but no missing scan."""
     with blaming_the_file("JPEG"):
-        image = pillow.open_image(io.BytesIO(data), "JPEG")
+        image = pillow.open_image(pillow.MemoryFile(data), "JPEG")
         size = max(header.width // reduction, 1), max(header.height // reduction, 1)
         drafted = image.draft(None, size)  # the mode, and the exact box of the reduced image
         image.load()

@@ -1,6 +1,5 @@
 """Recognise every format but JPEG by its first bytes, and hand the file to its loader."""
 
-import io
 import re
 from collections.abc import Iterator
 from importlib import import_module
@@ -47,7 +46,7 @@ def load_frames(data: bytes, kind: str) -> Iterator[Image.Image]:
     if kind in _MODULES:
         images = import_module(_MODULES[kind]).load_frames(data)
     else:
-        images = pillow.load_frames(io.BytesIO(data), kind)
+        images = pillow.load_frames(data, kind)
     while True:
         with blaming_the_file(kind):
             image = next(images, None)
@@ -61,5 +60,5 @@ def memory_needed(data: bytes) -> int:
     with blaming_the_file(kind):
         if kind in _MODULES:
             return int(import_module(_MODULES[kind]).memory_needed(data))
-        image = pillow.open_image(io.BytesIO(data), kind)
+        image = pillow.open_image(pillow.MemoryFile(data), kind)
         return image.width * image.height * pillow.bytes_per_pixel(image.mode) * 9 // 8

@@ -4,13 +4,14 @@ A file is opened by a subclass of the one plugin for its format, so no other plu
 Every use of Pillow's internals in reading a file is here, and `test_pillow.py` tests each.
 """
 
+import io
 import struct
 from collections.abc import Iterator
 from functools import cache
 from itertools import count
 from pkgutil import resolve_name
 from types import FunctionType
-from typing import IO, Any
+from typing import Any
 
 from PIL import Image, ImageFile
 
@@ -32,6 +33,13 @@ _PLUGINS = {
 _LIMIT_NAMES = {"MAX_IMAGE_PIXELS", "_decompression_bomb_check"}
 
 
+class MemoryFile(io.BytesIO):
+    """Pillow finds a file's length with `getbuffer`, for which a `BytesIO` copies all its bytes."""
+
+    def getbuffer(self) -> memoryview:
+        return memoryview(self.getvalue())
+
+
 @cache
 def require_feature(name: str) -> None:
     """Raise `CbirError` if Pillow was built without this codec, so that no file is blamed."""
@@ -44,15 +52,15 @@ def require_feature(name: str) -> None:
         )
 
 
-def open_image(file: IO[bytes], kind: str) -> ImageFile.ImageFile:
+def open_image(file: MemoryFile, kind: str) -> ImageFile.ImageFile:
     """Read the header. Raises `BadImageError` for a size that is past our limits."""
     require_feature(_PLUGINS[kind][1])
     return _strict_plugin(kind)(file)
 
 
-def load_frames(file: IO[bytes], kind: str) -> Iterator[Image.Image]:
+def load_frames(data: bytes, kind: str) -> Iterator[Image.Image]:
     """Each frame, in one image object that the next frame overwrites."""
-    image = open_image(file, kind)
+    image = open_image(MemoryFile(data), kind)
     for number in count(1):
         image.load()
         yield image
@@ -114,19 +122,24 @@ class _ImageWithOurLimits:
         return getattr(Image, name)
 
 
-def _with_our_limits(function: Any) -> Any:
-    """A copy of a plugin's function if it applies Pillow's size limit, and else the original."""
+def _with_our_settings(function: Any) -> Any:
+    """A copy of a plugin's function if it reads a setting that we replace, or else the original."""
     used = function.__code__.co_names if isinstance(function, FunctionType) else ()
-    names: dict[str, object]
+    ours: dict[str, object] = {}
     if _LIMIT_NAMES.intersection(used):
-        names = {"Image": _ImageWithOurLimits()}
-    elif "MARKER" in used:  # JPEG's table of markers, each with its handler
+        module = _ImageWithOurLimits()
+        ours |= {"Image": module, "_decompression_bomb_check": module._decompression_bomb_check}
+    if "MARKER" in used:  # JPEG's table of markers, each with its handler
         markers = function.__globals__["MARKER"].items()
-        names = {"MARKER": {code: tuple(map(_with_our_limits, row)) for code, row in markers}}
-    else:
+        ours["MARKER"] = {code: tuple(map(_with_our_settings, row)) for code, row in markers}
+    if "LOADING_STRATEGY" in used:  # GIF's functions must agree on it
+        ours["LOADING_STRATEGY"] = function.__globals__["LoadingStrategy"].RGB_AFTER_FIRST
+    if not ours:
         return function
     code, defaults, closure = function.__code__, function.__defaults__, function.__closure__
-    return FunctionType(code, function.__globals__ | names, None, defaults, closure)
+    copy = FunctionType(code, function.__globals__ | ours, None, defaults, closure)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 @cache
@@ -150,7 +163,7 @@ def _strict_plugin(kind: str) -> type[ImageFile.ImageFile]:
                 raise EOFError
             return data
 
-    for name, member in vars(plugin).items():
-        if (ours := _with_our_limits(member)) is not member:
+    for name, member in (vars(plugin) | {"_crop": plugin._crop}).items():  # animations crop frames
+        if (ours := _with_our_settings(member)) is not member:
             setattr(Strict, name, ours)
     return Strict

@@ -3,8 +3,6 @@
 Revision 2 reads more TIFF layouts rightly, crops AVIF, and lays pale art on black.
 """
 
-import io
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -65,9 +63,9 @@ def _changed(data: bytes, kind: str) -> bool:
             from cbir_dist.images import tiff
 
             if not tiff.is_ordinary(data):
-                return True  # Pillow read it, rightly or not as its release had it
+                return True  # revision 1 used Pillow, and some of its releases got these wrong
         if kind not in ("HEIF", "WebP"):
-            header = pillow.open_image(io.BytesIO(data), kind)
+            header = pillow.open_image(pillow.MemoryFile(data), kind)
             if kind == "AVIF" and avif.crop(data, *header.size):
                 return True
             if not header.has_transparency_data:

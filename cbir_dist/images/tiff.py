@@ -30,9 +30,9 @@ def load_frames(data: bytes) -> Iterator[Image.Image]:
     """Each page, upright."""
     first = _first_directory(data)
     if first is None:
-        yield from pillow.load_frames(io.BytesIO(data), "TIFF")
+        yield from pillow.load_frames(data, "TIFF")
         return
-    file = io.BytesIO(data)
+    file = pillow.MemoryFile(data)
     for number, page in enumerate(_pages(first)):
         _check(page)
         # A preview in front of the picture may hold the tags for both.
@@ -56,7 +56,7 @@ def memory_needed(data: bytes) -> int:
         return 0
     page = next(_pages(first))
     _check(page)
-    image = _open_with_pillow(io.BytesIO(data), page)
+    image = _open_with_pillow(pillow.MemoryFile(data), page)
     if image is None:
         return tiff_samples.memory_needed(page)
     copies = 1 if first.tags.valueof(_ORIENTATION, 1) == 1 else 2
@@ -69,7 +69,10 @@ def is_ordinary(data: bytes) -> bool:
     first = _first_directory(data)
     if first is None:
         return True
-    return next(_pages(first)) is first and _open_with_pillow(io.BytesIO(data), first) is not None
+    return (
+        next(_pages(first)) is first
+        and _open_with_pillow(pillow.MemoryFile(data), first) is not None
+    )
 
 
 def _first_directory(data: bytes) -> TiffPage | None:
@@ -148,7 +151,7 @@ def _check(page: TiffPage) -> None:
         raise BadImageError("unsupported TIFF: it holds a camera's raw data")
 
 
-def _open_with_pillow(file: io.BytesIO, page: TiffPage) -> ImageFile.ImageFile | None:
+def _open_with_pillow(file: pillow.MemoryFile, page: TiffPage) -> ImageFile.ImageFile | None:
     """None for a layout that Pillow would refuse, or read wrongly without a word."""
     layout = page.parent.tiff
     is_jpeg = page.compression in (COMPRESSION.OJPEG, COMPRESSION.JPEG)

@@ -1,6 +1,5 @@
 """WebP. A still image goes straight to libwebp, as Pillow would hold four copies of it."""
 
-import io
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -24,7 +23,7 @@ class Header(NamedTuple):
 def load_frames(data: bytes) -> Iterator[Image.Image]:
     width, height, flags = _read_header(data)
     if flags & _ANIMATION:
-        yield from pillow.load_frames(io.BytesIO(data), "WebP")
+        yield from pillow.load_frames(data, "WebP")
         return
     import imagecodecs
 

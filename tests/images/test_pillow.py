@@ -4,10 +4,11 @@ import io
 import struct
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFile
+from PIL import GifImagePlugin, Image, ImageFile
 
 from cbir_dist.errors import BadImageError, UsageError
 from cbir_dist.images.decode import decode, decode_object, frames
@@ -18,11 +19,11 @@ from tests.images.test_revisions import CHANGED
 
 def animation(format):
     first, second = Image.fromarray(picture()), Image.new("RGB", (80, 48))
-    return saved(first, format, save_all=True, append_images=[second], disposal=2)
+    return saved(first, format, save_all=True, append_images=[second], disposal=2, blend=1)
 
 
 EVERY_PATH = FILES | CHANGED | {"lenient": UNTIDY["bytes before a restart"](RESTARTING)}
-EVERY_PATH |= {f"animated {format}": animation(format) for format in ("WEBP", "AVIF")}
+EVERY_PATH |= {f"animated {format}": animation(format) for format in ("WEBP", "AVIF", "GIF", "PNG")}
 DAMAGED_LZW = patched(FILES["LZW"], b"II", 8, b"\xff" * 40)
 
 
@@ -79,6 +80,9 @@ def test_the_users_settings_do_not_matter(name, monkeypatch):
     expected, count = decode(data, FULL_SIZE).pixels, len(list(frames(data)))
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    monkeypatch.setattr(
+        GifImagePlugin, "LOADING_STRATEGY", GifImagePlugin.LoadingStrategy.RGB_ALWAYS
+    )
     assert np.array_equal(decode(data, FULL_SIZE).pixels, expected)
     assert [frame.height for frame in frames(data)] == [len(expected)] * count
 
@@ -99,12 +103,16 @@ def test_our_limit_comes_before_a_plugin_allocates(monkeypatch):
         decode(huge_frame, 100)
 
 
-def test_pillows_limit_is_named_where_it_applies(monkeypatch):
-    data = animation("GIF")
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    assert decode(data, 100).width == 80
-    with pytest.raises(BadImageError, match="MAX_IMAGE_PIXELS"):
-        list(frames(data))
+@pytest.mark.parametrize("format", ["BMP", "TIFF", "PNG"])
+def test_a_file_is_not_copied(format):
+    data = saved(Image.new("RGB", (2000, 2000)), format, compress_level=0)
+    decode(data, 100)  # for its imports
+    tracemalloc.start()  # which sees Python's bytes, and not Pillow's pixels
+    try:
+        decode(data, 100)
+        assert tracemalloc.get_traced_memory()[1] < len(data) / 4
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_avif_of_48_megapixels_is_read():
