@@ -10,13 +10,13 @@ import numpy as np
 import xxhash
 from PIL import Image
 from PIL.ExifTags import IFD, Base
-from PIL.JpegImagePlugin import JpegImageFile, get_sampling
+from PIL.JpegImagePlugin import get_sampling
 from tifffile import EXTRASAMPLE, TiffFile
 
 from cbir_dist.analysis.duplicates.comparison import difference
 from cbir_dist.analysis.duplicates.reasons import Reason
 from cbir_dist.arrays import Array
-from cbir_dist.images import jpeg, loaders
+from cbir_dist.images import jpeg, loaders, pillow
 from cbir_dist.images.decode import frames
 
 _SIDE = 64
@@ -105,7 +105,7 @@ def _thumbnail(frame: Image.Image) -> Array:
 def _jpeg_options(data: bytes) -> dict[str, Any] | None:
     """The options with which Pillow would compress an image as this file was compressed."""
     with suppress(Exception):  # Pillow parses fewer files than `frames` reads
-        header = JpegImageFile(io.BytesIO(data))
+        header: Any = pillow.open_image(pillow.MemoryFile(data), "JPEG")
         tables = list(header.quantization.values())
         if tables and max(header.size) <= _JPEG_SIDE:
             return {"qtables": tables, "subsampling": get_sampling(header)}
