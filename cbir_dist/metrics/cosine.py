@@ -31,9 +31,9 @@ _LEVELS = (2**15 - 1) // _ZERO
 _HEADER_BYTES = 12
 #: Errors are stored this much too large and squared norms this much too small, to cover rounding.
 _MARGIN = 2.0**-18
-#: Codes cannot tell apart rows this near to their mean, so such a block codes its residuals from
-#: the mean, if it has enough rows to repay coding each query again.
-_TIGHT, _LEAST_CENTRED = 0.3, 2048
+#: Codes hardly tell apart rows this near to their mean, as SigLIP's are. So such a block codes its
+#: residuals from the mean, if it has enough rows to repay coding each query again.
+_TIGHT, _LEAST_CENTRED = 0.8, 2048
 #: Each query's levels in pairs; its step, squared norm, error and `_ZERO` offset; and scratch
 #: space for a tile's codes and for one query's levels.
 Probes = tuple[Array, Floats, Array, Array]

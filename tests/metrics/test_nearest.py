@@ -64,6 +64,18 @@ def test_centred_and_plain_blocks_are_searched_together():
     assert as_list(found) == reference.nearest(metric, spread[:3], blocks, 12)
 
 
+def test_vectors_that_share_a_direction_are_centred():
+    """As SigLIP's do. A few large columns would leave the codes no levels for the others."""
+    metric, noise = Cosine(), np.random.default_rng(0).standard_normal((2110, 64))
+    vectors = metric.canonical(noise + np.pad([8, 6], (0, 62)))
+    blocks = [(metric.layout(vectors[10:]), None)]
+    assert "centre" in blocks[0][0] and "centre" not in metric.layout(metric.canonical(noise))
+    queries = np.concatenate([vectors[:5], metric.canonical(noise[5:10])])
+    assert as_list(metric.nearest(queries, blocks, 12)) == reference.nearest(
+        metric, queries, blocks, 12
+    )
+
+
 def test_centred_blocks_are_exact_while_their_codes_are_rested():
     """No code helps a far query, until a block comes that is near to it."""
     metric, spread = collection("cosine", "spread", rows=2048)
