@@ -21,7 +21,7 @@ def load_frames(data: bytes) -> Iterator[Image.Image]:
 
 
 def memory_needed(data: bytes) -> int:
-    image = pillow.open_image(pillow.MemoryFile(data), "AVIF")
+    image = pillow.open_image(data, "AVIF")
     return image.width * image.height * (15 if image.has_transparency_data else 12)
 
 

@@ -151,7 +151,7 @@ def _read_strictly(data: bytes, header: Header, reduction: int) -> Array:
 def _read_leniently(data: bytes, header: Header, reduction: int) -> Array:
     """Decode with Pillow, which accepts stray bytes and any chroma layout, but no missing scan."""
     with blaming_the_file("JPEG"):
-        image = pillow.open_image(pillow.MemoryFile(data), "JPEG")
+        image = pillow.open_image(data, "JPEG")
         size = max(header.width // reduction, 1), max(header.height // reduction, 1)
         drafted = image.draft(None, size)  # the mode, and the exact box of the reduced image
         image.load()

@@ -60,5 +60,5 @@ def memory_needed(data: bytes) -> int:
     with blaming_the_file(kind):
         if kind in _MODULES:
             return int(import_module(_MODULES[kind]).memory_needed(data))
-        image = pillow.open_image(pillow.MemoryFile(data), kind)
+        image = pillow.open_image(data, kind)
         return image.width * image.height * pillow.bytes_per_pixel(image.mode) * 9 // 8

@@ -52,15 +52,20 @@ def require_feature(name: str) -> None:
         )
 
 
-def open_image(file: MemoryFile, kind: str) -> ImageFile.ImageFile:
+def open_image(data: bytes, kind: str) -> ImageFile.ImageFile:
     """Read the header. Raises `BadImageError` for a size that is past our limits."""
+    return open_file(MemoryFile(data), kind)
+
+
+def open_file(file: MemoryFile, kind: str) -> ImageFile.ImageFile:
+    """Like `open_image`, for a caller that edits the bytes between one opening and the next."""
     require_feature(_PLUGINS[kind][1])
     return _strict_plugin(kind)(file)
 
 
 def load_frames(data: bytes, kind: str) -> Iterator[Image.Image]:
     """Each frame, in one image object that the next frame overwrites."""
-    image = open_image(MemoryFile(data), kind)
+    image = open_image(data, kind)
     for number in count(1):
         image.load()
         yield image

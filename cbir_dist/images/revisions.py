@@ -65,7 +65,7 @@ def _changed(data: bytes, kind: str) -> bool:
             if not tiff.is_ordinary(data):
                 return True  # revision 1 used Pillow, and some of its releases got these wrong
         if kind not in ("HEIF", "WebP"):
-            header = pillow.open_image(pillow.MemoryFile(data), kind)
+            header = pillow.open_image(data, kind)
             if kind == "AVIF" and avif.crop(data, *header.size):
                 return True
             if not header.has_transparency_data:

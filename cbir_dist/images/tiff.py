@@ -174,6 +174,6 @@ def _open_with_pillow(file: pillow.MemoryFile, page: TiffPage) -> ImageFile.Imag
         file.write(link)
     file.seek(0)
     try:
-        return pillow.open_image(file, "TIFF")
+        return pillow.open_file(file, "TIFF")
     except SyntaxError:
         return None

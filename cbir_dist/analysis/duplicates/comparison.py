@@ -16,7 +16,6 @@ from scipy.ndimage import maximum_filter
 from cbir_dist.analysis.duplicates.reasons import Reason
 from cbir_dist.arrays import Array
 from cbir_dist.images.decode import frames
-from cbir_dist.images.pillow import crop
 from cbir_dist.jit import kernel
 
 _TILE = 8
@@ -212,7 +211,7 @@ def _luma(frame: Image.Image) -> Image.Image:
 def _middle(frame: Image.Image, share: float) -> Image.Image:
     """The centre, with this share of each side. The crop keeps to JPEG's grid of blocks."""
     left, top = (int(side * max(1 - share, 0) / 2) // _TILE * _TILE for side in frame.size)
-    return crop(frame, (left, top, frame.width - left, frame.height - top))
+    return frame.crop((left, top, frame.width - left, frame.height - top))
 
 
 def _rms(first: Image.Image, second: Image.Image) -> float:

@@ -105,7 +105,7 @@ def _thumbnail(frame: Image.Image) -> Array:
 def _jpeg_options(data: bytes) -> dict[str, Any] | None:
     """The options with which Pillow would compress an image as this file was compressed."""
     with suppress(Exception):  # Pillow parses fewer files than `frames` reads
-        header: Any = pillow.open_image(pillow.MemoryFile(data), "JPEG")
+        header: Any = pillow.open_image(data, "JPEG")
         tables = list(header.quantization.values())
         if tables and max(header.size) <= _JPEG_SIDE:
             return {"qtables": tables, "subsampling": get_sampling(header)}
