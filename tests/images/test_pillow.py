@@ -103,6 +103,14 @@ def test_our_limit_comes_before_a_plugin_allocates(monkeypatch):
         decode(huge_frame, 100)
 
 
+def test_pillows_limit_is_named_where_it_applies(monkeypatch):
+    opened = Image.open(io.BytesIO(EVERY_PATH["animated PNG"]))
+    opened.seek(1)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    with pytest.raises(BadImageError, match="MAX_IMAGE_PIXELS"):
+        decode_object(opened, 100)
+
+
 @pytest.mark.parametrize("format", ["BMP", "TIFF", "PNG"])
 def test_a_file_is_not_copied(format):
     data = saved(Image.new("RGB", (2000, 2000)), format, compress_level=0)
